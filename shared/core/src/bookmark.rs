@@ -1,0 +1,99 @@
+//! Where a table has got to. Values are kept as the source printed them and compared only by the source,
+//! so neither precision nor collation can be lost.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Value {
+    Null,
+    Number(String),
+    Text(String),
+    /// In hexadecimal.
+    Bytes(String),
+}
+
+impl Value {
+    /// A value that a person typed.
+    pub fn typed(text: &str) -> Self {
+        let digits = text.strip_prefix('-').unwrap_or(text);
+        let is_whole = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
+        let is_number = is_whole(whole) && is_whole(fraction) && (whole == "0" || !whole.starts_with('0'));
+        if is_number { Self::Number(text.to_owned()) } else { Self::Text(text.to_owned()) }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Null => None,
+            Self::Number(text) | Self::Text(text) | Self::Bytes(text) => Some(text),
+        }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text().unwrap_or("NULL"))
+    }
+}
+
+/// A place in an order: one value for each of its terms, or for the first few.
+pub type Position = Vec<Value>;
+
+pub fn display_position(position: &[Value]) -> String {
+    position.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// The edge of the open window. Nothing new can appear behind it, so no pass looks there again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mark {
+    /// Rows whose leading cursor value is this or further are open.
+    From(Value),
+    /// Rows strictly past this position are open.
+    After(Position),
+    /// Rows written by this PostgreSQL transaction or a later one are open.
+    Transaction(u64),
+}
+
+impl Mark {
+    pub fn leading_value(&self) -> Option<&Value> {
+        match self {
+            Self::From(value) => Some(value),
+            Self::After(position) => position.first(),
+            Self::Transaction(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::From(value) => write!(f, "from {value}"),
+            Self::After(position) => write!(f, "after {}", display_position(position)),
+            Self::Transaction(id) => write!(f, "from transaction {id}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// The furthest cursor reached. It informs; the next pass starts at `settled`.
+    pub position: Option<Position>,
+    /// With none, the whole table is open.
+    pub settled: Option<Mark>,
+}
+
+/// A leading cursor value that may become the settled one once some transactions have ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub top: Value,
+    pub seen_at: Timestamp,
+    pub waiting_for: Vec<String>,
+    /// Whether `waiting_for` is the second listing, taken after every transaction in the first had ended.
+    pub relisted: bool,
+}

@@ -1,0 +1,176 @@
+//! The definition as it is written, with the line of each value.
+
+use std::fmt;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::de::{self, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_saphyr::Spanned;
+
+use super::{Direction, OutOfRange, Overlap, Strategy, WriteMode};
+use crate::error::suggest;
+use crate::{Error, Result};
+
+/// Far above any real definition: about 20,000 tables.
+const LARGEST_FILE: usize = 4 << 20;
+
+#[derive(Clone)]
+pub(super) struct Lined<T> {
+    pub value: T,
+    pub line: u64,
+}
+
+/// Shows no value, since one may be a URL with a password.
+impl<T> fmt::Debug for Lined<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}", self.line)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Lined<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Spanned::deserialize(deserializer).map(|spanned| Self { value: spanned.value, line: spanned.referenced.line() })
+    }
+}
+
+impl<T: Serialize> Serialize for Lined<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(serializer)
+    }
+}
+
+pub(super) type Key<T> = Option<Lined<T>>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Document {
+    pub version: Option<u32>,
+    #[serde(skip_serializing)]
+    pub lake: Key<String>,
+    pub sources: IndexMap<String, Lined<SourceEntry>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SourceEntry {
+    pub url: Lined<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Key<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Key<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule_timezone: Key<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timezone: Key<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Key<usize>,
+    pub tables: IndexMap<String, Lined<Option<TableEntry>>>,
+}
+
+/// Declares a struct of optional keys, of which only those that are set are written.
+macro_rules! optional_keys {
+    ($name:ident { $($key:ident: $value:ty,)* }) => {
+        #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(super) struct $name {
+            $(#[serde(skip_serializing_if = "Option::is_none")] pub $key: Key<$value>,)*
+        }
+    };
+}
+
+optional_keys!(TableEntry {
+    table: String,
+    query: String,
+    columns: Names,
+    filter: String,
+    key: Names,
+    strategy: Strategy,
+    cursor: Names,
+    order: Direction,
+    start: String,
+    overlap: Overlap,
+    lookback: String,
+    timezone: String,
+    write: WriteMode,
+    soft_delete: String,
+    operation: String,
+    find_deletes: String,
+    verify: String,
+    schedule: String,
+    schedule_timezone: String,
+    types: IndexMap<String, String>,
+    out_of_range: OutOfRange,
+    batch_rows: u64,
+});
+
+/// A list of names, or one name by itself.
+#[derive(Debug, Clone, Serialize)]
+pub(super) struct Names(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Names {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany;
+
+        impl<'de> Visitor<'de> for OneOrMany {
+            type Value = Names;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a name, or a list such as [updated_at, id]")
+            }
+
+            fn visit_str<E: de::Error>(self, name: &str) -> Result<Names, E> {
+                Ok(Names(vec![name.to_owned()]))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<Names, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(names)).map(Names)
+            }
+        }
+
+        deserializer.deserialize_any(OneOrMany)
+    }
+}
+
+pub(super) fn parse(text: &str, path: &Path) -> Result<Document> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+
+    if text.len() > LARGEST_FILE {
+        return Err(Error::invalid("a definition may hold up to 4 MiB").remedy("Split it.").at(path.display()));
+    }
+    if let Ok(Versioned { version }) = serde_saphyr::from_str(text) {
+        crate::stored::check_version(version, path.display()).map_err(Error::into_invalid)?;
+    }
+    let mut options = serde_saphyr::Options::default();
+    // Only true and false are booleans, so that a column may be called `n`, `y` or `on`.
+    options.strict_booleans = true;
+    // A snippet could show a password.
+    options.with_snippet = false;
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| explain(&error, path))
+}
+
+fn explain(error: &serde_saphyr::Error, path: &Path) -> Error {
+    let explained = match error.without_snippet() {
+        serde_saphyr::Error::SerdeUnknownField { field, .. } if field == "password" => {
+            Error::invalid("unknown key `password`").remedy("Put it in the URL from a variable, or name a `secret`.")
+        }
+        serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
+            Error::invalid(format!("unknown key `{field}`")).remedy(suggest(field, expected.iter().copied()))
+        }
+        serde_saphyr::Error::SerdeUnknownVariant { variant, expected, .. } => {
+            Error::invalid(format!("unknown value `{variant}`")).remedy(suggest(variant, expected.iter().copied()))
+        }
+        serde_saphyr::Error::SerdeMissingField { field, .. } => {
+            Error::invalid(format!("the key `{field}` is missing")).remedy("Add it.")
+        }
+        other => {
+            let message = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            Error::invalid(message.split(" at line ").next().unwrap_or_default())
+                .remedy("Check the indentation, and put quotes round a value that holds : # { or a comma.")
+        }
+    };
+    explained.at(format!("{}:{}", path.display(), error.location().map_or(1, |location| location.line())))
+}

@@ -1,0 +1,259 @@
+//! From the written definition to the checked one: variables, defaults and the rules between keys.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use chrono_tz::Tz;
+
+use super::document::{Document, Key, Lined, Names, SourceEntry, TableEntry};
+use super::{Connection, Definition, DeleteMarker, Engine, Overlap, Relation, Strategy, Table, Variables, WriteMode};
+use crate::error::suggest;
+use crate::schedule::Schedule;
+use crate::schema::ColumnType;
+use crate::stored::FORMAT_VERSION;
+use crate::{Error, Result, TableId};
+
+const DEFAULT_BATCH_ROWS: u64 = 10_000_000;
+const DEFAULT_CONNECTIONS: usize = 2;
+const MOST_CONNECTIONS: usize = 16;
+
+pub(super) fn definition(mut document: Document, path: &Path, variables: Option<Variables>) -> Result<Definition> {
+    let file = File { path };
+    if let Some(variables) = variables {
+        for text in texts(&mut document) {
+            text.value = expand(&text.value, variables).map_err(|error| file.at(text.line, error))?;
+        }
+    }
+    document.version = Some(FORMAT_VERSION);
+
+    let (mut connections, mut tables) = (Vec::new(), Vec::new());
+    let mut catalog_names = HashMap::new();
+    for (source_name, source) in &document.sources {
+        if source_name.contains('.') {
+            let error = Error::invalid(format!("the source name `{source_name}` holds a dot")).remedy("Rename it.");
+            return Err(file.at(source.line, error));
+        }
+        let (url, secret) = (&source.value.url, value(&source.value.secret));
+        let connection = Connection::new(source_name, &url.value, secret, file.folder())
+            .map_err(|error| file.at(url.line, error))?;
+        for (name, entry) in &source.value.tables {
+            let table = file.table(name, entry, &source.value, &connection)?;
+            if let Some(other) = catalog_names.insert(table.id.catalog_name(), table.name.clone()) {
+                let cause =
+                    format!("{other} and {} would both be `{}` in the lake", table.name, table.id.catalog_name());
+                let error = Error::invalid(cause).remedy("Rename one entry, and give its real name as `table`.");
+                return Err(file.at(entry.line, error));
+            }
+            tables.push(table);
+        }
+        connections.push(connection);
+    }
+    let lake = file.folder().join(value(&document.lake).unwrap_or_else(|| "lake".to_owned()));
+    Ok(Definition { lake, connections, tables, resolved: document })
+}
+
+/// Every value in which a variable may stand.
+fn texts(document: &mut Document) -> Vec<&mut Lined<String>> {
+    let mut texts: Vec<_> = document.lake.iter_mut().collect();
+    for source in document.sources.values_mut() {
+        let SourceEntry { url, secret, schedule, schedule_timezone, timezone, tables, .. } = &mut source.value;
+        texts.push(url);
+        texts.extend([secret, schedule, schedule_timezone, timezone].into_iter().flatten());
+        for entry in tables.values_mut().filter_map(|entry| entry.value.as_mut()) {
+            let TableEntry { table, query, filter, start, lookback, timezone, .. } = entry;
+            texts.extend([table, query, filter, start, lookback, timezone].into_iter().flatten());
+            let schedules =
+                [&mut entry.schedule, &mut entry.schedule_timezone, &mut entry.find_deletes, &mut entry.verify];
+            texts.extend(schedules.into_iter().flatten());
+        }
+    }
+    texts
+}
+
+fn expand(text: &str, variables: Variables) -> Result<String> {
+    let (mut expanded, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            rest = after;
+            continue;
+        }
+        let (name, after) = after
+            .split_once('}')
+            .ok_or_else(|| Error::invalid("a ${ is never closed").remedy("Write $${ for a literal ${."))?;
+        let value = variables(name).ok_or_else(|| {
+            Error::invalid(format!("the environment variable {name} is not set"))
+                .remedy(format!("Run: export {name}=…"))
+        })?;
+        expanded.extend([before, &value]);
+        rest = after;
+    }
+    Ok(expanded + rest)
+}
+
+fn value<T: Clone>(key: &Key<T>) -> Option<T> {
+    key.as_ref().map(|lined| lined.value.clone())
+}
+
+fn line<T>(key: &Key<T>) -> Option<u64> {
+    key.as_ref().map(|lined| lined.line)
+}
+
+struct File<'a> {
+    path: &'a Path,
+}
+
+impl File<'_> {
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    fn at(&self, line: u64, error: Error) -> Error {
+        error.at(format!("{}:{line}", self.path.display()))
+    }
+
+    fn parse<T, U>(&self, key: Option<&Lined<T>>, parse: impl FnOnce(&T) -> Result<U>) -> Result<Option<U>> {
+        key.map(|key| parse(&key.value).map_err(|error| self.at(key.line, error))).transpose()
+    }
+
+    fn table(
+        &self,
+        name: &str,
+        entry: &Lined<Option<TableEntry>>,
+        source: &SourceEntry,
+        connection: &Connection,
+    ) -> Result<Table> {
+        let entry = &entry.value.clone().unwrap_or_default();
+        let strategy = value(&entry.strategy).unwrap_or(match entry.cursor {
+            Some(_) => Strategy::Cursor,
+            None => Strategy::Hash,
+        });
+        self.check_rules(entry, strategy, connection)?;
+
+        let zone = |own: &Key<String>, inherited: &Key<String>| {
+            self.parse(own.as_ref().or(inherited.as_ref()), |name| parse_zone(name))
+        };
+        let schedule_zone = zone(&entry.schedule_timezone, &source.schedule_timezone)?.unwrap_or(Tz::UTC);
+        let schedule = |key: Option<&Lined<String>>| self.parse(key, |text| Schedule::parse(text, schedule_zone));
+        let types = self.parse(entry.types.as_ref(), |types| {
+            types.iter().map(|(column, declared)| Ok((column.clone(), parse_type(declared)?))).collect()
+        })?;
+        let connections = self.parse(source.connections.as_ref(), |count| match count {
+            1..=MOST_CONNECTIONS => Ok(*count),
+            _ => Err(Error::invalid("`connections` is out of range").remedy(format!("Give 1 to {MOST_CONNECTIONS}."))),
+        })?;
+        let batch_rows = self.parse(entry.batch_rows.as_ref(), |rows| match rows {
+            1..=1_000_000_000 => Ok(*rows),
+            _ => Err(Error::invalid("`batch_rows` is out of range").remedy("Give 1 to 1000000000.")),
+        })?;
+        Ok(Table {
+            id: TableId::new(&connection.source, name),
+            name: format!("{}.{name}", connection.source),
+            connection: connection.clone(),
+            relation: match value(&entry.query) {
+                Some(query) => Relation::Query(query.trim().trim_end_matches(';').to_owned()),
+                None => Relation::Named(value(&entry.table).unwrap_or_else(|| name.to_owned())),
+            },
+            columns: self.parse(entry.columns.as_ref(), |names| parse_names(names, 1))?,
+            filter: value(&entry.filter),
+            key: self.parse(entry.key.as_ref(), |names| parse_names(names, 0))?,
+            strategy,
+            cursor: self.parse(entry.cursor.as_ref(), |names| parse_names(names, 1))?.unwrap_or_default(),
+            direction: value(&entry.order).unwrap_or_default(),
+            start: value(&entry.start),
+            overlap: value(&entry.overlap).unwrap_or_default(),
+            lookback: self.parse(entry.lookback.as_ref(), |text| parse_lookback(text))?,
+            timezone: zone(&entry.timezone, &source.timezone)?,
+            write: value(&entry.write),
+            delete_marker: value(&entry.soft_delete)
+                .map(DeleteMarker::SoftDelete)
+                .or(value(&entry.operation).map(DeleteMarker::Operation)),
+            find_deletes: schedule(entry.find_deletes.as_ref())?,
+            verify: schedule(entry.verify.as_ref())?,
+            schedule: schedule(entry.schedule.as_ref().or(source.schedule.as_ref()))?,
+            types: types.unwrap_or_default(),
+            out_of_range: value(&entry.out_of_range).unwrap_or_default(),
+            batch_rows: batch_rows.unwrap_or(DEFAULT_BATCH_ROWS),
+            connections: connections.unwrap_or(DEFAULT_CONNECTIONS),
+        })
+    }
+
+    /// A key that would have no effect is an error too: it shows that its writer expects something else.
+    fn check_rules(&self, entry: &TableEntry, strategy: Strategy, connection: &Connection) -> Result<()> {
+        let refuse = |line: Option<u64>, broken: bool, cause: &str, remedy: &str| match line {
+            Some(line) if broken => Err(self.at(line, Error::invalid(cause).remedy(remedy))),
+            _ => Ok(()),
+        };
+        let clash = |key: &str, line: Option<u64>, broken: bool, other: &str| {
+            refuse(line, broken, &format!("`{key}` does not go with `{other}`"), "Remove one of them.")
+        };
+        let (strategy_line, is_cursor) = (line(&entry.strategy), strategy == Strategy::Cursor);
+        let needs = "`strategy: cursor` needs a cursor";
+        refuse(strategy_line, is_cursor && entry.cursor.is_none(), needs, "Add, for example, `cursor: updated_at`.")?;
+        let no_xmin = strategy == Strategy::Xmin && !matches!(connection.engine, Engine::Postgres(_));
+        refuse(strategy_line, no_xmin, "only PostgreSQL has `xmin`", "Use `cursor` or `hash`.")?;
+        clash("cursor", line(&entry.cursor), !is_cursor, &format!("strategy: {}", strategy.name()))?;
+        for (key, line) in [
+            ("order", line(&entry.order)),
+            ("start", line(&entry.start)),
+            ("overlap", line(&entry.overlap)),
+            ("lookback", line(&entry.lookback)),
+            ("operation", line(&entry.operation)),
+        ] {
+            refuse(line, !is_cursor, &format!("`{key}` needs a cursor"), "Add `cursor`, or remove it.")?;
+        }
+        let sees_deletes = matches!(strategy, Strategy::Hash | Strategy::Full);
+        let needless = format!("`strategy: {}` finds deletes on every run", strategy.name());
+        refuse(line(&entry.find_deletes), sees_deletes, &needless, "Remove `find_deletes`.")?;
+        clash("query", line(&entry.query), entry.table.is_some(), "table")?;
+        clash("query", line(&entry.query), strategy == Strategy::Xmin, "strategy: xmin")?;
+        clash("lookback", line(&entry.lookback), value(&entry.overlap) == Some(Overlap::None), "overlap: none")?;
+        let appends = value(&entry.write) == Some(WriteMode::Append);
+        clash("write: append", line(&entry.write), appends && strategy == Strategy::Full, "strategy: full")?;
+        clash("write: append", line(&entry.write), appends && strategy == Strategy::Xmin, "strategy: xmin")?;
+        for (key, line) in [("soft_delete", line(&entry.soft_delete)), ("find_deletes", line(&entry.find_deletes))] {
+            clash(key, line, appends, "write: append")?;
+            clash(key, line, entry.operation.is_some(), "operation")?;
+        }
+        clash("operation", line(&entry.operation), appends, "write: append")?;
+        clash("verify", line(&entry.verify), entry.operation.is_some(), "operation")?;
+        let unkeyed = "`operation` needs the key of the table whose changes these are";
+        refuse(line(&entry.operation), entry.key.is_none(), unkeyed, "Add `key`.")
+    }
+}
+
+fn parse_names(Names(names): &Names, fewest: usize) -> Result<Vec<String>> {
+    if names.len() < fewest {
+        return Err(Error::invalid("the list is empty").remedy("Name a column, or remove the key."));
+    }
+    match names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
+        Some((_, name)) => Err(Error::invalid(format!("`{name}` is listed twice")).remedy("Remove one.")),
+        None => Ok(names.clone()),
+    }
+}
+
+fn parse_zone(name: &str) -> Result<Tz> {
+    name.parse().map_err(|_| {
+        let known = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name());
+        Error::invalid(format!("unknown time zone `{name}`")).remedy(suggest(name, known))
+    })
+}
+
+fn parse_lookback(text: &str) -> Result<std::time::Duration> {
+    const LONGEST_SECONDS: u64 = 100 * 366 * 86_400;
+    humantime::parse_duration(text).ok().filter(|span| span.as_secs() <= LONGEST_SECONDS).ok_or_else(|| {
+        Error::invalid(format!("`{text}` is not a duration of up to 100 years"))
+            .remedy("Write, for example, 30s, 5 minutes or 2 days.")
+    })
+}
+
+fn parse_type(declared: &str) -> Result<ColumnType> {
+    let decimal = || {
+        let (precision, scale) = declared.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
+        ColumnType::decimal(precision.trim().parse().ok()?, scale.trim().parse().ok()?)
+    };
+    (declared == "text").then_some(ColumnType::String).or_else(decimal).ok_or_else(|| {
+        Error::invalid(format!("`{declared}` is not a type that a column can be given"))
+            .remedy("Write text, or \"decimal(18,4)\" in quotes, with up to 38 digits.")
+    })
+}

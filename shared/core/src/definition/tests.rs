@@ -1,0 +1,76 @@
+use super::*;
+
+fn parse(text: &str) -> Result<Definition> {
+    let variables = |name: &str| (name == "SHOP_URL").then(|| "postgres://app:hunter2@db/shop".to_owned());
+    Definition::parse(text, Path::new("jobs/tidemark.yaml"), Some(&variables))
+}
+
+/// The first line of `tables` is line 5.
+fn with_tables(tables: &str) -> Result<Definition> {
+    let tables: String = tables.lines().map(|line| format!("      {line}\n")).collect();
+    parse(&format!("sources:\n  shop:\n    url: ${{SHOP_URL}}\n    tables:\n{tables}"))
+}
+
+#[test]
+fn defaults_follow_from_what_is_given() {
+    let definition = with_tables("orders: {cursor: updated_at}\ncountries: {}\nbare:").unwrap();
+    assert_eq!(definition.lake, Path::new("jobs/lake"));
+    let strategies: Vec<_> = definition.tables.iter().map(|table| table.strategy).collect();
+    assert_eq!(strategies, [Strategy::Cursor, Strategy::Hash, Strategy::Hash]);
+    assert_eq!(definition.tables[0].relation, Relation::Named("orders".into()));
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_line_and_a_suggestion() {
+    for (tables, expected) in [
+        ("t:\n  curser: id", "6: unknown key `curser`. Did you mean `cursor`?"),
+        ("t:\n  key: id\n  write: mrege", "7: unknown value `mrege`. Did you mean `merge`?"),
+        ("t:\n  strategy: cursor", "6: `strategy: cursor` needs a cursor. Add"),
+        ("t:\n  lookback: 5m", "6: `lookback` needs a cursor"),
+        ("t:\n  schedule: hourly", "6: `hourly` is not a schedule"),
+        ("t:\n  timezone: Europe/Pariss", "6: unknown time zone `Europe/Pariss`. Did you mean `Europe/Paris`?"),
+        ("t:\n  filter: a = ${NOPE}", "6: the environment variable NOPE is not set"),
+        ("t:\n  types: {a: float}", "6: `float` is not a type"),
+        ("t:\n  cursor: [a, a]", "6: `a` is listed twice"),
+        ("a-b: {}\na_b: {}", "6: shop.a-b and shop.a_b would both be `shop_a_b` in the lake"),
+        ("t: {}\nt: {}", "6: duplicate"),
+    ] {
+        let error = with_tables(tables).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("jobs/tidemark.yaml:{expected}")), "{error}");
+    }
+}
+
+#[test]
+fn no_error_or_debug_output_shows_a_password() {
+    for url in ["mongodb://a:hunter2@h/d", "postgres://a:hunter2/x@h/d", "postgres://a:12#hunter2@h/d", "[a:hunter2"] {
+        let error = parse(&format!("sources:\n  shop:\n    url: {url}\n    tables: {{}}")).unwrap_err();
+        assert!(!error.for_operator().contains("hunter2"), "{error}");
+    }
+    assert!(!format!("{:?}", with_tables("t: {}").unwrap()).contains("hunter2"));
+}
+
+#[test]
+fn the_resolved_text_means_the_same_without_the_variables() {
+    let tables = "t:\n  cursor: [n, on]\n  start: 9007199254740995.10\n  filter: a <> '$${x}'\nbare:";
+    let definition = with_tables(tables).unwrap();
+    let again = Definition::parse(&definition.resolved_text().unwrap(), Path::new("jobs/x"), None).unwrap();
+    assert_eq!(format!("{:?}", again.tables), format!("{:?}", definition.tables));
+    assert_eq!(again.tables[0].start.as_deref(), Some("9007199254740995.10"));
+    assert_eq!(again.tables[0].filter.as_deref(), Some("a <> '${x}'"));
+}
+
+#[test]
+fn a_newer_definition_is_refused_as_newer() {
+    let error = parse("version: 2\nsinks: {}").unwrap_err();
+    assert!(error.to_string().ends_with("Upgrade Tidemark."), "{error}");
+}
+
+#[test]
+fn tables_are_selected_by_full_name_source_or_own_name() {
+    let definition = with_tables("orders: {}\nOrder-Lines: {}").unwrap();
+    for (name, count) in [("shop", 2), ("orders", 1), ("shop.Order-Lines", 1), ("shop.order_lines", 1)] {
+        assert_eq!(definition.select(&[name.to_owned()]).unwrap().len(), count, "{name}");
+    }
+    let error = definition.select_one("shop.ordres").unwrap_err();
+    assert!(error.to_string().ends_with("Did you mean `shop.orders`?"), "{error}");
+}

@@ -1,0 +1,41 @@
+//! Where things lie in a lake. Keys hold only `[a-z0-9_./-]`, so they read the same in every kind of S3 event.
+
+use crate::TableId;
+
+pub const DEFINITION: &str = "config/tidemark.yaml";
+
+fn folder(zone: &str, table: &TableId) -> String {
+    format!("{zone}/{}/{}", table.source(), table.table())
+}
+
+pub fn raw(table: &TableId) -> String {
+    folder("raw", table)
+}
+
+/// Unique to one attempt, so that an abandoned file never lies in a committed batch's folder.
+pub fn raw_batch(table: &TableId, sequence: u64, attempt: &str) -> String {
+    format!("{}/{sequence:012}-{attempt}", raw(table))
+}
+
+pub fn curated(table: &TableId) -> String {
+    folder("curated", table)
+}
+
+pub fn digests(table: &TableId) -> String {
+    folder("digests", table)
+}
+
+pub fn manifests(table: &TableId) -> String {
+    folder("manifests", table)
+}
+
+pub fn manifest(table: &TableId, sequence: u64) -> String {
+    format!("{}/{sequence:012}.json", manifests(table))
+}
+
+/// The table and the batch that a key is the manifest of, if it is one.
+pub fn parse_manifest(key: &str) -> Option<(TableId, u64)> {
+    let ["manifests", source, table, file] = key.split('/').collect::<Vec<_>>()[..] else { return None };
+    let (table, sequence) = (TableId::new(source, table), file.strip_suffix(".json")?.parse().ok()?);
+    (manifest(&table, sequence) == key).then_some((table, sequence))
+}

@@ -1,0 +1,111 @@
+//! Names in the lake. Glue and Athena are safe only with `[a-z0-9_]`, so every other name is mapped to that.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// Leaves room, within Glue's 255 characters, for a source's name or a suffix.
+const LONGEST_NAME: usize = 120;
+
+/// Maps any name to `[a-z0-9_]`. Different names can map to one; callers settle that.
+pub fn lake_name(name: &str) -> String {
+    let mut mapped = String::new();
+    let mut separate = false;
+    for letter in name.chars().flat_map(char::to_lowercase) {
+        if !letter.is_alphanumeric() && letter != '_' {
+            separate = true;
+            continue;
+        }
+        if (separate || !letter.is_ascii()) && !mapped.is_empty() && !mapped.ends_with('_') {
+            mapped.push('_');
+        }
+        separate = !letter.is_ascii();
+        if letter.is_ascii() {
+            mapped.push(letter);
+        } else {
+            mapped.push_str(&format!("u{:04x}", u32::from(letter)));
+        }
+    }
+    mapped.truncate(LONGEST_NAME);
+    if mapped.is_empty() { "unnamed".to_owned() } else { mapped }
+}
+
+/// A table's identity in the lake, the state store and the queues: `source.table`, both as lake names.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct TableId {
+    source: String,
+    table: String,
+}
+
+impl TableId {
+    pub fn new(source: &str, table: &str) -> Self {
+        Self { source: lake_name(source), table: lake_name(table) }
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn table(&self) -> &str {
+        &self.table
+    }
+
+    pub fn catalog_name(&self) -> String {
+        format!("{}_{}", self.source, self.table)
+    }
+}
+
+impl fmt::Display for TableId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.source, self.table)
+    }
+}
+
+impl FromStr for TableId {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let (source, table) = name.split_once('.').ok_or_else(|| {
+            Error::invalid(format!("`{name}` is not a table's name")).remedy("Write it as source.table.")
+        })?;
+        Ok(Self::new(source, table))
+    }
+}
+
+impl TryFrom<String> for TableId {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        name.parse()
+    }
+}
+
+impl From<TableId> for String {
+    fn from(id: TableId) -> Self {
+        id.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_name_maps_to_a_safe_one_that_maps_to_itself() {
+        for (name, expected) in [
+            ("Order-Lines", "order_lines"),
+            ("net €/kg", "net_kg"),
+            ("数量", "u6570_u91cf"),
+            ("../../x", "x"),
+            ("$", "unnamed"),
+            ("_a__b_", "_a__b_"),
+        ] {
+            assert_eq!(lake_name(name), expected);
+            assert_eq!(lake_name(expected), expected);
+        }
+    }
+}

@@ -1,0 +1,140 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_schema::SchemaRef;
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+use crate::bookmark::{Position, Value};
+use crate::definition::{Connection, Table};
+use crate::query::{Order, Predicate, Term};
+use crate::schema::SourceColumn;
+use crate::{Result, Timestamp};
+
+#[async_trait]
+pub trait Connector: Send + Sync {
+    async fn open(&self, table: &Table) -> Result<Arc<dyn Source>>;
+
+    /// The tables that a connection can read, as the definition's `table` would name them.
+    async fn list_tables(&self, connection: &Connection) -> Result<Vec<String>>;
+}
+
+/// One table of a database. The table's `filter` applies to every query.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// The table as it was when it was opened or, after [`Source::freeze`], as the snapshot has it.
+    fn description(&self) -> Arc<Description>;
+
+    async fn clock(&self) -> Result<Timestamp>;
+
+    /// The sequence that feeds the leading cursor column, if there is one and it can be read.
+    async fn sequence(&self) -> Result<Option<Sequence>>;
+
+    /// Transactions that might yet commit a cursor value which they were handed earlier.
+    async fn open_transactions(&self) -> Result<Vec<String>>;
+
+    /// Those of `transactions` that have not ended, under whatever name they now have.
+    async fn still_open(&self, transactions: &[String]) -> Result<Vec<String>>;
+
+    /// Locks the table against rewrites, and takes the snapshot that all later queries see.
+    async fn freeze(&self) -> Result<Horizon>;
+
+    /// The position of the row that comes after `skip` others.
+    async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>>;
+
+    /// Several reads may run at once.
+    async fn read(&self, read: &Read) -> Result<Chunks>;
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Description {
+    pub columns: Vec<SourceColumn>,
+    /// The definition's key, or else the primary key.
+    pub key: Vec<String>,
+    /// Whether the source itself keeps `key` unique.
+    pub key_is_enforced: bool,
+    pub cursor: Vec<Term>,
+    /// The kind of the leading cursor term.
+    pub cursor_kind: CursorKind,
+    /// For each column of the cursor and the key; empty for one that is not text.
+    pub collations: BTreeMap<String, String>,
+    /// Whether the source shows every transaction that can write to the table. A replica does not.
+    pub sees_writers: bool,
+    pub traits: Traits,
+}
+
+/// What `init` and `check` base their advice on.
+#[derive(Debug, Clone, Default)]
+pub struct Traits {
+    /// Columns that lead an index.
+    pub indexed: Vec<String>,
+    /// Columns that a trigger appears to set on every update.
+    pub set_on_update: Vec<String>,
+    pub serial: Vec<SerialColumn>,
+    pub estimated_rows: Option<u64>,
+    pub updates_seen: u64,
+    pub deletes_seen: u64,
+    pub supports_xmin: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum CursorKind {
+    Instant,
+    /// A time with no zone.
+    LocalTime,
+    Date,
+    #[default]
+    Other,
+}
+
+#[derive(Debug, Clone)]
+pub struct Sequence {
+    pub name: String,
+    /// Every value that is yet to be handed out lies past this one.
+    pub last_value: Value,
+    pub ascending: bool,
+}
+
+/// A column that a sequence feeds.
+#[derive(Debug, Clone)]
+pub struct SerialColumn {
+    pub name: String,
+    /// None where the database counts without an object that could be read.
+    pub sequence: Option<String>,
+    /// How many values a connection takes at a time. Above 1, they are used out of order.
+    pub cache: i64,
+}
+
+/// The transaction ids around a snapshot, where the source has such ids.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Horizon {
+    /// Every transaction before this one had ended.
+    pub oldest_open: u64,
+    /// No transaction from this one on had ended.
+    pub next: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Read {
+    /// Indexes into [`Description::columns`], and the schema that they arrive in.
+    pub columns: Vec<usize>,
+    pub schema: SchemaRef,
+    pub rows: Predicate,
+    pub order: Option<Order>,
+    /// Evaluated for each row, as [`Chunk::flags`].
+    pub flag: Option<Predicate>,
+}
+
+/// Some rows: about [`CHUNK_BYTES`] of them, unless a single row is larger.
+#[derive(Debug)]
+pub struct Chunk {
+    pub rows: RecordBatch,
+    pub flags: Option<BooleanArray>,
+    /// Values that the lake's types cannot hold and that became NULL, by the source's column name.
+    pub values_nulled: BTreeMap<String, u64>,
+}
+
+pub const CHUNK_BYTES: usize = 2 << 20;
+
+pub type Chunks = BoxStream<'static, Result<Chunk>>;

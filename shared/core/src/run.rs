@@ -1,0 +1,92 @@
+//! The history of a table: one record for each extractor invocation and each operator's command.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+use crate::batch::RawFile;
+use crate::bookmark::Bookmark;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    /// The run committed a part of its pass, and another run goes on from there.
+    Partial,
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Extract,
+    Backfill,
+    Verify,
+    Repair,
+    Pause,
+    Resume,
+    Set,
+    Rewind,
+    Reset,
+    Reload,
+    Rebuild,
+    OrderBackfill,
+    AllowDeletes,
+}
+
+impl Action {
+    pub fn is_pass(self) -> bool {
+        matches!(self, Self::Extract | Self::Backfill | Self::Repair)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub number: u64,
+    pub action: Action,
+    pub outcome: Outcome,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    /// The run that began the pass that this one worked on.
+    pub pass: u64,
+    pub bookmark_before: Bookmark,
+    pub bookmark_after: Bookmark,
+    pub batch: Option<u64>,
+    pub files: Vec<RawFile>,
+    pub rows_read: u64,
+    /// Values that the lake's types cannot hold and that were stored as NULL, by column.
+    pub values_nulled: BTreeMap<String, u64>,
+    pub warnings: Vec<String>,
+    pub error: Option<String>,
+}
+
+impl Run {
+    pub fn begin(number: u64, action: Action, now: Timestamp, bookmark: &Bookmark) -> Self {
+        Self {
+            number,
+            action,
+            outcome: Outcome::Ok,
+            started_at: now,
+            finished_at: now,
+            pass: number,
+            bookmark_before: bookmark.clone(),
+            bookmark_after: bookmark.clone(),
+            batch: None,
+            files: Vec::new(),
+            rows_read: 0,
+            values_nulled: BTreeMap::new(),
+            warnings: Vec::new(),
+            error: None,
+        }
+    }
+
+    /// Changes written to the raw zone, deletes included.
+    pub fn rows_extracted(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+
+    pub fn rows_deleted(&self) -> u64 {
+        self.files.iter().map(|file| file.deletes).sum()
+    }
+}

@@ -1,0 +1,196 @@
+//! What the state store holds for a table.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+use crate::bookmark::{Bookmark, Mark, Position, Sighting, Value};
+use crate::definition::{Direction, Strategy, WriteMode};
+use crate::schema::TableSchema;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableState {
+    /// Raised by whoever takes the lease, and by operators' commands. It numbers the runs.
+    pub epoch: u64,
+    pub lease: Option<Lease>,
+    /// The last committed batch; 0 before the first.
+    pub sequence: u64,
+    pub progress: Progress,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    pub holder: String,
+    /// With none, the lease ends with its holder's process.
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// What the bookmark was made for. None before the first load, and after a reload is asked for.
+    pub shape: Option<Shape>,
+    /// The run that set `shape`. Earlier runs' bookmarks mean nothing under it.
+    pub shaped_by: u64,
+    pub schema: TableSchema,
+    pub bookmark: Bookmark,
+    pub guarantee: Option<String>,
+    /// Values waiting to settle, oldest first.
+    pub sightings: Vec<Sighting>,
+    pub digest: Option<DigestRef>,
+    /// The pass in hand, which later runs join.
+    pub plan: Option<Plan>,
+    /// The batch that began the latest first load or reload. The curated table needs none before it.
+    pub base_sequence: u64,
+    /// What the last `full` pass delivered.
+    pub tally: Option<Tally>,
+    pub orders: Orders,
+    pub deletes_sought_at: Option<Timestamp>,
+    pub verified_at: Option<Timestamp>,
+    /// How many rows differed at `verified_at`, and were not repaired.
+    pub drift: u64,
+}
+
+/// What an operator has asked of the coming passes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Orders {
+    pub paused: bool,
+    /// The bookmark was moved, so the next pass may meet rows that were delivered before.
+    pub replay: bool,
+    /// The next pass may delete most of the table.
+    pub allow_deletes: bool,
+    pub backfill: Option<Backfill>,
+}
+
+/// A range of the leading cursor value, with both ends included.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Backfill {
+    pub from: Option<Value>,
+    pub to: Option<Value>,
+}
+
+/// The settings that give a bookmark and a digest their meaning. If one changes, the table stops.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    /// The source's table or query.
+    pub relation: String,
+    pub strategy: Strategy,
+    pub cursor: Vec<String>,
+    pub direction: Direction,
+    pub key: Vec<String>,
+    pub write: WriteMode,
+    pub filter: Option<String>,
+    /// What orders each column of the cursor and the key.
+    pub collations: BTreeMap<String, String>,
+}
+
+impl Shape {
+    /// Whether the digest covers the whole table, so that a row which it knows and the source lacks is a delete.
+    pub fn finds_deletes(&self) -> bool {
+        self.strategy == Strategy::Hash && self.write == WriteMode::Merge
+    }
+}
+
+/// Points to the index of the digest, which lies in the lake.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct DigestRef {
+    pub index: String,
+    pub rows: u64,
+    /// Its keys still hold, but every row counts as changed.
+    pub stale: bool,
+}
+
+/// A pass reads the rows that close with it, which need no digest, and then the rows that stay open.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Everything between the settled mark and the candidate.
+    Closing,
+    /// The open window. `past_candidate` says that a closing stage has read what lies before that.
+    Open { past_candidate: bool, parts_done: usize },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The run that made the plan.
+    pub begun_by: u64,
+    /// The bookmark once the pass is complete.
+    pub candidate: Bookmark,
+    pub backfill: Option<Backfill>,
+    /// Whether the pass replaces the curated table, and whether a batch of it has been committed.
+    pub replaces: bool,
+    pub has_batch: bool,
+    pub replay: bool,
+    pub stage: Stage,
+    /// Whether the closing stage walks the key, and not the cursor.
+    pub by_key: bool,
+    /// Where the stage resumes, inclusive.
+    pub resume_at: Option<Position>,
+    /// How many rows to read at a time. It is lowered when that many do not fit in an invocation.
+    pub piece_rows: u64,
+    /// Rows known when the pass began, and rows that it has deleted so far.
+    pub rows_known: u64,
+    pub rows_deleted: u64,
+    /// What a `full` pass has read so far.
+    pub tally: Tally,
+}
+
+/// A count of rows and the sum of their hashes, which does not depend on their order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub rows: u64,
+    #[serde(with = "hexadecimal")]
+    pub sum: u128,
+}
+
+impl Tally {
+    /// The same count, with a sum that no rows have.
+    pub fn void(self) -> Self {
+        Self { sum: u128::MAX, ..self }
+    }
+
+    pub fn add(&mut self, rows: u64, sum: u128) {
+        self.rows += rows;
+        self.sum = self.sum.wrapping_add(sum);
+    }
+}
+
+/// JSON's numbers cannot be trusted with 128 bits.
+mod hexadecimal {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(number: &u128, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{number:032x}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u128, D::Error> {
+        u128::from_str_radix(&String::deserialize(deserializer)?, 16).map_err(serde::de::Error::custom)
+    }
+}
+
+impl Plan {
+    pub fn candidate_mark(&self) -> Option<&Mark> {
+        self.candidate.settled.as_ref()
+    }
+}
+
+/// What the zone processor last saw of the curated table. The table's own property is the truth; this copy
+/// tells a dropped table from one never made, and lets others see progress without opening the table.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CuratedState {
+    pub table_uuid: Option<String>,
+    pub sequence: u64,
+    pub error: Option<String>,
+}
+
+/// The last batch that is a partition of the raw table.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct RegisteredState {
+    pub sequence: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScheduleState {
+    /// Occurrences up to this moment have been queued.
+    pub handled_until: Timestamp,
+}
