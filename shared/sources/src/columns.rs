@@ -1,0 +1,67 @@
+//! Matches the column names in a definition with those that a table has.
+
+use tidemark_core::definition::Table;
+use tidemark_core::error::suggest;
+use tidemark_core::query::Term;
+use tidemark_core::{Error, Result};
+
+pub struct Chosen {
+    /// Indexes of the columns to load, in the order in which they are loaded.
+    pub columns: Vec<usize>,
+    pub key: Vec<String>,
+    pub cursor: Vec<Term>,
+}
+
+pub fn choose(table: &Table, available: &[&str], primary_key: &[String]) -> Result<Chosen> {
+    let find = |setting: &str, name: &str| {
+        available.iter().position(|column| *column == name).ok_or_else(|| {
+            Error::stopped(format!("there is no column `{name}`, which `{setting}` names"))
+                .remedy(suggest(name, available.iter().copied()))
+        })
+    };
+    let columns = match &table.columns {
+        Some(names) => names.iter().map(|name| find("columns", name)).collect::<Result<Vec<_>>>()?,
+        None => (0..available.len()).collect(),
+    };
+    if let Some(twice) =
+        columns.iter().map(|i| available[*i]).find(|a| available.iter().filter(|b| *b == a).count() > 1)
+    {
+        return Err(Error::stopped(format!("two columns are called `{twice}`")).remedy("Rename one with AS."));
+    }
+    if columns.is_empty() {
+        return Err(Error::stopped("the table has no columns").remedy("Remove it from the definition."));
+    }
+    for name in table.types.keys() {
+        find("types", name)?;
+    }
+
+    let mut cursor = Vec::new();
+    let mut needed = Vec::new();
+    for term in &table.cursor {
+        let is_plain_name = term.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+        if is_plain_name || available.contains(&term.as_str()) {
+            needed.push(find("cursor", term)?);
+            cursor.push(Term::Column(term.clone()));
+        } else {
+            cursor.push(Term::Expression(term.clone()));
+        }
+    }
+    let key = table.key.clone().unwrap_or_else(|| primary_key.to_vec());
+    for name in &key {
+        needed.push(find("key", name)?);
+    }
+    if let Some(marker) = &table.delete_marker {
+        needed.push(find("soft_delete` or `operation", marker.column())?);
+    }
+    // Loading a column that the list leaves out could publish what it was meant to hide.
+    if let Some(left_out) = needed.into_iter().find(|index| !columns.contains(index)) {
+        let cause =
+            format!("`columns` leaves out `{}`, which the key, cursor or delete marker needs", available[left_out]);
+        return Err(Error::stopped(cause).remedy("Add it to `columns`."));
+    }
+    Ok(Chosen { columns, key, cursor })
+}
+
+pub fn no_such_table(name: &str, tables: &[String]) -> Error {
+    Error::stopped(format!("there is no table `{name}`")).remedy(suggest(name, tables.iter().map(String::as_str)))
+}

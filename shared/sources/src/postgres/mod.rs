@@ -1,0 +1,177 @@
+//! PostgreSQL, read by binary COPY over connections that share one exported snapshot.
+
+mod connect;
+mod copy;
+mod decode;
+mod describe;
+mod dialect;
+mod errors;
+mod transactions;
+mod types;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use connect::Link;
+pub use connect::Server;
+use describe::Layout;
+pub use describe::list_tables;
+use dialect::{Postgres, SETTINGS, literal};
+use errors::explain;
+use tidemark_core::bookmark::{Position, Value};
+use tidemark_core::definition::Table;
+use tidemark_core::ports::{Chunks, Description, Horizon, Read, Sequence, Source};
+use tidemark_core::query::{Order, Predicate};
+use tidemark_core::{Error, Result, Timestamp};
+use tokio_postgres::{Client, SimpleQueryMessage};
+
+use crate::sql::Statements;
+use crate::values::Gatherer;
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
+
+pub struct PostgresTable {
+    server: Server,
+    table: Table,
+    /// It exports the snapshot, which can be joined only while this connection stays in its transaction.
+    first: Arc<Link>,
+    idle: Arc<Mutex<Vec<Arc<Link>>>>,
+    view: Mutex<View>,
+}
+
+#[derive(Clone)]
+struct View {
+    layout: Arc<Layout>,
+    snapshot: Option<(String, Horizon)>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The rows that some statements return, as text.
+async fn text_rows(client: &Client, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
+    let messages = client.simple_query(sql).await.map_err(explain)?;
+    let rows = messages.iter().filter_map(|message| match message {
+        SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|i| row.get(i).map(str::to_owned)).collect()),
+        _ => None,
+    });
+    Ok(rows.collect())
+}
+
+async fn text_column(client: &Client, sql: &str) -> Result<Vec<String>> {
+    Ok(text_rows(client, sql).await?.into_iter().flatten().flatten().collect())
+}
+
+fn unexpected(what: &str) -> Error {
+    Error::stopped(format!("the server's {what} was not as PostgreSQL gives it"))
+        .remedy("Tidemark reads PostgreSQL 12 and later.")
+}
+
+impl PostgresTable {
+    pub async fn open(server: Server, table: &Table) -> Result<Self> {
+        let first = Arc::new(server.connect().await?);
+        first.batch_execute(&format!("{BEGIN} {SETTINGS}")).await.map_err(explain)?;
+        let layout = Arc::new(describe::describe(&first, table).await?);
+        first.batch_execute("COMMIT").await.map_err(explain)?;
+        let idle = Arc::new(Mutex::new(vec![first.clone()]));
+        Ok(Self { server, table: table.clone(), first, idle, view: Mutex::new(View { layout, snapshot: None }) })
+    }
+
+    fn view(&self) -> View {
+        lock(&self.view).clone()
+    }
+
+    /// A connection to oneself. It is worth putting back only if its work ended well.
+    async fn take_link(&self, view: &View) -> Result<Arc<Link>> {
+        if let Some(link) = lock(&self.idle).pop() {
+            return Ok(link);
+        }
+        let link = self.server.connect().await?;
+        if let Some((snapshot, _)) = &view.snapshot {
+            // NOWAIT: behind DDL that waits for our first connection, this one would wait for ever.
+            let (lock, snapshot) = (view.layout.lock_statement(" NOWAIT"), literal(snapshot));
+            let join = format!("{BEGIN} {SETTINGS} {lock} SET TRANSACTION SNAPSHOT {snapshot}");
+            link.batch_execute(&join).await.map_err(explain)?;
+        }
+        Ok(Arc::new(link))
+    }
+
+    fn render(&self, view: &View, render: impl FnOnce(&Statements) -> Result<String>) -> Result<String> {
+        let dialect = Postgres { next_transaction: view.snapshot.as_ref().map_or(0, |(_, horizon)| horizon.next) };
+        let (from, columns) = (&view.layout.from, &view.layout.description.columns);
+        render(&Statements { dialect: &dialect, from, filter: self.table.filter.as_deref(), columns })
+    }
+}
+
+#[async_trait]
+impl Source for PostgresTable {
+    fn description(&self) -> Arc<Description> {
+        self.view().layout.description.clone()
+    }
+
+    async fn clock(&self) -> Result<Timestamp> {
+        // For a replica, time has got only as far as the last commit that it has replayed.
+        let sql = "SELECT (1e6 * extract(epoch FROM least(
+            clock_timestamp(), CASE WHEN pg_is_in_recovery() THEN pg_last_xact_replay_timestamp() END)))::bigint";
+        let micros = text_column(&self.first, sql).await?;
+        let now = micros.first().and_then(|micros| Timestamp::from_timestamp_micros(micros.parse().ok()?));
+        now.ok_or_else(|| unexpected("clock"))
+    }
+
+    async fn sequence(&self) -> Result<Option<Sequence>> {
+        match &self.view().layout.sequence {
+            Some(sequence) => sequence.read(&self.first).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn open_transactions(&self) -> Result<Vec<String>> {
+        transactions::open(&self.first, !self.description().sees_writers).await
+    }
+
+    async fn still_open(&self, remembered: &[String]) -> Result<Vec<String>> {
+        transactions::still_open(&self.first, remembered).await
+    }
+
+    async fn freeze(&self) -> Result<Horizon> {
+        // The lock comes before the snapshot: a table rewritten after the snapshot was taken reads as empty.
+        let before = self.view().layout;
+        let begin = format!("{BEGIN} {SETTINGS} {}", before.lock_statement(""));
+        self.first.batch_execute(&begin).await.map_err(explain)?;
+        let (snapshot, horizon) = transactions::export_snapshot(&self.first).await?;
+        let layout = Arc::new(describe::describe(&self.first, &self.table).await?);
+        if layout.from != before.from {
+            return Err(Error::transient("the table's name came to mean another table during the run"));
+        }
+        *lock(&self.idle) = vec![self.first.clone()];
+        *lock(&self.view) = View { layout, snapshot: Some((snapshot, horizon)) };
+        Ok(horizon)
+    }
+
+    async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {
+        let view = self.view();
+        let sql = self.render(&view, |statements| statements.nth(order, rows, skip))?;
+        let link = self.take_link(&view).await?;
+        // Statements sent together share a transaction, so the settings hold even before the snapshot is taken.
+        let row = text_rows(&link, &format!("{SETTINGS} {sql}")).await?.pop();
+        lock(&self.idle).push(link);
+        Ok(row.map(|row| row.into_iter().map(|value| value.map_or(Value::Null, Value::Text)).collect()))
+    }
+
+    async fn read(&self, read: &Read) -> Result<Chunks> {
+        let view = self.view();
+        let transfers = &view.layout.transfers;
+        let sql = self.render(&view, |statements| statements.read(read, |column| transfers[column].select.clone()))?;
+        let builders = read.columns.iter().zip(read.schema.fields());
+        let builders =
+            builders.map(|(column, field)| decode::Builder::new(&transfers[*column].wire, field.data_type()));
+        let gatherer = Gatherer::new(read, &view.layout.description, self.table.out_of_range);
+        let decoder = copy::Decoder::new(builders.collect(), gatherer);
+
+        let link = self.take_link(&view).await?;
+        let messages = link.copy_out(&format!("COPY ({sql}) TO STDOUT (FORMAT binary)")).await.map_err(explain)?;
+        let (idle, busy) = (self.idle.clone(), Link::busy(link));
+        Ok(decoder.stream(messages, move || lock(&idle).push(busy.done())))
+    }
+}

@@ -1,0 +1,181 @@
+//! SQLite. Its writers take turns, so no transaction can commit behind another.
+
+mod describe;
+mod rows;
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use chrono::NaiveDateTime;
+use describe::Layout;
+pub use describe::list_tables;
+use futures::{StreamExt, stream};
+use rusqlite::functions::FunctionFlags;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
+use tidemark_core::bookmark::{Position, Value};
+use tidemark_core::definition::Table;
+use tidemark_core::ports::{Chunks, Description, Horizon, Read, Sequence, Source};
+use tidemark_core::query::{Order, Predicate};
+use tidemark_core::{Error, Result, Timestamp};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::sql::{Dialect, Statements, quote};
+use crate::values::Gatherer;
+
+pub struct SqliteTable {
+    table: Table,
+    connection: Arc<Mutex<Connection>>,
+    layout: Mutex<Arc<Layout>>,
+}
+
+pub fn connect(path: &Path) -> Result<Connection> {
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(|_| {
+        Error::stopped(format!("cannot open the SQLite database {}", path.display()))
+            .remedy("Check the path, which starts at the definition's folder.")
+    })?;
+    connection.busy_timeout(Duration::from_secs(20)).map_err(explain)?;
+    let hash =
+        |call: &mut rusqlite::functions::Context| Ok(xxh3_64(call.get_raw(0).as_bytes().unwrap_or_default()) as i64);
+    connection
+        .create_scalar_function("tidemark_hash", 1, FunctionFlags::SQLITE_DETERMINISTIC, hash)
+        .map_err(explain)?;
+    Ok(connection)
+}
+
+fn explain(error: rusqlite::Error) -> Error {
+    match error {
+        // Without the statement, which holds the bookmark's values.
+        rusqlite::Error::SqlInputError { msg, .. } => {
+            Error::stopped(format!("SQLite says: {msg}")).remedy("Check the table's entry in the definition.")
+        }
+        error if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+            Error::transient("a writer keeps the SQLite database locked").remedy("Run again, or put it in WAL mode.")
+        }
+        error => Error::stopped(format!("SQLite says: {error}")).remedy("Check the database and the definition."),
+    }
+}
+
+impl SqliteTable {
+    pub async fn open(path: &Path, table: &Table) -> Result<Self> {
+        let (connection, entry) = (Arc::new(Mutex::new(connect(path)?)), table.clone());
+        let layout = blocking(&connection, move |connection| describe::describe(connection, &entry)).await?;
+        Ok(Self { table: table.clone(), connection, layout: Mutex::new(Arc::new(layout)) })
+    }
+
+    fn layout(&self) -> Arc<Layout> {
+        self.layout.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn statements<'a>(&'a self, layout: &'a Layout) -> Statements<'a> {
+        let (from, columns) = (&layout.from, &layout.description.columns);
+        Statements { dialect: &Sqlite, from, filter: self.table.filter.as_deref(), columns }
+    }
+}
+
+/// Starts `work` on a thread of its own, once the connection is free.
+fn blocking<T: Send + 'static, Work: FnOnce(&Connection) -> Result<T> + Send + 'static>(
+    connection: &Arc<Mutex<Connection>>,
+    work: Work,
+) -> impl Future<Output = Result<T>> + use<T, Work> {
+    let connection = connection.clone();
+    let task = tokio::task::spawn_blocking(move || work(&connection.lock().unwrap_or_else(PoisonError::into_inner)));
+    async { task.await.map_err(|error| Error::transient(format!("reading SQLite was cut short: {error}")))? }
+}
+
+#[async_trait]
+impl Source for SqliteTable {
+    fn description(&self) -> Arc<Description> {
+        self.layout().description.clone()
+    }
+
+    async fn clock(&self) -> Result<Timestamp> {
+        Ok(chrono::Utc::now())
+    }
+
+    async fn sequence(&self) -> Result<Option<Sequence>> {
+        Ok(None)
+    }
+
+    async fn open_transactions(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn still_open(&self, _: &[String]) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn freeze(&self) -> Result<Horizon> {
+        let table = self.table.clone();
+        let layout = blocking(&self.connection, move |connection| {
+            // The snapshot is taken by the first read.
+            connection.execute_batch("BEGIN").map_err(explain)?;
+            connection.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(())).map_err(explain)?;
+            describe::describe(connection, &table)
+        });
+        let layout = Arc::new(layout.await?);
+        *self.layout.lock().unwrap_or_else(PoisonError::into_inner) = layout;
+        Ok(Horizon::default())
+    }
+
+    async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {
+        let (sql, width) = (self.statements(&self.layout()).nth(order, rows, skip)?, order.terms.len());
+        blocking(&self.connection, move |connection| {
+            let position = |row: &rusqlite::Row| (0..width).map(|index| exact_value(row.get_ref(index)?)).collect();
+            connection.query_row(&sql, [], position).optional().map_err(explain)
+        })
+        .await
+    }
+
+    async fn read(&self, read: &Read) -> Result<Chunks> {
+        let layout = self.layout();
+        let sql = self.statements(&layout).read(read, |column| quote(&layout.description.columns[column].name))?;
+        let types: Vec<_> = read.columns.iter().map(|i| layout.description.columns[*i].column_type.clone()).collect();
+        let gatherer = Gatherer::new(read, &layout.description, self.table.out_of_range);
+        let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
+        let reading = blocking(&self.connection, move |connection| {
+            rows::read(connection, &sql, &types, gatherer, |chunk| sender.blocking_send(Ok(chunk)).is_ok())
+        });
+        let failure = stream::once(reading).filter_map(|outcome| async { outcome.err().map(Err) });
+        Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).chain(failure).boxed())
+    }
+}
+
+fn exact_value(value: ValueRef) -> rusqlite::Result<Value> {
+    Ok(match value {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(number) => Value::Number(number.to_string()),
+        ValueRef::Real(number) => Value::Number(format!("{number:?}")),
+        ValueRef::Text(_) => Value::Text(value.as_str()?.to_owned()),
+        ValueRef::Blob(bytes) => Value::Bytes(hex::encode(bytes)),
+    })
+}
+
+struct Sqlite;
+
+impl Dialect for Sqlite {
+    fn literal(&self, value: &Value) -> String {
+        let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
+        match value {
+            Value::Null => "NULL".to_owned(),
+            Value::Number(number) if number.parse::<f64>().is_ok_and(|n| !n.is_nan()) => number.replace("inf", "9e999"),
+            // A zero byte would end the statement.
+            Value::Text(text) | Value::Number(text) => {
+                format!("({})", text.split('\0').map(quoted).collect::<Vec<_>>().join(" || char(0) || "))
+            }
+            Value::Bytes(hex) => format!("x{}", quoted(hex)),
+        }
+    }
+
+    fn row_hash(&self, quoted_columns: &[String]) -> String {
+        let parts: Vec<String> = quoted_columns.iter().map(|column| format!("quote({column})")).collect();
+        format!("tidemark_hash(concat_ws(',', {}))", parts.join(", "))
+    }
+
+    /// Times are text, in more than one spelling.
+    fn no_later_than(&self, term: &str, time: NaiveDateTime) -> String {
+        format!("julianday({term}) <= julianday('{}')", time.format("%Y-%m-%d %H:%M:%S%.3f"))
+    }
+}
