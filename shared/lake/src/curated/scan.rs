@@ -1,0 +1,79 @@
+//! Reads a snapshot's rows.
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_schema::SchemaRef;
+use arrow_select::filter::filter_record_batch;
+use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringTreemap;
+use tidemark_core::{Error, Result};
+
+use super::files::{LiveFile, open};
+use crate::parquet_file::{Bounds, Match};
+use crate::{Objects, Rows};
+
+pub fn rows(objects: &Objects, files: Vec<LiveFile>, schema: SchemaRef) -> Rows {
+    let objects = objects.clone();
+    let read = move |live: LiveFile| {
+        let (objects, schema) = (objects.clone(), schema.clone());
+        async move {
+            let mut next = 0;
+            Ok::<_, Error>(open(&objects, &live.file).await?.read(schema, Match::ById).map(move |rows| {
+                let rows = rows?;
+                let first = next;
+                next += rows.num_rows() as u64;
+                without(&rows, first, &live.deleted)
+            }))
+        }
+    };
+    stream::iter(files).then(read).try_flatten().boxed()
+}
+
+/// Leaves out the rows at some positions. `first` is the position of the first row.
+pub fn without(rows: &RecordBatch, first: u64, positions: &RoaringTreemap) -> Result<RecordBatch> {
+    if positions.is_empty() {
+        return Ok(rows.clone());
+    }
+    let kept: Vec<bool> =
+        (first..first + rows.num_rows() as u64).map(|position| !positions.contains(position)).collect();
+    Ok(filter_record_batch(rows, &BooleanArray::from(kept))?)
+}
+
+/// Rows outside these bounds of a column are of no interest.
+pub struct Interest {
+    pub field_id: i32,
+    pub bounds: Bounds,
+}
+
+/// Calls `visit` with some rows of a file and the position of the first. Deleted rows are among them.
+pub async fn visit_file(
+    objects: &Objects,
+    live: &LiveFile,
+    schema: &SchemaRef,
+    interest: Option<&Interest>,
+    mut visit: impl FnMut(&RecordBatch, u64) -> Result<()>,
+) -> Result<()> {
+    let is_dull = |bounds: &dyn Fn(&Interest) -> Option<Bounds>| {
+        interest.is_some_and(|interest| bounds(interest).is_some_and(|held| !held.may_overlap(&interest.bounds)))
+    };
+    let file_bounds = |Interest { field_id, .. }: &Interest| {
+        let (lower, upper) = (live.file.lower_bounds().get(field_id)?, live.file.upper_bounds().get(field_id)?);
+        Some(Bounds { lower: lower.clone(), upper: upper.clone() })
+    };
+    if live.deleted.len() == live.file.record_count() || is_dull(&file_bounds) {
+        return Ok(());
+    }
+    let reader = open(objects, &live.file).await?;
+    let mut position = 0;
+    for (index, group) in reader.row_groups().iter().enumerate() {
+        if is_dull(&|interest| Bounds::of([group], interest.field_id, interest.bounds.lower.data_type())) {
+            position += group.num_rows() as u64;
+            continue;
+        }
+        let mut batches = reader.read_group(index, schema.clone(), Match::ById)?;
+        while let Some(rows) = batches.try_next().await? {
+            visit(&rows, position)?;
+            position += rows.num_rows() as u64;
+        }
+    }
+    Ok(())
+}

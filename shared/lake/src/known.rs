@@ -1,0 +1,135 @@
+//! Compares rows with ones that are known, by their hashes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BinaryArray, RecordBatch};
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_select::interleave::interleave_record_batch;
+use tidemark_core::Result;
+
+use crate::hash::{Hash, hash_columns};
+use crate::raw::{ROW_HASH, row_hash_field};
+
+/// The schema of entries. An entry stands for a row: its key, if keys are kept, and its hash. It is also
+/// that row's tombstone.
+pub fn entry_schema(rows: &Schema, key: &[String]) -> Result<SchemaRef> {
+    let mut fields = key.iter().map(|name| rows.field_with_name(name).cloned()).collect::<Result<Vec<Field>, _>>()?;
+    fields.push(row_hash_field());
+    Ok(Arc::new(Schema::new(fields)))
+}
+
+pub fn entries(rows: &RecordBatch, key: &[String], hashes: &[Hash]) -> Result<RecordBatch> {
+    let mut columns: Vec<ArrayRef> = key.iter().filter_map(|name| rows.column_by_name(name).cloned()).collect();
+    columns.push(Arc::new(BinaryArray::from_iter_values(hashes.iter().map(|hash| hash.to_be_bytes()))));
+    Ok(RecordBatch::try_new(entry_schema(rows.schema_ref(), key)?, columns)?)
+}
+
+/// The hashes that entries or tombstones carry. A row with none gets 0, which matches nothing.
+pub fn stored_hashes(entries: &RecordBatch) -> Result<Vec<Hash>> {
+    let hashes = entries.column(entries.schema_ref().index_of(ROW_HASH)?).as_binary::<i32>();
+    Ok(hashes
+        .iter()
+        .map(|bytes| bytes.and_then(|bytes| bytes.try_into().ok()).map_or(0, Hash::from_be_bytes))
+        .collect())
+}
+
+/// What tells rows apart: the hash of their key, or with no key, of the whole row.
+pub fn identities(rows: &RecordBatch, key: &[String], row_hashes: &[Hash]) -> Result<Vec<Hash>> {
+    if key.is_empty() { Ok(row_hashes.to_vec()) } else { hash_columns(rows, key) }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Met {
+    Unchanged,
+    Changed,
+    New,
+}
+
+pub struct KnownRows {
+    key: Vec<String>,
+    entries: Vec<RecordBatch>,
+    slot_of: HashMap<Hash, usize>,
+    slots: Vec<Slot>,
+    unmet: Unmet,
+}
+
+struct Slot {
+    row_hash: Hash,
+    /// Where its entry is: the batch and the row.
+    place: (u32, u32),
+}
+
+/// For each distinct known row, how many copies have not been met.
+#[derive(Clone, Default)]
+pub struct Unmet(Vec<u32>);
+
+impl KnownRows {
+    pub fn new(key: &[String]) -> Self {
+        Self {
+            key: key.to_vec(),
+            entries: Vec::new(),
+            slot_of: HashMap::new(),
+            slots: Vec::new(),
+            unmet: Unmet::default(),
+        }
+    }
+
+    pub fn add(&mut self, entries: RecordBatch) -> Result<()> {
+        let row_hashes = stored_hashes(&entries)?;
+        for (row, identity) in identities(&entries, &self.key, &row_hashes)?.into_iter().enumerate() {
+            let slot = *self.slot_of.entry(identity).or_insert_with(|| {
+                self.slots.push(Slot { row_hash: row_hashes[row], place: (self.entries.len() as u32, row as u32) });
+                self.unmet.0.push(0);
+                self.slots.len() - 1
+            });
+            self.unmet.0[slot] += 1;
+        }
+        self.entries.push(entries);
+        Ok(())
+    }
+
+    /// Without a key, equal rows are counted: the copy after the last known one is new.
+    /// With one, a key that is known twice counts as changed, since writing the row once replaces both.
+    pub fn meet(&mut self, identity: Hash, row_hash: Hash) -> Met {
+        let Some(&slot) = self.slot_of.get(&identity).filter(|slot| self.unmet.0[**slot] > 0) else { return Met::New };
+        let copies = &mut self.unmet.0[slot];
+        if self.key.is_empty() {
+            *copies -= 1;
+            return Met::Unchanged;
+        }
+        if std::mem::take(copies) == 1 && self.slots[slot].row_hash == row_hash { Met::Unchanged } else { Met::Changed }
+    }
+
+    pub fn save(&self) -> Unmet {
+        self.unmet.clone()
+    }
+
+    pub fn restore(&mut self, saved: Unmet) {
+        self.unmet = saved;
+    }
+
+    /// The entries of the rows that have not been met.
+    pub fn unmet(&self) -> Result<Option<RecordBatch>> {
+        let copies = |(slot, copies): (&Slot, &u32)| {
+            std::iter::repeat_n((slot.place.0 as usize, slot.place.1 as usize), *copies as usize)
+        };
+        let places: Vec<(usize, usize)> = self.slots.iter().zip(&self.unmet.0).flat_map(copies).collect();
+        if places.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(interleave_record_batch(&self.entries.iter().collect::<Vec<_>>(), &places)?))
+    }
+}
+
+/// A row's key for a person to read, such as `id = 7`.
+pub fn describe_key(rows: &RecordBatch, key: &[String], row: usize) -> String {
+    let options = FormatOptions::default().with_null("NULL");
+    let part = |name: &String| {
+        let values = ArrayFormatter::try_new(rows.column_by_name(name)?, &options).ok()?;
+        Some(format!("{name} = {}", values.value(row)))
+    };
+    key.iter().filter_map(part).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,27 @@
+//! Parquet files in the object store, written and read in bounded memory.
+
+mod bounds;
+mod read;
+mod write;
+
+pub use bounds::Bounds;
+pub use read::{Match, ParquetReader, Rows, conform};
+use tidemark_core::Error;
+pub use write::{ParquetWriter, Written};
+
+const FORMAT_VERSION_KEY: &str = "tidemark.format_version";
+
+/// An error of the object store keeps its kind on the way through the Parquet library.
+fn explain(error: parquet::errors::ParquetError, key: &str) -> Error {
+    let failure = |error: &dyn std::fmt::Display| {
+        Error::stopped(format!("{key} is not readable Parquet"))
+            .private_detail(error)
+            .remedy("Restore it, or load the table again with `tidemark bookmark reset --reload`.")
+    };
+    match error {
+        parquet::errors::ParquetError::External(inner) => {
+            inner.downcast().map_or_else(|other| failure(&other), |own| *own)
+        }
+        other => failure(&other),
+    }
+}

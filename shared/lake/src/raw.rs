@@ -1,0 +1,95 @@
+//! The raw zone's files: the source's columns, and two that mark a row as a tombstone.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use futures::{StreamExt, TryStreamExt, stream};
+use tidemark_core::Result;
+use tidemark_core::batch::RawFile;
+use tidemark_core::schema::{TableSchema, with_id};
+
+use crate::parquet_file::{Match, ParquetReader, ParquetWriter, conform};
+use crate::{Objects, Rows};
+
+/// True in a tombstone.
+pub const DELETED: &str = "_tm_deleted";
+/// In a tombstone, the hash of the row that is gone. It is how a row without a key is named.
+pub const ROW_HASH: &str = "_tm_row_hash";
+/// Far above the id of any source's column.
+const OWN_FIELD_IDS: i32 = 1_000_000_000;
+
+pub(crate) fn deleted_field() -> Field {
+    with_id(Field::new(DELETED, DataType::Boolean, true), OWN_FIELD_IDS)
+}
+
+pub(crate) fn row_hash_field() -> Field {
+    with_id(Field::new(ROW_HASH, DataType::Binary, true), OWN_FIELD_IDS + 1)
+}
+
+/// Writes one file, which is created by the first row.
+pub struct RawWriter {
+    objects: Objects,
+    key: String,
+    schema: SchemaRef,
+    file: Option<ParquetWriter>,
+    deletes: u64,
+}
+
+impl RawWriter {
+    pub fn new(objects: &Objects, key: String, schema: &TableSchema) -> Self {
+        let fields = schema.columns.iter().map(|column| column.field()).chain([deleted_field(), row_hash_field()]);
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        Self { objects: objects.clone(), key, schema, file: None, deletes: 0 }
+    }
+
+    /// `deleted` says which rows are tombstones. Columns that `rows` lacks are written as NULL.
+    pub async fn write(&mut self, rows: &RecordBatch, deleted: BooleanBuffer) -> Result<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        self.deletes += deleted.count_set_bits() as u64;
+        let mut columns = conform(rows, &self.schema, Match::ByName)?.columns().to_vec();
+        columns[self.schema.index_of(DELETED)?] = Arc::new(BooleanArray::new(deleted, None)) as ArrayRef;
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(ParquetWriter::create(&self.objects, self.key.clone(), self.schema.clone()).await?),
+        };
+        file.write(&RecordBatch::try_new(self.schema.clone(), columns)?).await
+    }
+
+    /// Does most of the work of finishing, without making the file appear.
+    pub async fn flush(&mut self) -> Result<()> {
+        match &mut self.file {
+            Some(file) => file.flush().await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn finish(self) -> Result<Option<RawFile>> {
+        let Some(file) = self.file else { return Ok(None) };
+        let file = file.finish().await?;
+        let (rows, deletes) = (file.rows(), self.deletes);
+        Ok(Some(RawFile { key: file.key, rows, deletes, bytes: file.bytes, checksum: file.checksum }))
+    }
+}
+
+/// The files' rows in order, with the given fields and then the two that mark tombstones.
+pub fn read(objects: &Objects, files: &[RawFile], fields: impl IntoIterator<Item = Field>) -> Rows {
+    let fields: Vec<Field> = fields.into_iter().chain([deleted_field(), row_hash_field()]).collect();
+    let (objects, schema) = (objects.clone(), Arc::new(Schema::new(fields)));
+    let open = move |file: RawFile| {
+        let (objects, schema) = (objects.clone(), schema.clone());
+        async move {
+            ParquetReader::open(&objects, &file.key, file.bytes).await.map(|file| file.read(schema, Match::ByName))
+        }
+    };
+    stream::iter(files.to_vec()).then(open).try_flatten().boxed()
+}
+
+/// For rows from [`read`].
+pub fn deleted(rows: &RecordBatch) -> &BooleanBuffer {
+    rows.column(rows.num_columns() - 2).as_boolean().values()
+}
