@@ -1,0 +1,17 @@
+//! Tidemark's jobs, written once against the ports. The Lambda functions and the command both call these.
+
+pub mod advice;
+mod context;
+pub mod control;
+pub mod drive;
+pub mod extract;
+mod lease;
+mod manifest;
+pub mod process;
+pub mod rebuild;
+pub mod records;
+pub mod register;
+pub mod schedule;
+pub mod status;
+
+pub use context::{Budget, Context, Limits};

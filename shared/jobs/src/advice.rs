@@ -1,0 +1,164 @@
+//! What a table's strategy cannot see, and which strategy suits a table.
+
+use serde::Serialize;
+use tidemark_core::Result;
+use tidemark_core::definition::{Overlap, Strategy, Table, WriteMode};
+use tidemark_core::ports::{Connector, CursorKind, Description, Read, Source};
+use tidemark_core::query::{Order, Predicate, Term};
+use tidemark_core::schema::{ColumnType, TableSchema};
+
+use crate::extract::{guarantee, resolve_shape};
+
+/// Up to here, comparing every row on every run takes seconds.
+const SMALL_TABLE_ROWS: u64 = 1_000_000;
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Checkup {
+    pub guarantee: String,
+    pub cannot_see: Vec<String>,
+    pub advice: Vec<String>,
+}
+
+/// Fails if the table cannot be read as it is defined.
+pub async fn check(connector: &dyn Connector, table: &Table) -> Result<Checkup> {
+    let source = connector.open(table).await?;
+    let sees_sequence = source.sequence().await?.is_some();
+    try_reading(source.as_ref(), table).await?;
+    let description = source.description();
+    let shape = resolve_shape(table, &description)?;
+    let mut checkup = Checkup { guarantee: guarantee(table, &description), ..Checkup::default() };
+
+    let polls = matches!(table.strategy, Strategy::Cursor | Strategy::Xmin);
+    if polls && shape.write == WriteMode::Merge && table.find_deletes.is_none() && table.delete_marker.is_none() {
+        checkup
+            .cannot_see
+            .push("deleted rows. Add `find_deletes: rate(1 day)` or `soft_delete`, or use `strategy: hash`".into());
+    }
+    if shape.write == WriteMode::Append {
+        checkup.cannot_see.push("deleted rows; and a row that changes is added beside its old version".into());
+    }
+    if !shape.key.is_empty() && !description.key_is_enforced && shape.write == WriteMode::Merge && polls {
+        checkup
+            .advice
+            .push("the source does not keep the key unique. Of rows that share one, only the last is kept".into());
+    }
+    let is_large = description.traits.estimated_rows.is_some_and(|rows| rows > SMALL_TABLE_ROWS);
+    match table.strategy {
+        Strategy::Cursor => check_cursor(table, &description, sees_sequence, &mut checkup),
+        _ if is_large => checkup.advice.push("every run scans this large table. An indexed cursor would not".into()),
+        _ => {}
+    }
+    Ok(checkup)
+}
+
+/// Runs the statements of a pass, for no rows, which tries the grants, the filter and the cursor.
+async fn try_reading(source: &dyn Source, table: &Table) -> Result<()> {
+    source.open_transactions().await?;
+    source.freeze().await?;
+    let description = source.description();
+    let schema = TableSchema::default().follow(&description.columns, true)?;
+    let cursor = Order { terms: description.cursor.clone(), direction: table.direction };
+    let order = (!cursor.terms.is_empty()).then_some(cursor);
+    let read = Read {
+        columns: (0..schema.columns.len()).collect(),
+        schema: schema.arrow(),
+        rows: Predicate::FALSE,
+        order,
+        flag: None,
+    };
+    futures::TryStreamExt::try_next(&mut source.read(&read).await?).await.map(|_| ())
+}
+
+fn check_cursor(table: &Table, description: &Description, sees_sequence: bool, checkup: &mut Checkup) {
+    let (traits, Checkup { cannot_see, advice, .. }) = (&description.traits, checkup);
+    let instead = if traits.supports_xmin { "`strategy: xmin` or `hash`" } else { "`strategy: hash`" };
+    if table.overlap == Overlap::None {
+        cannot_see.push("rows that commit late or tie with the bookmark. Remove `overlap: none`".into());
+    } else if !description.sees_writers {
+        cannot_see.push(
+            "transactions on the primary that outlast `lookback`, as this is a replica. Read the primary, or raise it"
+                .into(),
+        );
+    }
+    if matches!(description.cursor_kind, CursorKind::LocalTime | CursorKind::Date) && table.timezone.is_none() {
+        advice.push("the cursor has no time zone, so each run reads up to a day again. Set `timezone`".into());
+    }
+    let Some(Term::Column(name)) = description.cursor.first() else {
+        cannot_see.push(format!("changes that do not move the cursor. If there are any, use {instead}"));
+        return;
+    };
+    if !traits.indexed.contains(name) {
+        advice.push(format!("no index is known to start with `{name}`, so every run may scan the table. Create one"));
+    }
+    let serial = traits.serial.iter().find(|serial| serial.name == *name);
+    if serial.is_some() || (description.cursor_kind == CursorKind::Other && !traits.set_on_update.contains(name)) {
+        let seen = if traits.updates_seen > 0 {
+            format!(" (the table has had {})", traits.updates_seen)
+        } else {
+            String::new()
+        };
+        cannot_see
+            .push(format!("updates{seen}, and inserts that fill a gap behind `{name}`. For those, use {instead}"));
+    } else if !traits.set_on_update.contains(name) {
+        cannot_see
+            .push(format!("updates that leave `{name}` as it is, since no trigger sets it. For those, use {instead}"));
+    }
+    if let Some((serial, sequence)) = serial.and_then(|serial| Some((serial, serial.sequence.as_ref()?))) {
+        if serial.cache > 1 {
+            cannot_see.push(format!(
+                "ids that a connection holds for longer than `lookback`: {sequence} is cached, {} at a time. \
+                 Set CACHE 1, or `lookback` to the life of a connection",
+                serial.cache
+            ));
+        }
+        if !sees_sequence {
+            cannot_see.push(format!(
+                "a restart of {sequence}, or ids given by hand ahead of it. Grant SELECT on the sequence"
+            ));
+        }
+    }
+    if description.columns.iter().any(|column| column.name == *name && column.nullable) {
+        advice.push(format!("rows whose `{name}` is NULL are read again on every run"));
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Recommendation {
+    pub strategy: Strategy,
+    pub cursor: Vec<String>,
+    pub reason: String,
+}
+
+pub fn recommend(description: &Description) -> Recommendation {
+    let (traits, key) = (&description.traits, &description.key);
+    let choose = |strategy, leading: Option<&String>, reason: String| {
+        let rest = key.iter().filter(|column| leading.is_some_and(|leading| leading != *column));
+        Recommendation { strategy, cursor: leading.into_iter().chain(rest).cloned().collect(), reason }
+    };
+    let is_time = |name: &&String| {
+        let column = description.columns.iter().find(|column| column.name == **name);
+        column.is_some_and(|column| {
+            matches!(column.column_type, ColumnType::Timestamp | ColumnType::Timestamptz)
+                || column.source_type.contains("time")
+                || name.ends_with("_at")
+        })
+    };
+    if let Some(column) = traits.set_on_update.iter().find(is_time).filter(|_| !key.is_empty()) {
+        return choose(Strategy::Cursor, Some(column), format!("A trigger sets {column} on every update."));
+    }
+    if traits.estimated_rows.is_none_or(|rows| rows <= SMALL_TABLE_ROWS) {
+        return choose(Strategy::Hash, None, "No column tracks changes; comparing rows finds them all.".into());
+    }
+    let serial = traits.serial.iter().find(|serial| serial.cache == 1 && traits.indexed.contains(&serial.name));
+    if let Some(serial) = serial.filter(|_| traits.updates_seen == 0 && traits.deletes_seen == 0) {
+        return choose(
+            Strategy::Cursor,
+            Some(&serial.name),
+            "Large, and so far only inserted into. Updates would be missed.".into(),
+        );
+    }
+    if traits.supports_xmin && !key.is_empty() {
+        return choose(Strategy::Xmin, None, "Large, and no column tracks changes; transaction ids do.".into());
+    }
+    choose(Strategy::Hash, None, "Large, but with nothing that tracks changes: every run compares all its rows.".into())
+}

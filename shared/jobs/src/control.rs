@@ -1,0 +1,180 @@
+//! An operator's commands. Each is one fenced write, which also stops any run that is under way from committing.
+
+use tidemark_core::bookmark::{Bookmark, Mark, Position};
+use tidemark_core::definition::{DeleteMarker, Strategy, Table, WriteMode};
+use tidemark_core::run::{Action, Run};
+use tidemark_core::state::{Backfill, Progress, Shape, TableState, Tally};
+use tidemark_core::{Error, ErrorKind, Result};
+use tidemark_lake::digest::Digest;
+use tidemark_lake::discard;
+
+use crate::lease::Claim;
+use crate::{Context, manifest};
+
+const MOST_CONFLICTS: u32 = 5;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Command {
+    /// Runs go on delivering changes, but the bookmark stays.
+    Pause,
+    Resume,
+    /// The last value that counts as loaded, for each term of the cursor or for the first few.
+    Set(Position),
+    /// Back to where a run left the bookmark.
+    Rewind(u64),
+    /// Reads every row again, into the table as it is.
+    Reset,
+    /// Reads every row again, and replaces the table with them.
+    Reload,
+    Backfill(Backfill),
+    AllowDeletes,
+}
+
+impl Command {
+    fn action(&self) -> Action {
+        match self {
+            Self::Pause => Action::Pause,
+            Self::Resume => Action::Resume,
+            Self::Set(_) => Action::Set,
+            Self::Rewind(_) => Action::Rewind,
+            Self::Reset => Action::Reset,
+            Self::Reload => Action::Reload,
+            Self::Backfill(_) => Action::OrderBackfill,
+            Self::AllowDeletes => Action::AllowDeletes,
+        }
+    }
+
+    /// What an operator must agree to first, if anything.
+    pub fn consequence(&self, state: &TableState) -> Option<&'static str> {
+        let shape = state.progress.shape.as_ref()?;
+        let replays = matches!(self, Self::Set(_) | Self::Rewind(_) | Self::Reset | Self::Backfill(_));
+        (replays && shape.key.is_empty() && shape.write == WriteMode::Append).then_some(
+            "the table has no key, so rows that are read again can be matched only by their values: one that is \
+             unchanged is skipped, and one that has changed since it was loaded is added beside its old version",
+        )
+    }
+}
+
+pub async fn execute(context: &Context, table: &Table, command: &Command) -> Result<Run> {
+    let mut conflicts = 0;
+    loop {
+        match try_once(context, table, command).await {
+            Err(error) if error.kind() == ErrorKind::Busy && conflicts < MOST_CONFLICTS => conflicts += 1,
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn try_once(context: &Context, table: &Table, command: &Command) -> Result<Run> {
+    let claim = Claim::read(context, &table.id).await?;
+    if let Err(error) = manifest::reconcile(context, &table.id, claim.state.sequence).await {
+        let has_moved = Claim::read(context, &table.id).await?.state.sequence != claim.state.sequence;
+        return Err(if has_moved { Error::busy("a run committed meanwhile") } else { error });
+    }
+    let before = &claim.state.progress;
+    let mut run = Run::begin(claim.state.epoch + 1, command.action(), context.clock.now(), &before.bookmark);
+    let progress = obey(context, table, &claim.state, command, run.number).await?;
+    run.bookmark_after = progress.bookmark.clone();
+    let dropped_digest = before.digest.clone().filter(|_| progress.digest.is_none());
+    claim.commit(progress, None, &run).await?;
+    if let Ok(digest) = Digest::load(&context.objects, dropped_digest.as_ref()).await {
+        discard(&context.objects, digest.keys(dropped_digest.as_ref())).await;
+    }
+    Ok(run)
+}
+
+async fn obey(
+    context: &Context,
+    table: &Table,
+    state: &TableState,
+    command: &Command,
+    number: u64,
+) -> Result<Progress> {
+    let mut progress = state.progress.clone();
+    let is_replacing = progress.shape.is_none() || progress.plan.as_ref().is_some_and(|plan| plan.replaces);
+    let refuse_if = |refused: bool, cause: &str, remedy: &str| {
+        if refused { Err(Error::invalid(cause).remedy(remedy)) } else { Ok(()) }
+    };
+    let needs_cursor =
+        || refuse_if(table.strategy != Strategy::Cursor, "the table has no cursor", "Use `bookmark reset`.");
+    // Moving the mark in the middle of a reload would replace the table with only a part of its rows.
+    let needs_whole_table =
+        || refuse_if(is_replacing && state.sequence > 0, "a full load is under way", "Finish it with `tidemark run`.");
+    match command {
+        Command::Pause | Command::Resume => progress.orders.paused = *command == Command::Pause,
+        Command::AllowDeletes => progress.orders.allow_deletes = true,
+        Command::Set(position) => {
+            needs_cursor().and(needs_whole_table())?;
+            let remedy = format!("Give one value for each of {}, or for the first few.", table.cursor.join(", "));
+            refuse_if(
+                position.is_empty() || position.len() > table.cursor.len(),
+                "the values do not fit the cursor",
+                &remedy,
+            )?;
+            adopt_definition(&mut progress, table, number);
+            move_to(
+                &mut progress,
+                Bookmark { position: Some(position.clone()), settled: Some(Mark::After(position.clone())) },
+            );
+        }
+        Command::Rewind(to) => {
+            needs_whole_table()?;
+            let run = context.records(&table.id).run(*to).await?.ok_or_else(|| {
+                Error::invalid(format!("there is no run {to}")).remedy(format!("See `tidemark runs {}`.", table.id))
+            })?;
+            let cause = format!("run {to} was before the table was last reloaded or its cursor changed");
+            refuse_if(run.number < progress.shaped_by, &cause, "Choose a later run, or use `bookmark set`.")?;
+            move_to(&mut progress, run.bookmark_after);
+        }
+        Command::Reset if !is_replacing => {
+            adopt_definition(&mut progress, table, number);
+            move_to(&mut progress, Bookmark::default());
+        }
+        Command::Reset | Command::Reload => start_over(&mut progress),
+        Command::Backfill(range) => {
+            needs_cursor()?;
+            refuse_if(is_replacing, "the table has not been loaded yet", "Run `tidemark run` first.")?;
+            refuse_if(progress.orders.backfill.is_some(), "a backfill is under way", "Finish it with `tidemark run`.")?;
+            let is_log = matches!(table.delete_marker, Some(DeleteMarker::Operation(_)));
+            refuse_if(
+                is_log,
+                "old changes would overwrite newer ones",
+                "Use `bookmark rewind`, which replays them all.",
+            )?;
+            progress.orders.backfill = Some(range.clone());
+        }
+    }
+    Ok(progress)
+}
+
+/// Keeps only what must outlive a reload: the names that columns were given, and the orders that still apply.
+pub(crate) fn start_over(progress: &mut Progress) {
+    let Progress { schema, base_sequence, orders, .. } = std::mem::take(progress);
+    *progress = Progress { schema, base_sequence, ..Progress::default() };
+    progress.orders.paused = orders.paused;
+}
+
+/// A bookmark that is given anew can be one for a new cursor, filter or query.
+fn adopt_definition(progress: &mut Progress, table: &Table, number: u64) {
+    let Some(stored) = &mut progress.shape else { return };
+    if (&stored.cursor, stored.direction) != (&table.cursor, table.direction) {
+        progress.shaped_by = number;
+    }
+    let (relation, filter) = (table.relation.text().to_owned(), table.filter.clone());
+    *stored = Shape { relation, filter, cursor: table.cursor.clone(), direction: table.direction, ..stored.clone() };
+}
+
+pub(crate) fn move_to(progress: &mut Progress, bookmark: Bookmark) {
+    progress.bookmark = bookmark;
+    progress.sightings.clear();
+    progress.orders.replay = true;
+    progress.tally = progress.tally.map(Tally::void);
+    match progress.shape.as_ref().filter(|shape| shape.finds_deletes()) {
+        // With no key, a row that is delivered again cannot replace its earlier copy.
+        Some(shape) if shape.key.is_empty() => start_over(progress),
+        // The keys are kept, so that deletes are still found. So is the plan: a part that a run left half read is
+        // right only from the plan's position on.
+        Some(_) => progress.digest.iter_mut().for_each(|digest| digest.stale = true),
+        None => (progress.digest, progress.plan) = (None, None),
+    }
+}

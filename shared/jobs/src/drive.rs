@@ -1,0 +1,230 @@
+//! Brings a table up to date and waits, by running the jobs in this process or by queueing them on a stack.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use tidemark_core::definition::Table;
+use tidemark_core::ports::{Connector, Job, Task};
+use tidemark_core::run::{Action, Outcome, Run};
+use tidemark_core::{Error, ErrorKind, Result};
+use tokio::time::{Instant, sleep};
+
+use crate::extract::{Comparison, Extractor, Goal, add_counts};
+use crate::lease::{Claim, is_held};
+use crate::process::{Standing, apply_batches};
+use crate::register::register_batches;
+use crate::status::BookmarkView;
+use crate::{Budget, Context};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
+/// A task that has shown no effect for this long is sent again.
+const RESEND_AFTER: Duration = Duration::from_secs(60);
+/// Longer than any invocation, with its wait in the queue.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(20 * 60);
+/// On a stack, nothing can tell that this process has ended, so its lease must end by itself.
+const COMMAND_LEASE: chrono::Duration = chrono::Duration::minutes(15);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Venue {
+    Here,
+    Stack,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Request {
+    /// The kind of pass that must complete: `Extract` or `Backfill`.
+    pub pass: Action,
+    pub stop_after_raw: bool,
+    pub max_batches: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    #[default]
+    Ok,
+    /// Stopped at the limit that was asked for.
+    Partial,
+    Busy,
+    Failed,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Report {
+    pub name: String,
+    pub status: Verdict,
+    pub rows_extracted: u64,
+    pub rows_deleted: u64,
+    pub rows_read: u64,
+    pub bytes_written: u64,
+    pub batches: u64,
+    pub bookmark: Option<BookmarkView>,
+    pub values_nulled: BTreeMap<String, u64>,
+    pub seconds: f64,
+    pub warnings: Vec<String>,
+    pub error: Option<String>,
+}
+
+impl Report {
+    fn add(&mut self, run: &Run) {
+        self.rows_extracted += run.rows_extracted();
+        self.rows_deleted += run.rows_deleted();
+        self.rows_read += run.rows_read;
+        self.bytes_written += run.files.iter().map(|file| file.bytes).sum::<u64>();
+        self.batches += u64::from(run.batch.is_some());
+        self.bookmark = BookmarkView::of(&run.bookmark_after);
+        self.warnings.extend(run.warnings.iter().cloned());
+        add_counts(&mut self.values_nulled, &run.values_nulled);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Driver<'a> {
+    pub context: &'a Context,
+    pub connector: &'a dyn Connector,
+    pub venue: Venue,
+    pub table: &'a Table,
+}
+
+impl Driver<'_> {
+    /// `on_progress` is told the figures so far, whenever a run leaves more to do.
+    pub async fn run(self, request: Request, on_progress: &(dyn Fn(&Report) + Sync)) -> Report {
+        let (mut report, started) = (Report { name: self.table.name.clone(), ..Report::default() }, Instant::now());
+        if let Err(error) = self.drive(request, &mut report, on_progress).await {
+            report.status = if error.kind() == ErrorKind::Busy { Verdict::Busy } else { Verdict::Failed };
+            report.error = Some(error.for_operator());
+        }
+        for (column, count) in &report.values_nulled {
+            report.warnings.push(format!(
+                "{count} values of `{column}` do not fit its type in the lake, and are NULL there. \
+                 `types: {{{column}: text}}` keeps them"
+            ));
+        }
+        Report { seconds: started.elapsed().as_millis() as f64 / 1e3, ..report }
+    }
+
+    /// Always compares in this process, which must therefore reach the source.
+    pub async fn verify(self, goal: Goal) -> Result<Comparison> {
+        self.catch_up().await?;
+        let lease_end = (self.venue == Venue::Stack).then(|| self.context.clock.now() + COMMAND_LEASE);
+        let extracted =
+            self.extractor().run(goal, &Budget::new(self.context, None).with_lease_until(lease_end)).await?;
+        self.catch_up().await?;
+        extracted.comparison.ok_or_else(|| Error::stopped("no comparison was made"))
+    }
+
+    fn extractor(&self) -> Extractor<'_> {
+        Extractor { context: self.context, connector: self.connector, table: self.table }
+    }
+
+    async fn drive(self, request: Request, report: &mut Report, on_progress: &(dyn Fn(&Report) + Sync)) -> Result<()> {
+        let state = Claim::read(self.context, &self.table.id).await?.state;
+        report.bookmark = BookmarkView::of(&state.progress.bookmark);
+        let (mut last_seen, mut is_continuing) = (state.epoch - u64::from(state.lease.is_some()), false);
+        let mut is_done = false;
+        while !is_done {
+            let runs = match self.venue {
+                Venue::Here => vec![self.extractor().run(Goal::Extract, &Budget::new(self.context, None)).await?.run],
+                Venue::Stack => self.await_runs(last_seen, is_continuing).await?,
+            };
+            for run in runs {
+                (last_seen, is_continuing) = (run.number, run.outcome == Outcome::Partial);
+                if run.action.is_pass() {
+                    report.add(&run);
+                    run.error.map_or(Ok(()), |error| Err(Error::stopped(error)))?;
+                }
+                // A pass that was begun before this request may have missed changes that were made before it too.
+                let is_fresh = run.pass > state.epoch || request.pass == Action::Backfill;
+                is_done |= run.outcome == Outcome::Ok && run.action == request.pass && is_fresh;
+            }
+            if !is_done && request.max_batches.is_some_and(|most| report.batches >= most) {
+                (report.status, is_done) = (Verdict::Partial, true);
+            }
+            if !is_done {
+                on_progress(report);
+            }
+        }
+        if !request.stop_after_raw {
+            self.catch_up().await?;
+        }
+        match self.venue {
+            Venue::Here => register_batches(self.context, &self.table.id).await,
+            Venue::Stack => Ok(()),
+        }
+    }
+
+    /// The runs after `last_seen`, oldest first, once there is one.
+    async fn await_runs(self, last_seen: u64, is_continuing: bool) -> Result<Vec<Run>> {
+        let mut nudger = Nudger::new(self, Job::Extract, is_continuing);
+        loop {
+            let state = Claim::read(self.context, &self.table.id).await?.state;
+            let mut runs =
+                self.context.records(&self.table.id).runs(state.epoch.saturating_sub(last_seen) as usize + 8).await?;
+            runs.retain(|run| run.number > last_seen);
+            if !runs.is_empty() {
+                runs.reverse();
+                return Ok(runs);
+            }
+            nudger.wait(!is_held(self.context, state.lease.as_ref())).await?;
+        }
+    }
+
+    /// Waits until every batch committed so far is in the curated table.
+    async fn catch_up(self) -> Result<()> {
+        let (context, table) = (self.context, &self.table.id);
+        if self.venue == Venue::Here {
+            while apply_batches(context, table, &Budget::new(context, None)).await? > 0 {}
+            return Ok(());
+        }
+        let (records, mut standing) = (context.records(table), Standing::read(context, table).await?);
+        let (goal, old_error) = (standing.state.sequence, records.curated().await?.error);
+        // The manifest's own event is on its way, unless the processor has met these batches and failed.
+        let mut nudger = Nudger::new(self, Job::Process, old_error.is_none());
+        while standing.next <= goal {
+            match records.curated().await?.error {
+                Some(error) if Some(&error) != old_error.as_ref() || nudger.has_waited(RESEND_AFTER / 4) => {
+                    return Err(Error::stopped(error));
+                }
+                _ => nudger.wait(true).await?,
+            }
+            let before = std::mem::replace(&mut standing, Standing::read(context, table).await?);
+            if before.next != standing.next {
+                nudger = Nudger::new(self, Job::Process, true);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Queues a job on a stack, and again while nothing comes of it.
+struct Nudger<'a> {
+    driver: Driver<'a>,
+    job: Job,
+    started: Instant,
+    sent: Option<Instant>,
+}
+
+impl<'a> Nudger<'a> {
+    fn new(driver: Driver<'a>, job: Job, is_on_its_way: bool) -> Self {
+        Self { driver, job, started: Instant::now(), sent: is_on_its_way.then(Instant::now) }
+    }
+
+    fn has_waited(&self, span: Duration) -> bool {
+        self.started.elapsed() > span
+    }
+
+    async fn wait(&mut self, may_send: bool) -> Result<()> {
+        if self.has_waited(GIVE_UP_AFTER) {
+            return Err(
+                Error::transient("the stack did not answer").remedy("See its functions' logs and dead-letter queues.")
+            );
+        }
+        if may_send && self.sent.is_none_or(|sent| sent.elapsed() > RESEND_AFTER) {
+            self.driver.context.queue.send(self.job, &Task::new(&self.driver.table.id)).await?;
+            self.sent = Some(Instant::now());
+        }
+        sleep(POLL_INTERVAL).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! The bulk of a first load, a replay or a backfill: rows that no later pass will see, read in parallel ranges.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use tidemark_core::bookmark::Position;
+use tidemark_core::definition::Strategy;
+use tidemark_core::query::{Comparison, Order, Predicate};
+use tidemark_core::state::{Backfill, Tally};
+use tidemark_core::{Error, Result};
+use tidemark_lake::hash::hash_columns;
+use tidemark_lake::raw::RawWriter;
+use tokio::task::JoinHandle;
+
+use super::draft::Draft;
+use super::pass::Pass;
+use super::reading::{Counts, Reading};
+
+struct Piece {
+    writer: Option<RawWriter>,
+    counts: Counts,
+    tally: Tally,
+}
+
+/// A piece that is being read. Dropping it stops the read.
+struct Running {
+    task: JoinHandle<Result<Piece>>,
+    end: Option<Position>,
+    size: u64,
+    started: tokio::time::Instant,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// Returns whether the stage is complete.
+pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
+    let (reading, rows) = (pass.reading.clone(), rows(pass));
+    let is_full = pass.table.strategy == Strategy::Full;
+    if let Some(delivered) = pass.progress.tally.filter(|_| is_full && pass.plan.begun_by == pass.run.number) {
+        // Looking first costs a second read when something has changed, and saves every write when nothing has.
+        let Some(piece) = pass.budget.step(read_piece(reading.clone(), Predicate::TRUE, None)).await? else {
+            return Ok(false);
+        };
+        if piece.tally == delivered {
+            piece.counts.add_to(pass.run);
+            (pass.plan.replaces, pass.plan.tally) = (false, delivered);
+            return Ok(true);
+        }
+        pass.guard_deletes(delivered.rows.saturating_sub(piece.tally.rows), delivered.rows)?;
+    }
+
+    let order = if pass.plan.by_key { reading.key_order() } else { reading.total_order() };
+    let mut running: VecDeque<Running> = VecDeque::new();
+    let (mut next_start, mut has_next, mut rows_planned) = (pass.plan.resume_at.clone(), true, 0);
+    loop {
+        let has_room = running.len() < pass.table.connections && rows_planned < pass.table.batch_rows;
+        if has_next && has_room && !pass.is_batch_full(draft) {
+            let size = pass.plan.piece_rows.min(pass.table.batch_rows - rows_planned);
+            let cutting = cutting_order(pass, &order);
+            let Some(end) =
+                pass.budget.step(reading.piece_end(cutting, rows.clone(), next_start.as_ref(), size)).await?
+            else {
+                return pass.shrink_pieces(size).map(|()| false);
+            };
+            let range = rows.clone().and(order.between(next_start.as_ref(), end.as_ref()));
+            let task = tokio::spawn(read_piece(reading.clone(), range, Some(draft.writer(&reading.schema))));
+            (next_start, has_next, rows_planned) = (end.clone(), end.is_some(), rows_planned + size);
+            running.push_back(Running { task, end, size, started: tokio::time::Instant::now() });
+            continue;
+        }
+
+        // Pieces are kept in order, so that one position says how far the stage has got.
+        let Some(mut oldest) = running.pop_front() else { return Ok(!has_next) };
+        let joined = async { (&mut oldest.task).await.map_err(|_| Error::transient("a reader was cut short"))? };
+        let Some(piece) = pass.budget.step(joined).await? else {
+            return pass.shrink_pieces(oldest.size).map(|()| false);
+        };
+        if let Some(writer) = piece.writer {
+            draft.add(writer).await?;
+        }
+        piece.counts.add_to(pass.run);
+        pass.plan.tally.add(piece.tally.rows, piece.tally.sum);
+        (pass.plan.resume_at, pass.has_advanced) = (oldest.end.take(), true);
+        // Larger pieces make fewer files, and fewer scans of a table that has no index to cut it by.
+        if (pass.budget.slice() / 16).to_std().is_ok_and(|quick| oldest.started.elapsed() < quick) {
+            pass.plan.piece_rows = pass.plan.piece_rows.max(oldest.size * 2);
+        }
+    }
+}
+
+/// Hashing rows to break ties is slow, so the cursor alone cuts the pieces unless they have to be small.
+fn cutting_order<'a>(pass: &'a Pass, order: &'a Order) -> &'a Order {
+    let must_be_small = pass.plan.piece_rows.min(pass.table.batch_rows) < pass.context.limits.piece_rows;
+    let reading = &pass.reading;
+    if must_be_small || !reading.key.is_empty() || reading.cursor.terms.is_empty() { order } else { &reading.cursor }
+}
+
+fn rows(pass: &Pass) -> Predicate {
+    let (cursor, settled) = (&pass.reading.cursor, pass.progress.bookmark.settled.as_ref());
+    match &pass.plan.backfill {
+        // The open window is left to the regular passes, whose digest would otherwise be wrong.
+        Some(backfill) => range(cursor, backfill).and(cursor.closed(settled)),
+        None if pass.table.strategy == Strategy::Full => Predicate::TRUE,
+        None => cursor.open(settled).and(cursor.closed(pass.plan.candidate_mark())),
+    }
+}
+
+/// Two ends may be given in either order.
+fn range(cursor: &Order, Backfill { from, to }: &Backfill) -> Predicate {
+    let between = |low: &Option<_>, high: &Option<_>| {
+        let bounds = [(Comparison::GreaterOrEqual, low.clone()), (Comparison::LessOrEqual, high.clone())];
+        let compare = |(comparison, value): (_, Option<_>)| {
+            Some(Predicate::Compare(cursor.terms.first()?.clone(), comparison, value?))
+        };
+        Predicate::All(bounds.into_iter().filter_map(compare).collect())
+    };
+    if from.is_some() && to.is_some() { between(from, to).or(between(to, from)) } else { between(from, to) }
+}
+
+async fn read_piece(reading: Arc<Reading>, rows: Predicate, writer: Option<RawWriter>) -> Result<Piece> {
+    let mut piece = Piece { writer, counts: Counts::default(), tally: Tally::default() };
+    let mut chunks = reading.source.read(&reading.all_columns(rows, None)).await?;
+    while let Some(chunk) = chunks.try_next().await? {
+        piece.counts.add(&chunk);
+        if reading.shape.strategy == Strategy::Full {
+            hash_columns(&chunk.rows, &reading.schema.names())?.into_iter().for_each(|hash| piece.tally.add(1, hash));
+        }
+        if let Some(writer) = &mut piece.writer {
+            writer.write(&chunk.rows, reading.deleted(&chunk.rows)).await?;
+        }
+    }
+    if let Some(writer) = &mut piece.writer {
+        writer.flush().await?;
+    }
+    Ok(piece)
+}

@@ -1,0 +1,295 @@
+//! Compares the source with the curated table, for `verify`, `--repair` and `find_deletes`.
+//!
+//! It follows a pass, under the same snapshot. The rows that the pass found are the changes not yet loaded, and are
+//! left out; whatever else differs is drift. Each side is first reduced to a count and a checksum for each range of
+//! key hashes. Only the ranges that differ are then compared row by row, as many at a time as fit in memory.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_buffer::BooleanBuffer;
+use arrow_select::filter::filter_record_batch;
+use futures::{StreamExt, TryStreamExt};
+use serde::Serialize;
+use tidemark_core::Result;
+use tidemark_core::bookmark::{Mark, Value};
+use tidemark_core::definition::WriteMode;
+use tidemark_core::ports::{Chunk, Chunks, Read};
+use tidemark_core::query::Predicate;
+use tidemark_core::state::Tally;
+use tidemark_lake::curated::Version;
+use tidemark_lake::hash::{Hash, hash_columns};
+use tidemark_lake::known::{KnownRows, Met, describe_key, entries, identities, stored_hashes};
+use tidemark_lake::raw::{self, RawWriter};
+
+use super::draft::Draft;
+use super::pass::Pass;
+
+const RANGES: usize = 1 << 16;
+const MOST_NAMED: usize = 1_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Drift {
+    /// In the source alone.
+    Missing,
+    Altered,
+    /// In the curated table alone, or there more often than in the source.
+    Extra,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Difference {
+    pub kind: Drift,
+    /// For a table without a key, the row's hash.
+    pub key: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Comparison {
+    pub source_rows: u64,
+    pub curated_rows: u64,
+    /// Changes that the next run will load.
+    pub pending: u64,
+    pub missing: u64,
+    pub altered: u64,
+    pub extra: u64,
+    /// Rows that an `append` table rightly keeps though the source has changed or deleted them.
+    pub kept: u64,
+    /// The first thousand.
+    pub differences: Vec<Difference>,
+}
+
+impl Comparison {
+    pub fn drift(&self) -> u64 {
+        self.missing + self.altered + self.extra
+    }
+
+    fn note(&mut self, kind: Drift, key: impl FnOnce() -> String) {
+        *match kind {
+            Drift::Missing => &mut self.missing,
+            Drift::Altered => &mut self.altered,
+            Drift::Extra => &mut self.extra,
+        } += 1;
+        if self.differences.len() < MOST_NAMED {
+            self.differences.push(Difference { kind, key: key() });
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Report,
+    Repair,
+    /// Compares keys alone, and writes a tombstone for each that the source no longer has.
+    FindDeletes,
+}
+
+pub async fn compare(
+    pass: &Pass<'_>,
+    version: &Version,
+    purpose: Purpose,
+    draft: &mut Draft,
+) -> Result<(Comparison, RawWriter)> {
+    let sides = Sides::new(pass, version, purpose, draft).await?;
+    let mut found = Comparison { pending: if pass.plan.replaces { 0 } else { draft.rows() }, ..Comparison::default() };
+    let mut tallies = vec![[Tally::default(); 2]; RANGES];
+    for (index, side) in [Side::Source, Side::Curated].into_iter().enumerate() {
+        let mut scan = sides.scan(side).await?;
+        while let Some(rows) = scan.next().await? {
+            for row in rows.compared.set_indices() {
+                tallies[range_of(rows.identities[row])][index].add(1, rows.hashes[row]);
+            }
+        }
+        *[&mut found.source_rows, &mut found.curated_rows][index] = scan.rows;
+    }
+
+    let mut writer = draft.writer(&pass.reading.schema);
+    let mut differing = (0..RANGES).filter(|range| tallies[*range][0] != tallies[*range][1]).peekable();
+    while differing.peek().is_some() {
+        let (mut round, mut rows) = (HashSet::new(), 0);
+        while let Some(range) = differing.next_if(|_| rows < pass.context.limits.compared_rows) {
+            rows += tallies[range][1].rows;
+            round.insert(range);
+        }
+        sides.compare_rows(&round, &mut found, &mut writer).await?;
+    }
+    Ok((found, writer))
+}
+
+fn range_of(identity: Hash) -> usize {
+    (identity % RANGES as Hash) as usize
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Source,
+    Curated,
+}
+
+struct Sides<'a> {
+    pass: &'a Pass<'a>,
+    version: &'a Version,
+    purpose: Purpose,
+    /// The columns that are read, and those of them that are compared.
+    read: Read,
+    compared: Vec<String>,
+    /// What identifies a row. With none, its hash does.
+    key: Vec<String>,
+    /// How many rows of each identity the pass's changes account for, on either side.
+    pending: [HashMap<Hash, u32>; 2],
+}
+
+impl<'a> Sides<'a> {
+    async fn new(pass: &'a Pass<'a>, version: &'a Version, purpose: Purpose, draft: &Draft) -> Result<Self> {
+        let reading = &pass.reading;
+        let appends = reading.shape.write == WriteMode::Append;
+        let key = if appends { Vec::new() } else { reading.key.clone() };
+        let mut read = reading.all_columns(Predicate::TRUE, None);
+        // Rows before `start` are not expected, though a backfill may have brought them.
+        read.flag =
+            pass.table.start.as_ref().map(|start| reading.cursor.closed(Some(&Mark::From(Value::typed(start)))));
+        read.order = None;
+        // An `append` table's older rows rightly lack the columns that were added later.
+        let columns = reading.schema.columns.iter().filter(|column| !(appends && column.added_later));
+        let mut compared: Vec<String> = columns.map(|column| column.name.clone()).collect();
+        if purpose == Purpose::FindDeletes {
+            let is_needed = |name: &String| key.contains(name) || reading.marker_column() == Some(name);
+            read.columns.retain(|index| is_needed(&reading.schema.columns[*index].name));
+            (read.schema, compared) = (Arc::new(read.schema.project(&read.columns)?), key.clone());
+        }
+
+        let mut pending = [HashMap::new(), HashMap::new()];
+        let files = if pass.plan.replaces { &[] } else { draft.files.as_slice() };
+        let mut changes =
+            raw::read(&pass.context.objects, files, read.schema.fields().iter().map(|f| f.as_ref().clone()));
+        while let Some(rows) = changes.try_next().await? {
+            let (hashes, stored) = (hash_columns(&rows, &compared)?, stored_hashes(&rows)?);
+            for (row, identity) in identities(&rows, &key, &hashes)?.into_iter().enumerate() {
+                match (key.is_empty(), raw::deleted(&rows).value(row)) {
+                    (false, _) => pending.iter_mut().for_each(|side| _ = side.insert(identity, u32::MAX)),
+                    (true, false) => *pending[0].entry(identity).or_default() += 1,
+                    (true, true) => *pending[1].entry(stored[row]).or_default() += 1,
+                }
+            }
+        }
+        Ok(Self { pass, version, purpose, read, compared, key, pending })
+    }
+
+    async fn scan(&self, side: Side) -> Result<Scan<'_>> {
+        let chunks = match side {
+            Side::Source => self.pass.reading.source.read(&self.read).await?,
+            Side::Curated => {
+                let rows =
+                    self.pass.context.curated(&self.pass.table.id).read(self.version, self.read.schema.clone()).await?;
+                rows.map_ok(|rows| Chunk { rows, flags: None, values_nulled: BTreeMap::new() }).boxed()
+            }
+        };
+        Ok(Scan { sides: self, side, chunks, pending: self.pending[side as usize].clone(), rows: 0 })
+    }
+
+    async fn compare_rows(
+        &self,
+        ranges: &HashSet<usize>,
+        found: &mut Comparison,
+        writer: &mut RawWriter,
+    ) -> Result<()> {
+        let (name_by, appends) = (&self.pass.reading.key, self.pass.reading.shape.write == WriteMode::Append);
+        let name = |rows: &RecordBatch, row: usize, hash: Hash| {
+            if name_by.is_empty() { format!("{hash:032x}") } else { describe_key(rows, name_by, row) }
+        };
+        let mut known = KnownRows::new(&self.key);
+        let mut curated = self.scan(Side::Curated).await?;
+        while let Some(rows) = curated.next().await? {
+            let wanted = BooleanArray::new(rows.within(ranges), None);
+            known.add(filter_record_batch(&entries(&rows.chunk.rows, name_by, &rows.hashes)?, &wanted)?)?;
+        }
+
+        let mut in_source = HashSet::new();
+        let mut source = self.scan(Side::Source).await?;
+        while let Some(rows) = source.next().await? {
+            let mut differs = vec![false; rows.hashes.len()];
+            for row in rows.within(ranges).set_indices() {
+                let is_optional = rows.chunk.flags.as_ref().is_some_and(|flags| flags.value(row));
+                let kind = match known.meet(rows.identities[row], rows.hashes[row]) {
+                    Met::Unchanged => {
+                        in_source.extend(appends.then_some(rows.hashes[row]));
+                        continue;
+                    }
+                    Met::New if is_optional => continue,
+                    Met::New => Drift::Missing,
+                    Met::Changed => Drift::Altered,
+                };
+                found.note(kind, || name(&rows.chunk.rows, row, rows.hashes[row]));
+                differs[row] = self.purpose == Purpose::Repair;
+            }
+            let mended = filter_record_batch(&rows.chunk.rows, &BooleanArray::from(differs))?;
+            writer.write(&mended, BooleanBuffer::new_unset(mended.num_rows())).await?;
+        }
+
+        let Some(mut extra) = known.unmet()? else { return Ok(()) };
+        if appends {
+            let is_doubled: Vec<bool> = stored_hashes(&extra)?.iter().map(|hash| in_source.contains(hash)).collect();
+            found.kept += is_doubled.iter().filter(|doubled| !**doubled).count() as u64;
+            extra = filter_record_batch(&extra, &BooleanArray::from(is_doubled))?;
+        }
+        if self.purpose == Purpose::Report && self.pass.table.find_deletes.is_some() {
+            found.pending += extra.num_rows() as u64;
+            return Ok(());
+        }
+        for (row, hash) in stored_hashes(&extra)?.into_iter().enumerate() {
+            found.note(Drift::Extra, || name(&extra, row, hash));
+        }
+        if self.purpose != Purpose::Report {
+            writer.write(&extra, BooleanBuffer::new_set(extra.num_rows())).await?;
+        }
+        Ok(())
+    }
+}
+
+/// One reading of one side.
+struct Scan<'a> {
+    sides: &'a Sides<'a>,
+    side: Side,
+    chunks: Chunks,
+    pending: HashMap<Hash, u32>,
+    rows: u64,
+}
+
+struct Hashed {
+    chunk: Chunk,
+    hashes: Vec<Hash>,
+    identities: Vec<Hash>,
+    /// The rows that are neither marked as deleted nor accounted for by the pass.
+    compared: BooleanBuffer,
+}
+
+impl Scan<'_> {
+    async fn next(&mut self) -> Result<Option<Hashed>> {
+        let Some(chunk) = self.chunks.try_next().await? else { return Ok(None) };
+        let hashes = hash_columns(&chunk.rows, &self.sides.compared)?;
+        let identities = identities(&chunk.rows, &self.sides.key, &hashes)?;
+        let live = match self.side {
+            Side::Source => !&self.sides.pass.reading.deleted(&chunk.rows),
+            Side::Curated => BooleanBuffer::new_set(hashes.len()),
+        };
+        self.rows += live.count_set_bits() as u64;
+        let compared = BooleanBuffer::collect_bool(hashes.len(), |row| match self.pending.get_mut(&identities[row]) {
+            Some(copies @ 1..) => {
+                *copies -= 1;
+                false
+            }
+            _ => live.value(row),
+        });
+        Ok(Some(Hashed { chunk, hashes, identities, compared }))
+    }
+}
+
+impl Hashed {
+    fn within(&self, ranges: &HashSet<usize>) -> BooleanBuffer {
+        BooleanBuffer::collect_bool(self.hashes.len(), |row| {
+            self.compared.value(row) && ranges.contains(&range_of(self.identities[row]))
+        })
+    }
+}

@@ -1,0 +1,61 @@
+use tidemark_core::batch::RawFile;
+use tidemark_core::ports::unique_id;
+use tidemark_core::schema::TableSchema;
+use tidemark_core::{Result, TableId, layout};
+use tidemark_lake::raw::RawWriter;
+use tidemark_lake::{Objects, discard};
+
+/// What a run has written and not yet committed.
+pub struct Draft {
+    objects: Objects,
+    pub id: String,
+    pub sequence: u64,
+    pub folder: String,
+    pub files: Vec<RawFile>,
+    writers_made: usize,
+    keys: Vec<String>,
+}
+
+impl Draft {
+    pub fn new(objects: &Objects, table: &TableId, sequence: u64) -> Self {
+        let id = unique_id();
+        let folder = layout::raw_batch(table, sequence, &id);
+        Self { objects: objects.clone(), id, sequence, folder, files: Vec::new(), writers_made: 0, keys: Vec::new() }
+    }
+
+    pub fn writer(&mut self, schema: &TableSchema) -> RawWriter {
+        self.writers_made += 1;
+        RawWriter::new(&self.objects, format!("{}/part-{:05}.parquet", self.folder, self.writers_made), schema)
+    }
+
+    /// Only this makes a file appear, and it is never raced against the clock. So a piece that is given up
+    /// leaves nothing in the folder of a batch that is committed.
+    pub async fn add(&mut self, writer: RawWriter) -> Result<()> {
+        if let Some(file) = writer.finish().await? {
+            self.keys.push(file.key.clone());
+            self.files.push(file);
+        }
+        Ok(())
+    }
+
+    /// Notes an object that is of no use unless the run commits.
+    pub fn note(&mut self, key: &str) {
+        self.keys.push(key.to_owned());
+    }
+
+    pub fn keys(&self) -> &[String] {
+        &self.keys
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    pub async fn discard(self) {
+        discard(&self.objects, self.keys).await;
+    }
+}

@@ -1,0 +1,198 @@
+//! The open window: rows that may have been delivered before, read against the digest one part at a time.
+
+use std::collections::HashSet;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_buffer::BooleanBuffer;
+use arrow_select::filter::filter_record_batch;
+use futures::TryStreamExt;
+use tidemark_core::bookmark::Position;
+use tidemark_core::definition::WriteMode;
+use tidemark_core::query::Predicate;
+use tidemark_core::state::Stage;
+use tidemark_core::{Error, Result};
+use tidemark_lake::digest::Part;
+use tidemark_lake::hash::hash_columns;
+use tidemark_lake::known::{KnownRows, Met, describe_key, entries, entry_schema, identities};
+use tidemark_lake::raw::RawWriter;
+
+use super::draft::Draft;
+use super::pass::Pass;
+use super::reading::{Counts, Reading};
+
+/// Returns whether the stage, and with it the pass, is complete.
+pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
+    let has_void_part = pass.digest.parts.iter().any(|part| !hashes_hold(&pass.reading, part));
+    pass.plan.replay |= has_void_part && pass.reading.shape.write == WriteMode::Append;
+    while let Stage::Open { past_candidate, parts_done } = pass.plan.stage {
+        if pass.is_batch_full(draft) {
+            break;
+        }
+        let old = pass.digest.parts.get(parts_done).cloned();
+        let since = if past_candidate { pass.plan.candidate_mark() } else { pass.progress.bookmark.settled.as_ref() };
+        let mut range = Range::load(pass, pass.reading.cursor.open(since), old).await?;
+        let is_finished = range.read(pass, draft).await?;
+        pass.plan.stage = Stage::Open { past_candidate, parts_done: parts_done + range.parts.len() };
+        if !is_finished {
+            range.keep_the_rest(pass, draft).await?;
+        }
+        pass.digest.parts.splice(parts_done..parts_done + usize::from(range.old.is_some()), range.parts);
+        if !is_finished || range.end.is_none() {
+            return Ok(is_finished);
+        }
+    }
+    Ok(false)
+}
+
+/// An added column must not make an `append` table take its window again, so the old columns are compared.
+/// A merged table gains by taking it: those rows get the new column's values.
+fn hashes_hold(reading: &Reading, part: &Part) -> bool {
+    let columns = reading.schema.names();
+    let has_them_all = !part.columns.is_empty() && part.columns.iter().all(|name| columns.contains(name));
+    part.columns == columns || (reading.shape.write == WriteMode::Append && has_them_all)
+}
+
+/// The rows that one old part covers, or those past the last part.
+struct Range {
+    window: Predicate,
+    end: Option<Position>,
+    old: Option<Part>,
+    /// The columns that the old part hashed, unless its hashes are void.
+    old_columns: Option<Vec<String>>,
+    /// Keys are kept only where they are needed to name deleted rows.
+    key: Vec<String>,
+    known: KnownRows,
+    pieces_read: usize,
+    /// What takes the old part's place.
+    parts: Vec<Part>,
+}
+
+struct Piece {
+    /// None if the piece runs to the end of the range.
+    end: Option<Position>,
+    writer: RawWriter,
+    counts: Counts,
+    /// The entries of the rows that stay open.
+    entries: Vec<RecordBatch>,
+    has_changes: bool,
+}
+
+impl Range {
+    async fn load(pass: &Pass<'_>, window: Predicate, old: Option<Part>) -> Result<Self> {
+        let reading = &pass.reading;
+        let key = if reading.shape.finds_deletes() { reading.key.clone() } else { Vec::new() };
+        let mut known = KnownRows::new(&key);
+        if let Some(old) = &old {
+            old.read_into(&pass.context.objects, entry_schema(&reading.schema.arrow(), &key)?, &mut known).await?;
+        }
+        let old_columns = old.as_ref().filter(|old| hashes_hold(reading, old)).map(|old| old.columns.clone());
+        let end = old.as_ref().and_then(|old| old.until.clone());
+        Ok(Self { window, end, old, old_columns, key, known, pieces_read: 0, parts: Vec::new() })
+    }
+
+    /// Returns whether the range was read to its end.
+    async fn read(&mut self, pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
+        let size = pass.plan.piece_rows.min(pass.context.limits.piece_rows).min(pass.table.batch_rows);
+        while !pass.is_batch_full(draft) {
+            let (saved, writer) = (self.known.save(), draft.writer(&pass.reading.schema));
+            let Some(mut piece) = pass.budget.step(self.read_piece(pass, size, writer)).await? else {
+                self.known.restore(saved);
+                return pass.shrink_pieces(size).map(|()| false);
+            };
+            let is_last = piece.end.is_none();
+            if is_last && let Some(gone) = self.known.unmet()? {
+                piece.has_changes = true;
+                if pass.reading.shape.finds_deletes() {
+                    pass.plan.rows_deleted += gone.num_rows() as u64;
+                    pass.guard_deletes(pass.plan.rows_deleted, pass.plan.rows_known)?;
+                    piece.writer.write(&gone, BooleanBuffer::new_set(gone.num_rows())).await?;
+                }
+            }
+            draft.add(piece.writer).await?;
+            piece.counts.add_to(pass.run);
+
+            let (until, columns) = (piece.end.or(self.end.clone()), pass.reading.schema.names());
+            let is_untouched = is_last && self.pieces_read == 0 && !piece.has_changes;
+            match self.old.as_ref().filter(|old| is_untouched && old.columns == columns) {
+                Some(old) => self.parts.push(old.clone()),
+                None => self.write_part(pass, draft, until.clone(), columns, &piece.entries).await?,
+            }
+            (pass.plan.resume_at, pass.has_advanced) = (until, true);
+            self.pieces_read += 1;
+            if is_last {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// For a run that stops inside the range: the known rows that it has not met are left for the next.
+    async fn keep_the_rest(&mut self, pass: &Pass<'_>, draft: &mut Draft) -> Result<()> {
+        match self.old.clone() {
+            Some(old) if self.pieces_read == 0 => self.parts.push(old),
+            Some(old) => self.write_part(pass, draft, old.until, old.columns, self.known.unmet()?.as_slice()).await?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    async fn write_part(
+        &mut self,
+        pass: &Pass<'_>,
+        draft: &mut Draft,
+        until: Option<Position>,
+        columns: Vec<String>,
+        entries: &[RecordBatch],
+    ) -> Result<()> {
+        if let Some(part) = Part::write(&pass.context.objects, &pass.table.id, until, columns, entries).await? {
+            draft.note(&part.key);
+            self.parts.push(part);
+        }
+        Ok(())
+    }
+
+    async fn read_piece(&mut self, pass: &Pass<'_>, size: u64, writer: RawWriter) -> Result<Piece> {
+        let (reading, order, start) = (&pass.reading, pass.reading.total_order(), pass.plan.resume_at.as_ref());
+        let in_range = self.window.clone().and(order.between(None, self.end.as_ref()));
+        // A range that has outgrown one part is cut into half-full ones, which have room to grow.
+        let fits = self.pieces_read == 0 && reading.piece_end(&order, in_range.clone(), start, size).await?.is_none();
+        let end =
+            if fits { None } else { reading.piece_end(&order, in_range.clone(), start, size.div_ceil(2)).await? };
+        let rows = in_range.and(order.between(start, end.as_ref()));
+        let stays_open = pass.plan.candidate_mark().map(|candidate| reading.cursor.open(Some(candidate)));
+
+        let mut piece = Piece { end, writer, counts: Counts::default(), entries: Vec::new(), has_changes: false };
+        let (columns, mut keys_met) = (reading.schema.names(), HashSet::new());
+        let mut chunks = reading.source.read(&reading.all_columns(rows, stays_open)).await?;
+        while let Some(chunk) = chunks.try_next().await? {
+            piece.counts.add(&chunk);
+            let hashes = hash_columns(&chunk.rows, &columns)?;
+            let old_hashes = match &self.old_columns {
+                Some(old_columns) if *old_columns != columns => &hash_columns(&chunk.rows, old_columns)?,
+                _ => &hashes,
+            };
+            let identities = identities(&chunk.rows, &self.key, old_hashes)?;
+            if !self.key.is_empty()
+                && !reading.unique_keys
+                && let Some(row) = identities.iter().position(|identity| !keys_met.insert(*identity))
+            {
+                return Err(Error::stopped("two rows have the same key")
+                    .private_detail(describe_key(&chunk.rows, &self.key, row))
+                    .remedy("Name a `key` that is unique, or none."));
+            }
+            let is_changed = BooleanBuffer::collect_bool(hashes.len(), |row| {
+                self.known.meet(identities[row], old_hashes[row]) != Met::Unchanged || self.old_columns.is_none()
+            });
+            let changed = filter_record_batch(&chunk.rows, &BooleanArray::new(is_changed, None))?;
+            piece.writer.write(&changed, reading.deleted(&changed)).await?;
+
+            let mut open = entries(&chunk.rows, &self.key, &hashes)?;
+            if let Some(stays_open) = &chunk.flags {
+                open = filter_record_batch(&open, stays_open)?;
+            }
+            piece.has_changes |= changed.num_rows() > 0 || open.num_rows() < hashes.len();
+            piece.entries.push(open);
+        }
+        Ok(piece)
+    }
+}

@@ -1,0 +1,115 @@
+//! How one table is read under one snapshot.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::{Array, RecordBatch};
+use arrow_buffer::BooleanBuffer;
+use arrow_cast::display::array_value_to_string;
+use arrow_schema::DataType;
+use tidemark_core::Result;
+use tidemark_core::bookmark::Position;
+use tidemark_core::definition::{DeleteMarker, Direction, WriteMode};
+use tidemark_core::ports::{Chunk, Read, Source};
+use tidemark_core::query::{Order, Predicate, Term};
+use tidemark_core::run::Run;
+use tidemark_core::schema::TableSchema;
+use tidemark_core::state::Shape;
+
+pub struct Reading {
+    pub source: Arc<dyn Source>,
+    pub shape: Shape,
+    pub schema: TableSchema,
+    /// The key's columns, by their lake names.
+    pub key: Vec<String>,
+    /// Whether no key can stand twice in a snapshot.
+    pub unique_keys: bool,
+    pub cursor: Order,
+    pub delete_marker: Option<DeleteMarker>,
+}
+
+impl Reading {
+    pub fn key_order(&self) -> Order {
+        Order { terms: self.shape.key.iter().cloned().map(Term::Column).collect(), direction: Direction::Asc }
+    }
+
+    /// The cursor, then enough to break its ties, so that even a million equal values can be cut into pieces.
+    pub fn total_order(&self) -> Order {
+        let mut order = self.cursor.clone();
+        let key = self.key_order().terms.into_iter().filter(|term| !self.cursor.terms.contains(term));
+        order.terms.extend(key.chain(self.key.is_empty().then_some(Term::RowHash)));
+        order
+    }
+
+    /// Where a key can repeat, its last row wins, so the rows must come in the cursor's order.
+    pub fn all_columns(&self, rows: Predicate, flag: Option<Predicate>) -> Read {
+        let repeats = !self.unique_keys && self.shape.write == WriteMode::Merge && !self.cursor.terms.is_empty();
+        let (columns, order) = ((0..self.schema.columns.len()).collect(), repeats.then(|| self.cursor.clone()));
+        Read { columns, schema: self.schema.arrow(), rows, order, flag }
+    }
+
+    /// Where a piece of about `size` rows that starts at `start` ends, or none if it takes all the rest.
+    /// The source compares the values, so a piece never ends among equal ones, whatever their collation.
+    pub async fn piece_end(
+        &self,
+        order: &Order,
+        rows: Predicate,
+        start: Option<&Position>,
+        size: u64,
+    ) -> Result<Option<Position>> {
+        match start {
+            Some(start) if start.len() >= order.terms.len() => {
+                self.source.nth(order, &rows.and(order.after(start)), size.saturating_sub(1)).await
+            }
+            _ => self.source.nth(order, &rows.and(order.between(start, None)), size).await,
+        }
+    }
+
+    pub fn marker_column(&self) -> Option<&str> {
+        Some(&self.schema.by_source_name(self.delete_marker.as_ref()?.column())?.name)
+    }
+
+    /// Which rows the delete marker makes tombstones.
+    pub fn deleted(&self, rows: &RecordBatch) -> BooleanBuffer {
+        let Some(column) = self.marker_column().and_then(|name| rows.column_by_name(name)) else {
+            return BooleanBuffer::new_unset(rows.num_rows());
+        };
+        let is_one_of = |row, words: &[&str]| {
+            let text = array_value_to_string(column, row).unwrap_or_default();
+            words.iter().any(|word| text.trim().eq_ignore_ascii_case(word))
+        };
+        let is_set = |row| match (&self.delete_marker, column.data_type()) {
+            (Some(DeleteMarker::Operation(_)), _) => is_one_of(row, &["d", "delete", "deleted"]),
+            (_, DataType::Boolean) => column.as_boolean().value(row),
+            (_, DataType::Int32) => column.as_primitive::<Int32Type>().value(row) != 0,
+            (_, DataType::Int64) => column.as_primitive::<Int64Type>().value(row) != 0,
+            _ => !is_one_of(row, &["", "0", "f", "false", "n", "no"]),
+        };
+        BooleanBuffer::collect_bool(rows.num_rows(), |row| column.is_valid(row) && is_set(row))
+    }
+}
+
+/// What was read for one piece. It counts only if the piece is kept.
+#[derive(Default)]
+pub struct Counts {
+    pub rows: u64,
+    values_nulled: BTreeMap<String, u64>,
+}
+
+impl Counts {
+    pub fn add(&mut self, chunk: &Chunk) {
+        self.rows += chunk.rows.num_rows() as u64;
+        add_counts(&mut self.values_nulled, &chunk.values_nulled);
+    }
+
+    pub fn add_to(&self, run: &mut Run) {
+        run.rows_read += self.rows;
+        add_counts(&mut run.values_nulled, &self.values_nulled);
+    }
+}
+
+pub fn add_counts(total: &mut BTreeMap<String, u64>, more: &BTreeMap<String, u64>) {
+    more.iter().for_each(|(column, count)| *total.entry(column.clone()).or_default() += count);
+}

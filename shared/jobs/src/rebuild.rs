@@ -1,0 +1,94 @@
+//! Recovers a table's state from the lake's manifests, after it was lost, damaged or restored from a backup.
+
+use serde::de::DeserializeOwned;
+use tidemark_core::batch::Batch;
+use tidemark_core::ports::Record;
+use tidemark_core::run::{Action, Run};
+use tidemark_core::state::{CuratedState, Progress, RegisteredState, ScheduleState, Shape, TableState};
+use tidemark_core::{ErrorKind, Result, TableId, layout, stored};
+use tidemark_lake::digest::Digest;
+
+use crate::control::{move_to, start_over};
+use crate::lease::Claim;
+use crate::records::{BATCHES, CURATED, REGISTERED, RUNS, Records, SCHEDULE, STATE, numbered};
+use crate::{Context, manifest};
+
+pub async fn rebuild(context: &Context, table: &TableId) -> Result<Run> {
+    let records = context.records(table);
+    let record = context.state.get(table, STATE).await?;
+    let state: Option<TableState> = salvage(&records, record.as_ref())?;
+
+    let manifests = context.objects.list(&layout::manifests(table)).await?;
+    for (_, sequence) in manifests.iter().filter_map(|key| layout::parse_manifest(key)) {
+        let key = numbered(BATCHES, sequence);
+        if salvage::<Batch>(&records, context.state.get(table, &key).await?.as_ref())?.is_none()
+            && let Some(batch) = manifest::read(context, table, sequence).await?
+        {
+            records.overwrite(&key, &batch).await?;
+        }
+    }
+    // This may be one that was committed and has no manifest yet.
+    let last: Option<Batch> =
+        context.state.last(table, BATCHES, 1).await?.first().map(|last| records.decode(last)).transpose()?;
+    let last_run = context.state.last(table, RUNS, 1).await?.pop();
+    let epochs = [
+        state.as_ref().map(|state| state.epoch),
+        last.as_ref().map(|batch| batch.run),
+        last_run.and_then(|run| run.key.strip_prefix(RUNS)?.parse().ok()),
+    ];
+    let (sequence, mut progress) = match (state, last) {
+        (Some(state), last) if last.as_ref().is_none_or(|last| last.sequence <= state.sequence) => {
+            (state.sequence, state.progress)
+        }
+        (_, Some(last)) => (last.sequence, last.progress),
+        (_, None) => (0, Progress::default()),
+    };
+    if !is_digest_whole(context, table, &progress).await? {
+        forget_digest(&mut progress);
+    }
+    mend(&records, CURATED, CuratedState::default()).await?;
+    mend(&records, REGISTERED, RegisteredState::default()).await?;
+    mend(&records, SCHEDULE, ScheduleState { handled_until: context.clock.now() }).await?;
+
+    let epoch = epochs.into_iter().flatten().max().unwrap_or(0) + 1;
+    let run = Run::begin(epoch, Action::Rebuild, context.clock.now(), &progress.bookmark);
+    let claim =
+        Claim::over(records, TableState { sequence, ..TableState::default() }, record.map(|record| record.version));
+    claim.commit(progress, None, &run).await?;
+    Ok(run)
+}
+
+/// None if the record is absent or damaged. One from a later release is not damaged, and must not be replaced.
+fn salvage<T: DeserializeOwned>(records: &Records, record: Option<&Record>) -> Result<Option<T>> {
+    let Some(record) = record else { return Ok(None) };
+    stored::refuse_newer(record.body.as_bytes(), format!("the table's `{}` record", record.key))?;
+    Ok(records.decode(record).ok())
+}
+
+async fn mend<T: DeserializeOwned + serde::Serialize + Sync>(records: &Records<'_>, key: &str, blank: T) -> Result<()> {
+    let record = records.store.get(records.table, key).await?;
+    if record.is_some() && salvage::<T>(records, record.as_ref())?.is_none() {
+        records.overwrite(key, &blank).await?;
+    }
+    Ok(())
+}
+
+/// A later run that delivered nothing may have replaced the digest that the last manifest names.
+async fn is_digest_whole(context: &Context, table: &TableId, progress: &Progress) -> Result<bool> {
+    let present = context.objects.list(&layout::digests(table)).await?;
+    match Digest::load(&context.objects, progress.digest.as_ref()).await {
+        Ok(digest) => Ok(digest.parts.iter().all(|part| present.binary_search(&part.key).is_ok())),
+        Err(error) if error.kind() == ErrorKind::Transient => Err(error),
+        Err(_) => Ok(false),
+    }
+}
+
+/// The open window is replayed. Where the digest was the only record of the keys, the table is loaded again.
+fn forget_digest(progress: &mut Progress) {
+    let held_keys = progress.shape.as_ref().is_some_and(Shape::finds_deletes);
+    if held_keys || progress.plan.as_ref().is_some_and(|plan| plan.replaces) {
+        start_over(progress);
+    } else {
+        move_to(progress, progress.bookmark.clone());
+    }
+}

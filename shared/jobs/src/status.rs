@@ -1,0 +1,124 @@
+//! A table's state, for people and for programs.
+
+use serde::Serialize;
+use tidemark_core::bookmark::{Bookmark, Mark, Value};
+use tidemark_core::definition::{Strategy, Table};
+use tidemark_core::run::Outcome;
+use tidemark_core::{Result, Timestamp};
+
+use crate::Context;
+use crate::lease::{Claim, is_held};
+use crate::process::Standing;
+
+/// Enough to look past an operator's commands to the last pass.
+const RUNS_CONSULTED: usize = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    /// Never loaded.
+    New,
+    Ok,
+    Busy,
+    /// A pass is unfinished, or batches are waiting to be applied.
+    Behind,
+    Paused,
+    /// The last verification found rows that differ.
+    Drifted,
+    Failed,
+}
+
+/// Values are text, so that no reader of JSON can round them.
+#[derive(Debug, Clone, Serialize)]
+pub struct BookmarkView {
+    pub position: Option<Vec<Option<String>>>,
+    pub settled: Option<String>,
+}
+
+impl BookmarkView {
+    pub fn of(bookmark: &Bookmark) -> Option<Self> {
+        let text = |value: &Value| value.text().map(str::to_owned);
+        let settled = bookmark.settled.as_ref().and_then(|mark| match mark {
+            Mark::Transaction(id) => Some(id.to_string()),
+            mark => text(mark.leading_value()?),
+        });
+        let position = bookmark.position.as_ref().map(|position| position.iter().map(text).collect());
+        (*bookmark != Bookmark::default()).then_some(Self { position, settled })
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct TableStatus {
+    pub name: String,
+    pub status: Health,
+    pub strategy: Strategy,
+    pub guarantee: Option<String>,
+    pub bookmark: Option<BookmarkView>,
+    pub paused: bool,
+    /// Rows in the open window, which every run reads again.
+    pub open_rows: u64,
+    pub batches: u64,
+    pub batches_waiting: u64,
+    pub metadata_location: Option<String>,
+    pub last_run_at: Option<Timestamp>,
+    pub last_rows_extracted: Option<u64>,
+    pub verified_at: Option<Timestamp>,
+    pub drift: u64,
+    pub warnings: Vec<String>,
+    pub error: Option<String>,
+}
+
+/// Whatever goes wrong is a part of the status.
+pub async fn status(context: &Context, table: &Table) -> TableStatus {
+    let mut status = TableStatus {
+        name: table.name.clone(),
+        status: Health::New,
+        strategy: table.strategy,
+        guarantee: None,
+        bookmark: None,
+        paused: false,
+        open_rows: 0,
+        batches: 0,
+        batches_waiting: 0,
+        metadata_location: None,
+        last_run_at: None,
+        last_rows_extracted: None,
+        verified_at: None,
+        drift: 0,
+        warnings: Vec::new(),
+        error: None,
+    };
+    if let Err(error) = fill(context, table, &mut status).await {
+        (status.status, status.error) = (Health::Failed, Some(error.for_operator()));
+    }
+    status
+}
+
+async fn fill(context: &Context, table: &Table, status: &mut TableStatus) -> Result<()> {
+    let records = context.records(&table.id);
+    status.metadata_location = context.curated(&table.id).metadata_location().await?;
+    let state = Claim::read(context, &table.id).await?.state;
+    let progress = &state.progress;
+    (status.guarantee, status.bookmark) = (progress.guarantee.clone(), BookmarkView::of(&progress.bookmark));
+    (status.paused, status.batches) = (progress.orders.paused, state.sequence);
+    (status.verified_at, status.drift) = (progress.verified_at, progress.drift);
+    status.open_rows = progress.digest.as_ref().map_or(0, |digest| digest.rows);
+    if let Some(run) = records.runs(RUNS_CONSULTED).await?.into_iter().find(|run| run.action.is_pass()) {
+        (status.last_run_at, status.last_rows_extracted) = (Some(run.finished_at), Some(run.rows_extracted()));
+        (status.warnings, status.error) = (run.warnings, run.error.filter(|_| run.outcome == Outcome::Failed));
+    }
+    status.batches_waiting = Standing::read(context, &table.id).await?.batches_waiting();
+    if status.error.is_none() && status.batches_waiting > 0 {
+        status.error = records.curated().await?.error;
+    }
+    status.status = match () {
+        () if is_held(context, state.lease.as_ref()) => Health::Busy,
+        () if status.error.is_some() => Health::Failed,
+        () if state.sequence == 0 => Health::New,
+        () if status.batches_waiting > 0 || progress.plan.is_some() || progress.shape.is_none() => Health::Behind,
+        () if progress.drift > 0 => Health::Drifted,
+        () if progress.orders.paused => Health::Paused,
+        () => Health::Ok,
+    };
+    Ok(())
+}
