@@ -1,0 +1,28 @@
+//! The ports on AWS, and the Lambda runtime. This is the only crate that sees the SDK.
+
+mod dynamodb;
+mod errors;
+pub mod events;
+mod glue;
+pub mod lambda;
+mod s3;
+mod secrets;
+mod sqs;
+mod stack;
+
+pub use aws_config::SdkConfig;
+pub use dynamodb::DynamoState;
+pub use glue::GlueCatalog;
+pub use s3::S3Objects;
+pub use secrets::SecretsManager;
+pub use sqs::SqsQueues;
+pub use stack::Stack;
+
+/// Credentials and the region, from the SDK's usual places.
+pub async fn load_config() -> SdkConfig {
+    let timeouts = aws_config::timeout::TimeoutConfig::builder()
+        .connect_timeout(std::time::Duration::from_secs(5))
+        .operation_attempt_timeout(std::time::Duration::from_secs(60))
+        .build();
+    aws_config::defaults(aws_config::BehaviorVersion::latest()).timeout_config(timeouts).load().await
+}

@@ -1,0 +1,93 @@
+//! What the four functions share: logging, the runtime's loop, and the reply to a batch of events.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
+use serde_json::{Value, json};
+use tidemark_core::ports::{Ports, Secrets};
+use tidemark_core::{Error, ErrorKind, Result, Timestamp};
+use tracing::Instrument;
+use tracing_subscriber::EnvFilter;
+
+use crate::events::{self, Hint};
+use crate::{SecretsManager, Stack};
+
+pub struct Invocation {
+    pub event: Value,
+    pub deadline: Option<Timestamp>,
+    pub ports: Ports,
+    pub secrets: Arc<dyn Secrets>,
+}
+
+/// Builds the clients once, and then calls `handler` for each event.
+pub async fn serve<Reply: Future<Output = Result<Value>>>(handler: impl Fn(Invocation) -> Reply) -> ExitCode {
+    // Only our own messages: the libraries' could hold a query or a request's body. Lambda adds the time.
+    let level = std::env::var("TIDEMARK_LOG").unwrap_or_else(|_| "info".to_owned());
+    let filter = EnvFilter::new(format!("tidemark={level},lambda_runtime=error"));
+    tracing_subscriber::fmt()
+        .json()
+        .flatten_event(true)
+        .with_span_list(false)
+        .without_time()
+        .with_env_filter(filter)
+        .init();
+    let outcome = async {
+        let (stack, config) = (Stack::from_environment()?, crate::load_config().await);
+        let (ports, secrets) = (stack.ports(&config), Arc::new(SecretsManager::new(&config)));
+        let service = service_fn(|LambdaEvent { payload, context }: LambdaEvent<Value>| {
+            let deadline = i64::try_from(context.deadline).ok().and_then(Timestamp::from_timestamp_millis);
+            let reply =
+                handler(Invocation { event: payload, deadline, ports: ports.clone(), secrets: secrets.clone() });
+            let failure = |error: Error| Diagnostic {
+                error_type: format!("{:?}", error.kind()),
+                error_message: error.to_string(),
+            };
+            async move { reply.await.map_err(failure) }
+                .instrument(tracing::info_span!("invocation", request = context.request_id))
+        });
+        lambda_runtime::run(service).await
+    };
+    outcome.await.map_or_else(
+        |error| {
+            tracing::error!(%error, "the function cannot run");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Calls `handle` for each item of an event, whatever becomes of the others.
+///
+/// A table that is busy or stopped is not tried again: its holder does the work, or its state shows the cause.
+/// Any other failure is, and in the end goes to the dead-letter queue.
+pub async fn for_each_hint(event: Value, handle: impl AsyncFn(Hint) -> Result<Value>) -> Result<Value> {
+    let (mut results, mut failed_messages, mut failure) = (Vec::new(), Vec::new(), None);
+    for item in events::parse(event)? {
+        let outcome = async { handle(item.hint?).await }.await;
+        results.push(outcome.unwrap_or_else(|error| {
+            let is_busy = error.kind() == ErrorKind::Busy;
+            if is_busy {
+                tracing::info!(%error, "busy")
+            } else {
+                tracing::error!(%error, "failed")
+            }
+            let result = json!({"status": if is_busy { "busy" } else { "failed" }, "error": error.to_string()});
+            match (error.kind(), item.message_id) {
+                (ErrorKind::Busy | ErrorKind::Stopped, _) => {}
+                (_, Some(id)) => failed_messages.push(json!({"itemIdentifier": id})),
+                (_, None) => failure = Some(error),
+            }
+            result
+        }));
+    }
+    failure.map_or_else(|| Ok(json!({"batchItemFailures": failed_messages, "results": results})), Err)
+}
+
+/// An event cannot point a function at any bucket but its own.
+pub fn own_key<'a>(ports: &Ports, bucket: &str, key: &'a str) -> Result<&'a str> {
+    if ports.objects.root_url() == format!("s3://{bucket}") {
+        return Ok(key);
+    }
+    Err(Error::stopped(format!("the event is about the bucket {bucket}, which is not this stack's")))
+}

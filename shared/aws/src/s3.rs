@@ -1,0 +1,167 @@
+use std::ops::Range;
+
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::error::ProvideErrorMetadata;
+use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
+use bytes::{Bytes, BytesMut};
+use tidemark_core::ports::{ObjectStore, Upload, missing_object};
+use tidemark_core::{Error, Result};
+use tokio::task::JoinHandle;
+
+use crate::errors::explain;
+
+/// Above S3's minimum of 5 MiB. With 10,000 parts it allows 80 GiB, far more than any file of ours.
+const PART_BYTES: usize = 8 << 20;
+
+#[derive(Clone)]
+pub struct S3Objects {
+    client: Client,
+    bucket: String,
+}
+
+impl S3Objects {
+    pub fn new(config: &SdkConfig, bucket: &str) -> Self {
+        // An emulator's host name has no subdomain for each bucket.
+        let own = aws_sdk_s3::config::Builder::from(config).force_path_style(config.endpoint_url().is_some());
+        Self { client: Client::from_conf(own.build()), bucket: bucket.to_owned() }
+    }
+
+    async fn fetch(&self, key: &str, range: Option<String>) -> Result<Option<Bytes>> {
+        let doing = || format!("read {}", self.url(key));
+        match self.client.get_object().bucket(&self.bucket).key(key).set_range(range).send().await {
+            Ok(reply) => match reply.body.collect().await {
+                Ok(body) => Ok(Some(body.into_bytes())),
+                Err(error) => Err(Error::transient(format!("cannot {}: {error}", doing()))),
+            },
+            Err(error) if error.code() == Some("NoSuchKey") => Ok(None),
+            Err(error) => Err(explain(doing(), error)),
+        }
+    }
+
+    async fn store(&self, key: &str, body: Bytes, if_none_match: Option<String>) -> Result<bool> {
+        let request = self.client.put_object().bucket(&self.bucket).key(key).body(body.into());
+        match request.set_if_none_match(if_none_match).send().await {
+            Ok(_) => Ok(true),
+            // A race (409) is not this: it stays a transient error, since neither write need have won.
+            Err(error) if error.code() == Some("PreconditionFailed") => Ok(false),
+            Err(error) => Err(explain(format!("write {}", self.url(key)), error)),
+        }
+    }
+}
+
+#[async_trait]
+impl ObjectStore for S3Objects {
+    fn root_url(&self) -> String {
+        format!("s3://{}", self.bucket)
+    }
+
+    async fn get(&self, key: &str) -> Result<Option<Bytes>> {
+        self.fetch(key, None).await
+    }
+
+    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        let range = format!("bytes={}-{}", range.start, range.end - 1);
+        self.fetch(key, Some(range)).await?.ok_or_else(|| missing_object(&self.url(key)))
+    }
+
+    async fn put(&self, key: &str, body: Bytes) -> Result<()> {
+        self.store(key, body, None).await.map(|_| ())
+    }
+
+    async fn put_new(&self, key: &str, body: Bytes) -> Result<bool> {
+        self.store(key, body, Some("*".to_owned())).await
+    }
+
+    async fn upload(&self, key: &str) -> Result<Box<dyn Upload>> {
+        let (store, key) = (self.clone(), key.to_owned());
+        Ok(Box::new(Multipart { store, key, buffer: BytesMut::new(), id: None, sending: None, parts: Vec::new() }))
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let request = self.client.list_objects_v2().bucket(&self.bucket).prefix(format!("{folder}/"));
+        let pages = request.into_paginator().send().try_collect().await;
+        let pages = pages.map_err(|error| explain(format!("list {}", self.url(folder)), error))?;
+        Ok(pages.into_iter().flat_map(|page| page.contents).flatten().filter_map(|object| object.key).collect())
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        let reply = self.client.delete_object().bucket(&self.bucket).key(key).send().await;
+        reply.map(|_| ()).map_err(|error| explain(format!("delete {}", self.url(key)), error))
+    }
+}
+
+/// Sends one part while the next is being filled. An object smaller than a part takes one plain request.
+/// The bucket's lifecycle rule removes the parts of an upload that is abandoned.
+struct Multipart {
+    store: S3Objects,
+    key: String,
+    buffer: BytesMut,
+    id: Option<String>,
+    sending: Option<JoinHandle<Result<CompletedPart>>>,
+    parts: Vec<CompletedPart>,
+}
+
+impl Multipart {
+    fn doing(&self) -> String {
+        format!("write {}", self.store.url(&self.key))
+    }
+
+    async fn send_buffer(&mut self) -> Result<()> {
+        let S3Objects { client, bucket } = self.store.clone();
+        if self.id.is_none() {
+            let request = client.create_multipart_upload().bucket(&bucket).key(&self.key);
+            let reply = request.checksum_algorithm(ChecksumAlgorithm::Crc32).send().await;
+            self.id = reply.map_err(|error| explain(self.doing(), error))?.upload_id;
+        }
+        self.await_part().await?;
+        let (number, doing) = (self.parts.len() as i32 + 1, self.doing());
+        let request =
+            client.upload_part().bucket(bucket).key(&self.key).set_upload_id(self.id.clone()).part_number(number);
+        let request =
+            request.checksum_algorithm(ChecksumAlgorithm::Crc32).body(std::mem::take(&mut self.buffer).freeze().into());
+        self.sending = Some(tokio::spawn(async move {
+            let reply = request.send().await.map_err(|error| explain(doing, error))?;
+            Ok(CompletedPart::builder()
+                .part_number(number)
+                .set_e_tag(reply.e_tag)
+                .set_checksum_crc32(reply.checksum_crc32)
+                .build())
+        }));
+        Ok(())
+    }
+
+    async fn await_part(&mut self) -> Result<()> {
+        if let Some(sending) = self.sending.take() {
+            self.parts
+                .push(sending.await.map_err(|error| Error::transient(format!("cannot {}: {error}", self.doing())))??);
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Upload for Multipart {
+    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.buffer.extend_from_slice(&bytes);
+        if self.buffer.len() >= PART_BYTES { self.send_buffer().await } else { Ok(()) }
+    }
+
+    async fn finish(mut self: Box<Self>) -> Result<()> {
+        if self.id.is_none() {
+            return self.store.put(&self.key, self.buffer.freeze()).await;
+        }
+        if !self.buffer.is_empty() {
+            self.send_buffer().await?;
+        }
+        self.await_part().await?;
+        let parts = CompletedMultipartUpload::builder().set_parts(Some(self.parts.clone())).build();
+        let request = self.store.client.complete_multipart_upload().bucket(&self.store.bucket).key(&self.key);
+        let reply = request.set_upload_id(self.id.clone()).multipart_upload(parts).send().await;
+        reply.map(|_| ()).map_err(|error| explain(self.doing(), error))
+    }
+}

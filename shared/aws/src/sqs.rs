@@ -1,0 +1,33 @@
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use aws_sdk_sqs::Client;
+use tidemark_core::ports::{Job, Queue, Task};
+use tidemark_core::{Error, Result};
+
+use crate::Stack;
+use crate::errors::explain;
+
+pub struct SqsQueues {
+    client: Client,
+    stack: Stack,
+}
+
+impl SqsQueues {
+    pub fn new(config: &SdkConfig, stack: &Stack) -> Self {
+        Self { client: Client::new(config), stack: stack.clone() }
+    }
+}
+
+#[async_trait]
+impl Queue for SqsQueues {
+    async fn send(&self, job: Job, task: &Task) -> Result<()> {
+        let url = match job {
+            Job::Extract => &self.stack.extract_queue,
+            Job::Process => &self.stack.process_queue,
+            Job::Register => &self.stack.register_queue,
+        };
+        let body = serde_json::to_string(task).map_err(Error::stopped)?;
+        let reply = self.client.send_message().queue_url(url).message_body(body).send().await;
+        reply.map(|_| ()).map_err(|error| explain(format!("send to {url}"), error))
+    }
+}

@@ -1,0 +1,67 @@
+//! The names of a deployed stack's parts.
+
+use std::sync::Arc;
+
+use aws_config::SdkConfig;
+use tidemark_core::ports::{Ports, SystemClock};
+use tidemark_core::{Error, Result};
+
+use crate::errors::explain;
+use crate::{DynamoState, GlueCatalog, S3Objects, SqsQueues};
+
+#[derive(Debug, Clone)]
+pub struct Stack {
+    pub bucket: String,
+    pub state_table: String,
+    pub database_prefix: String,
+    pub extract_queue: String,
+    pub process_queue: String,
+    pub register_queue: String,
+    /// The functions may read the secrets whose names start with this.
+    pub secret_prefix: String,
+}
+
+impl Stack {
+    /// `setting` is given the name of the template's output, and that of the functions' variable.
+    fn from_settings(setting: impl Fn(&str, &str) -> Result<String>) -> Result<Self> {
+        Ok(Self {
+            bucket: setting("Bucket", "TIDEMARK_BUCKET")?,
+            state_table: setting("StateTable", "TIDEMARK_STATE_TABLE")?,
+            database_prefix: setting("DatabasePrefix", "TIDEMARK_DATABASE_PREFIX")?,
+            extract_queue: setting("ExtractQueue", "TIDEMARK_EXTRACT_QUEUE")?,
+            process_queue: setting("ProcessQueue", "TIDEMARK_PROCESS_QUEUE")?,
+            register_queue: setting("RegisterQueue", "TIDEMARK_REGISTER_QUEUE")?,
+            secret_prefix: setting("SecretPrefix", "TIDEMARK_SECRET_PREFIX")?,
+        })
+    }
+
+    pub fn from_environment() -> Result<Self> {
+        Self::from_settings(|_, variable| {
+            std::env::var(variable)
+                .map_err(|_| Error::invalid(format!("{variable} is not set")).remedy("template.yaml sets it."))
+        })
+    }
+
+    pub async fn describe(config: &SdkConfig, name: &str) -> Result<Self> {
+        let reply = aws_sdk_cloudformation::Client::new(config).describe_stacks().stack_name(name).send().await;
+        let reply = reply.map_err(|error| explain(format!("find the stack {name}"), error))?;
+        Self::from_settings(|key, _| {
+            let output =
+                reply.stacks().iter().flat_map(|stack| stack.outputs()).find(|output| output.output_key() == Some(key));
+            output.and_then(|output| output.output_value.clone()).ok_or_else(|| {
+                Error::invalid(format!("the stack {name} has no output {key}"))
+                    .remedy("Name a Tidemark stack that has finished deploying.")
+            })
+        })
+    }
+
+    pub fn ports(&self, config: &SdkConfig) -> Ports {
+        Ports {
+            objects: Arc::new(S3Objects::new(config, &self.bucket)),
+            state: Arc::new(DynamoState::new(config, &self.state_table)),
+            catalog: Arc::new(GlueCatalog::new(config, &self.database_prefix)),
+            queue: Arc::new(SqsQueues::new(config, self)),
+            clock: Arc::new(SystemClock),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+use async_trait::async_trait;
+use rusqlite::OptionalExtension;
+use tidemark_core::ports::{Catalog, CatalogEntry, CatalogTable, Partition, Zone, unique_id};
+use tidemark_core::{Result, stored};
+
+use crate::Database;
+
+#[async_trait]
+impl Catalog for Database {
+    async fn get(&self, zone: Zone, name: &str) -> Result<Option<CatalogEntry>> {
+        let (sql, parameters) =
+            ("SELECT version, body FROM catalog WHERE zone = ?1 AND name = ?2", (zone.name(), name.to_owned()));
+        let found =
+            self.with(move |connection| connection.query_row(sql, parameters, |row| row.try_into()).optional()).await?;
+        let decode = |(version, body): (String, String)| {
+            let what = format!("the catalog's entry for the {} table {name}", zone.name());
+            Ok(CatalogEntry { version, table: stored::decode(body.as_bytes(), what, "Restore .tidemark/state.db.")? })
+        };
+        found.map(decode).transpose()
+    }
+
+    async fn put(&self, zone: Zone, name: &str, table: &CatalogTable, replaces: Option<&str>) -> Result<bool> {
+        let (zone, name, body, replaces) =
+            (zone.name(), name.to_owned(), stored::encode(table)?, replaces.map(str::to_owned));
+        let write = move |connection: &mut rusqlite::Connection| match replaces {
+            None => connection
+                .execute("INSERT OR IGNORE INTO catalog VALUES (?1, ?2, ?3, ?4)", (zone, name, unique_id(), body)),
+            Some(replaces) => connection.execute(
+                "UPDATE catalog SET version = ?3, body = ?4 WHERE zone = ?1 AND name = ?2 AND version = ?5",
+                (zone, name, unique_id(), body, replaces),
+            ),
+        };
+        Ok(self.with(write).await? == 1)
+    }
+
+    async fn add_partitions(&self, name: &str, partitions: &[Partition]) -> Result<()> {
+        let (name, partitions) = (name.to_owned(), partitions.to_vec());
+        self.with(move |connection| {
+            let transaction = connection.transaction()?;
+            for Partition { value, location, .. } in &partitions {
+                transaction
+                    .execute("INSERT OR IGNORE INTO partitions VALUES (?1, ?2, ?3)", (&name, value, location))?;
+            }
+            transaction.commit()
+        })
+        .await
+    }
+}

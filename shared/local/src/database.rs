@@ -1,0 +1,95 @@
+//! A local lake's own folder, `.tidemark`: its SQLite database, and a lock for each process that has it open.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rusqlite::{Connection, TransactionBehavior};
+use tidemark_core::Result;
+use tidemark_core::ports::unique_id;
+use tidemark_core::stored::{FORMAT_VERSION, check_version};
+
+use crate::{Folder, blocking, io_failure};
+
+const SCHEMA: &str = "
+    CREATE TABLE records (tbl TEXT, key TEXT, version TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (tbl, key));
+    CREATE TABLE catalog (zone TEXT, name TEXT, version TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (zone, name));
+    CREATE TABLE partitions (name TEXT, value TEXT, location TEXT NOT NULL, PRIMARY KEY (name, value));";
+
+pub struct Database {
+    root: PathBuf,
+    path: PathBuf,
+    connection: Arc<Mutex<Connection>>,
+    pub(crate) holder: String,
+    /// The system releases it when the process ends, however it ends. That is what ends the process's leases.
+    _lock: File,
+}
+
+impl Database {
+    /// Creates the lake if there is none.
+    pub fn open(lake: &Path) -> Result<Self> {
+        let root =
+            fs::create_dir_all(processes(lake)).and_then(|()| lake.canonicalize()).map_err(|e| io_failure(lake, e))?;
+        let path = root.join(".tidemark/state.db");
+        let failure = |error| io_failure(&path, error);
+        let mut connection = Connection::open(&path).map_err(failure)?;
+        connection.busy_timeout(Duration::from_secs(60)).map_err(failure)?;
+
+        // The transaction also keeps any other process from sweeping while our lock file is not yet locked.
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;
+        let version: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failure)?;
+        check_version(version, path.display())?;
+        if version == 0 {
+            transaction.execute_batch(&format!("{SCHEMA} PRAGMA user_version = {FORMAT_VERSION};")).map_err(failure)?;
+        }
+        let holder = unique_id();
+        let lock = enlist(&processes(&root), &holder).map_err(|error| io_failure(&root, error))?;
+        transaction.commit().map_err(failure)?;
+        Ok(Self { root, path, connection: Arc::new(Mutex::new(connection)), holder, _lock: lock })
+    }
+
+    /// The lake's objects. They can be written for as long as this database is open.
+    pub fn folder(&self) -> Folder {
+        Folder::new(self.root.clone(), processes(&self.root).join(&self.holder))
+    }
+
+    pub(crate) fn process_has_ended(&self, holder: &str) -> bool {
+        has_ended(&processes(&self.root).join(holder))
+    }
+
+    pub(crate) async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (connection, path) = (self.connection.clone(), self.path.clone());
+        blocking(move || {
+            work(&mut connection.lock().unwrap_or_else(PoisonError::into_inner)).map_err(|e| io_failure(&path, e))
+        })
+        .await
+    }
+}
+
+fn processes(root: &Path) -> PathBuf {
+    root.join(".tidemark/processes")
+}
+
+/// Removes what ended processes left, and makes and locks a folder for this one.
+fn enlist(processes: &Path, holder: &str) -> io::Result<File> {
+    for folder in fs::read_dir(processes)?.flatten().map(|entry| entry.path()).filter(|folder| has_ended(folder)) {
+        // Another user's folder may not be ours to remove, and does no harm.
+        let _ = fs::remove_dir_all(folder);
+    }
+    fs::create_dir(processes.join(holder))?;
+    let lock = File::create(processes.join(holder).join("lock"))?;
+    lock.lock()?;
+    Ok(lock)
+}
+
+fn has_ended(folder: &Path) -> bool {
+    match File::open(folder.join("lock")) {
+        Ok(lock) => !matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)),
+        Err(error) => error.kind() == io::ErrorKind::NotFound,
+    }
+}

@@ -1,0 +1,459 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: Tidemark moves what changed in your databases into Parquet and Iceberg tables.
+
+Parameters:
+  Name:
+    Type: String
+    Default: ""
+    AllowedPattern: "^([a-z][a-z0-9]{0,29})?$"
+    Description: >-
+      Starts the names of the bucket and the Glue databases (NAME_curated and so on). If it is empty, one is made
+      from the stack's id. Changing it starts a new lake.
+  SecretPrefix:
+    Type: String
+    Default: tidemark/
+    AllowedPattern: "^[A-Za-z0-9/_+=.@!-]+$"
+    Description: The functions may read the secrets whose names start with this.
+  SubnetIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Private subnets from which the sources can be reached. If empty, the functions run outside any VPC.
+  SecurityGroupIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Security groups for the functions in those subnets.
+  MemoryMb:
+    Type: Number
+    Default: 1769
+    MinValue: 512
+    MaxValue: 10240
+    Description: For the extractor and the zone processor. 1769 gives one whole CPU.
+  TimeoutSeconds:
+    Type: Number
+    Default: 900
+    MinValue: 10
+    MaxValue: 900
+    Description: For one invocation. Longer work continues in the next.
+  ConcurrentTables:
+    Type: Number
+    Default: 5
+    MinValue: 2
+    MaxValue: 1000
+    Description: How many tables are extracted at once.
+
+Conditions:
+  IsNamed: !Not [!Equals [!Ref Name, ""]]
+  InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+
+Globals:
+  Function:
+    Runtime: provided.al2023
+    Handler: bootstrap
+    # One for all four, so that the workspace's dependencies are compiled once.
+    CodeUri: ./
+    Architectures: [x86_64]
+    Timeout: !Ref TimeoutSeconds
+    MemorySize: 256
+    Environment:
+      Variables:
+        TIDEMARK_BUCKET: !GetAtt BucketName.Value
+        TIDEMARK_STATE_TABLE: !Ref StateTable
+        TIDEMARK_DATABASE_PREFIX: !GetAtt Prefix.Value
+        TIDEMARK_EXTRACT_QUEUE: !Ref ExtractQueue
+        TIDEMARK_PROCESS_QUEUE: !Ref ProcessQueue
+        TIDEMARK_REGISTER_QUEUE: !Ref RegisterQueue
+        TIDEMARK_SECRET_PREFIX: !Ref SecretPrefix
+
+Resources:
+  # A template has no variables, so these two stand in. The bucket notifies the functions, and they therefore
+  # cannot refer to the bucket itself without a cycle.
+  Prefix:
+    Type: AWS::SSM::Parameter
+    Properties:
+      Type: String
+      Value: !If
+        - IsNamed
+        - !Ref Name
+        - !Join ["", [tidemark, !Select [0, !Split ["-", !Select [2, !Split ["/", !Ref AWS::StackId]]]]]]
+  BucketName:
+    Type: AWS::SSM::Parameter
+    Properties:
+      Type: String
+      Value: !Sub ${Prefix.Value}-${AWS::AccountId}-${AWS::Region}
+
+  # The data. It outlives the stack.
+
+  Bucket:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketName: !GetAtt BucketName.Value
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          - Id: AbandonedUploads
+            Status: Enabled
+            AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}
+  StateTable:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+  SourceDatabase:
+    Type: AWS::Glue::Database
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      CatalogId: !Ref AWS::AccountId
+      DatabaseInput:
+        Name: !Sub ${Prefix.Value}_source
+        Description: The schemas of Tidemark's sources
+  RawDatabase:
+    Type: AWS::Glue::Database
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      CatalogId: !Ref AWS::AccountId
+      DatabaseInput:
+        Name: !Sub ${Prefix.Value}_raw
+        Description: Every change that Tidemark extracted, in Parquet, partitioned by batch
+  CuratedDatabase:
+    Type: AWS::Glue::Database
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      CatalogId: !Ref AWS::AccountId
+      DatabaseInput:
+        Name: !Sub ${Prefix.Value}_curated
+        Description: Iceberg tables that Tidemark keeps current
+
+  # The queues
+
+  ExtractQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: !Ref TimeoutSeconds
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt ExtractDeadLetters.Arn, maxReceiveCount: 5}
+  ProcessQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: !Ref TimeoutSeconds
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt ProcessDeadLetters.Arn, maxReceiveCount: 5}
+  RegisterQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: !Ref TimeoutSeconds
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt RegisterDeadLetters.Arn, maxReceiveCount: 5}
+  ExtractDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties: {SqsManagedSseEnabled: true, MessageRetentionPeriod: 1209600}
+  ProcessDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties: {SqsManagedSseEnabled: true, MessageRetentionPeriod: 1209600}
+  RegisterDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties: {SqsManagedSseEnabled: true, MessageRetentionPeriod: 1209600}
+  # For ticks and S3 notifications, which do not come through a queue.
+  EventDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties: {SqsManagedSseEnabled: true, MessageRetentionPeriod: 1209600}
+
+  # The functions
+
+  Scheduler:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: scheduler}
+    Properties:
+      Description: Queues the tables that are due, and sweeps up what a lost event left undone
+      Role: !GetAtt SchedulerRole.Arn
+      LoggingConfig: {LogGroup: !Ref Logs}
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt EventDeadLetters.Arn}
+      Events:
+        Tick:
+          Type: ScheduleV2
+          Properties:
+            ScheduleExpression: rate(1 minute)
+            Input: "{}"
+            # The default name would collide with a second stack's.
+            OmitName: true
+  Extractor:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: extractor}
+    Properties:
+      Description: Reads a table's changes and commits them as a batch
+      Role: !GetAtt ExtractorRole.Arn
+      LoggingConfig: {LogGroup: !Ref Logs}
+      MemorySize: !Ref MemoryMb
+      # A long load queues its own next step. The chain has a cap of its own.
+      RecursiveLoop: Allow
+      VpcConfig: !If [InVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
+      Events:
+        Tasks:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt ExtractQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            ScalingConfig: {MaximumConcurrency: !Ref ConcurrentTables}
+  ZoneProcessor:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: zone-processor}
+    Properties:
+      Description: Applies batches, in order, to the curated Iceberg tables
+      Role: !GetAtt ZoneProcessorRole.Arn
+      LoggingConfig: {LogGroup: !Ref Logs}
+      MemorySize: !Ref MemoryMb
+      RecursiveLoop: Allow
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt EventDeadLetters.Arn}
+      Events:
+        Manifests:
+          Type: S3
+          Properties:
+            Bucket: !Ref Bucket
+            Events: s3:ObjectCreated:*
+            Filter: {S3Key: {Rules: [{Name: prefix, Value: manifests/}]}}
+        Tasks:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt ProcessQueue.Arn
+            BatchSize: 1
+            FunctionResponseTypes: [ReportBatchItemFailures]
+  Catalog:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: catalog}
+    Properties:
+      Description: Keeps the Glue tables of the sources and the raw zone current
+      Role: !GetAtt CatalogRole.Arn
+      LoggingConfig: {LogGroup: !Ref Logs}
+      DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt EventDeadLetters.Arn}
+      VpcConfig: !If [InVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
+      Events:
+        Definition:
+          Type: S3
+          Properties:
+            Bucket: !Ref Bucket
+            Events: s3:ObjectCreated:*
+            Filter: {S3Key: {Rules: [{Name: prefix, Value: config/}]}}
+        Tasks:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt RegisterQueue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+  Logs:
+    Type: AWS::Logs::LogGroup
+    Properties: {RetentionInDays: 90}
+
+  # The roles. Each may list the bucket, because S3 otherwise answers "forbidden" for a key that is merely absent.
+
+  SchedulerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      Policies:
+        - PolicyName: Scheduler
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource: !GetAtt Logs.Arn
+              - Effect: Allow
+                Action: ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
+                Resource: !GetAtt StateTable.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/config/*
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt ExtractQueue.Arn
+                  - !GetAtt ProcessQueue.Arn
+                  - !GetAtt RegisterQueue.Arn
+                  - !GetAtt EventDeadLetters.Arn
+  ExtractorRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: !If
+        - InVpc
+        - - !Sub arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaENIManagementAccess
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: Extractor
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource: !GetAtt Logs.Arn
+              - Effect: Allow
+                Action: ["dynamodb:GetItem", "dynamodb:PutItem"]
+                Resource: !GetAtt StateTable.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/config/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/curated/*
+              - Effect: Allow
+                Action: ["s3:GetObject", "s3:PutObject"]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/manifests/*
+              - Effect: Allow
+                Action: ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/raw/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/digests/*
+              - Effect: Allow
+                Action: glue:GetTable
+                Resource:
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${CuratedDatabase}
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${CuratedDatabase}/*
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${SecretPrefix}*
+              - Effect: Allow
+                Action: ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]
+                Resource: !GetAtt ExtractQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt ExtractQueue.Arn
+  ZoneProcessorRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      Policies:
+        - PolicyName: ZoneProcessor
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource: !GetAtt Logs.Arn
+              - Effect: Allow
+                Action: ["dynamodb:GetItem", "dynamodb:PutItem"]
+                Resource: !GetAtt StateTable.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/raw/*
+              - Effect: Allow
+                Action: ["s3:GetObject", "s3:PutObject"]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/manifests/*
+              - Effect: Allow
+                Action: ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/curated/*
+              - Effect: Allow
+                Action: ["glue:GetTable", "glue:CreateTable", "glue:UpdateTable"]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${CuratedDatabase}
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${CuratedDatabase}/*
+              - Effect: Allow
+                Action: ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]
+                Resource: !GetAtt ProcessQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource:
+                  - !GetAtt ProcessQueue.Arn
+                  - !GetAtt RegisterQueue.Arn
+                  - !GetAtt EventDeadLetters.Arn
+  CatalogRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: !If
+        - InVpc
+        - - !Sub arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaENIManagementAccess
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: Catalog
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource: !GetAtt Logs.Arn
+              - Effect: Allow
+                Action: ["dynamodb:GetItem", "dynamodb:PutItem"]
+                Resource: !GetAtt StateTable.Arn
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/config/*
+              - Effect: Allow
+                Action: ["glue:GetTable", "glue:CreateTable", "glue:UpdateTable", "glue:BatchCreatePartition"]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${SourceDatabase}
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${SourceDatabase}/*
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${RawDatabase}
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${RawDatabase}/*
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${SecretPrefix}*
+              - Effect: Allow
+                Action: ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]
+                Resource: !GetAtt RegisterQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt EventDeadLetters.Arn
+
+# `tidemark --stack NAME` finds the stack's parts through these.
+Outputs:
+  Bucket: {Value: !Ref Bucket}
+  StateTable: {Value: !Ref StateTable}
+  DatabasePrefix: {Value: !GetAtt Prefix.Value}
+  CuratedDatabase: {Value: !Ref CuratedDatabase}
+  ExtractQueue: {Value: !Ref ExtractQueue}
+  ProcessQueue: {Value: !Ref ProcessQueue}
+  RegisterQueue: {Value: !Ref RegisterQueue}
+  SecretPrefix: {Value: !Ref SecretPrefix}
+  Scheduler: {Value: !Ref Scheduler}
+  Logs: {Value: !Ref Logs}
