@@ -1,1 +1,35 @@
-fn main() {}
+//! The `tidemark` command: runs the jobs on this machine, or operates a deployed stack.
+
+mod arguments;
+mod commands;
+mod output;
+mod session;
+
+use std::process::ExitCode;
+
+use arguments::Arguments;
+use clap::Parser;
+use output::Output;
+use tidemark_core::ErrorKind;
+use tracing_subscriber::EnvFilter;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    if let Ok(level) = std::env::var("TIDEMARK_LOG") {
+        tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_env_filter(EnvFilter::new(format!("tidemark={level}")))
+            .init();
+    }
+    let output = Output { json: arguments.json };
+    match commands::dispatch(arguments, output).await {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            output.note(format!("error: {}", error.for_operator()));
+            output.object(&serde_json::json!({"error": error.for_operator()}));
+            ExitCode::from(if error.kind() == ErrorKind::Invalid { 2 } else { 1 })
+        }
+    }
+}

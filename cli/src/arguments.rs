@@ -1,0 +1,175 @@
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Moves only what changed from your databases into Parquet and Iceberg tables.
+#[derive(Parser)]
+#[command(name = "tidemark", version, after_help = "Start with `tidemark demo`, or with `tidemark init URL`.")]
+pub struct Arguments {
+    /// The definition file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "tidemark.yaml")]
+    pub config: PathBuf,
+
+    /// Operate this deployed stack, with the definition that was applied to it
+    #[arg(long, global = true, value_name = "NAME", env = "TIDEMARK_STACK")]
+    pub stack: Option<String>,
+
+    /// Print one JSON object on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Load a sample shop, change it, and load the changes. Needs no AWS and no server
+    Demo {
+        /// Where to put the shop and its lake
+        #[arg(long, default_value = "tidemark-demo")]
+        dir: PathBuf,
+    },
+    /// Write a definition for a database, choosing a strategy for each table
+    Init {
+        /// postgres://user:password@host/database or sqlite:file.db
+        url: String,
+        /// Replace the definition file if there is one
+        #[arg(long)]
+        force: bool,
+    },
+    /// Upload the definition to a stack
+    Apply,
+    #[command(flatten)]
+    OnTables(TableCommand),
+}
+
+#[derive(Subcommand)]
+pub enum TableCommand {
+    /// Test access, and say what each table's strategy cannot see
+    Check(Tables),
+    /// Bring tables up to date now, and wait
+    Run(RunArguments),
+    /// Show the state of each table
+    Status(Tables),
+    /// Show the history of runs and commands
+    Runs {
+        #[command(flatten)]
+        tables: Tables,
+        /// How many to show for each table
+        #[arg(long, default_value_t = 20)]
+        limit: usize,
+    },
+    /// Print the rows of a curated table
+    Show {
+        table: String,
+        #[arg(long, value_enum, default_value_t = Format::Table)]
+        format: Format,
+        /// How many rows to print [default: 100 as a table, otherwise all]
+        #[arg(long)]
+        limit: Option<usize>,
+    },
+    /// Show or move a table's bookmark
+    #[command(subcommand)]
+    Bookmark(BookmarkCommand),
+    /// Load a range of the cursor again, leaving the bookmark alone
+    Backfill {
+        #[command(flatten)]
+        target: Target,
+        /// The first value of the cursor's leading column
+        #[arg(long, allow_hyphen_values = true, required_unless_present = "to")]
+        from: Option<String>,
+        /// The last value, which is included
+        #[arg(long, allow_hyphen_values = true)]
+        to: Option<String>,
+    },
+    /// Compare curated tables with their sources, and name the keys that differ
+    Verify {
+        #[command(flatten)]
+        tables: Tables,
+        /// Mend the rows that differ
+        #[arg(long)]
+        repair: bool,
+        /// Let the repair delete most of a table
+        #[arg(long, requires = "repair")]
+        allow_deletes: bool,
+    },
+}
+
+#[derive(Args, Default)]
+pub struct Tables {
+    /// Tables, as source.table, or whole sources [default: all]
+    #[arg(value_name = "TABLE")]
+    pub names: Vec<String>,
+}
+
+#[derive(Args, Default)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub tables: Tables,
+    /// Do not wait for, or on this machine update, the curated tables
+    #[arg(long, value_enum, value_name = "ZONE")]
+    pub stop_after: Option<StopAfter>,
+    /// Stop a long load after this many batches; the next run goes on from there
+    #[arg(long, value_name = "COUNT", conflicts_with = "stack", value_parser = clap::value_parser!(u64).range(1..))]
+    pub max_batches: Option<u64>,
+    /// Confirm that the named tables may lose most of their rows
+    #[arg(long, requires = "names")]
+    pub allow_deletes: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum StopAfter {
+    Raw,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Jsonl,
+}
+
+/// The table of a command that may read rows again.
+#[derive(Args)]
+pub struct Target {
+    pub table: String,
+    /// Go ahead even though the table has no key
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+#[derive(Subcommand)]
+pub enum BookmarkCommand {
+    /// Show bookmarks
+    Show(Tables),
+    /// Go on loading changes, but leave the bookmark where it is
+    Pause { table: String },
+    /// Let the bookmark advance again
+    Resume { table: String },
+    /// Count everything up to these cursor values as loaded, as a Glue job's bookmark does
+    Set {
+        #[command(flatten)]
+        target: Target,
+        /// One for each column of the cursor, or for the first few
+        #[arg(required = true, allow_negative_numbers = true)]
+        values: Vec<String>,
+    },
+    /// Put the bookmark back to where an earlier run left it
+    Rewind {
+        #[command(flatten)]
+        target: Target,
+        /// The run's number, from `tidemark runs`
+        run: u64,
+    },
+    /// Make the next run read every row again
+    Reset {
+        #[command(flatten)]
+        target: Target,
+        /// Replace the curated table with those rows, instead of merging them into it
+        #[arg(long)]
+        reload: bool,
+    },
+    /// Recover lost, damaged or restored state from the lake's manifests
+    Rebuild { table: String },
+}

@@ -1,0 +1,89 @@
+use std::path::Path;
+
+use serde_json::json;
+use tidemark_core::definition::{Connection, Definition, Engine};
+use tidemark_core::names::lake_name;
+use tidemark_core::{Error, Result, layout};
+
+use crate::output::{Output, count};
+use crate::session::{connect_to_stack, read_definition};
+
+pub async fn apply(config: &Path, stack_name: Option<&str>, output: Output) -> Result<bool> {
+    let definition = read_definition(config)?;
+    for connection in &definition.connections {
+        check_deployable(connection)
+            .map_err(|error| error.at(format!("{}: source {}", config.display(), connection.source)))?;
+    }
+    let stack_name =
+        stack_name.ok_or_else(|| Error::invalid("no stack is named").remedy("Run `tidemark --stack NAME apply`."))?;
+    let (stack, context) = connect_to_stack(stack_name).await?;
+    context.objects.put(layout::DEFINITION, definition.resolved_text()?.into()).await?;
+
+    output.line(format!("Applied {} to {stack_name}.", count(definition.tables.len() as u64, "table")));
+    let with_secrets = definition.connections.iter().filter(|connection| connection.secret.is_some());
+    let commands: Vec<String> = with_secrets.map(secret_command).collect();
+    if !commands.is_empty() {
+        output.line("Create each secret that does not exist yet, with the real password:");
+        commands.iter().for_each(|command| output.line(format!("  {command}")));
+    }
+    let warnings = warnings(&definition, &stack.secret_prefix);
+    output.problems(stack_name, &warnings, None);
+    let tables: Vec<_> = definition.tables.iter().map(|table| json!({"name": table.name})).collect();
+    output.object(&json!({"stack": stack_name, "tables": tables, "secret_commands": commands, "warnings": warnings}));
+    Ok(true)
+}
+
+fn check_deployable(connection: &Connection) -> Result<()> {
+    if matches!(connection.engine, Engine::Sqlite(_)) {
+        return Err(
+            Error::invalid("a stack cannot reach a SQLite file").remedy("Load it with `tidemark run` on this machine.")
+        );
+    }
+    if connection.password().is_some() {
+        let (url, secret, command) = (connection.public_url(), secret_name(connection), secret_command(connection));
+        return Err(Error::invalid("the URL holds a password, which would be stored in the bucket").remedy(format!(
+            "Set `url: {url}` and `secret: {secret}`, and create the secret with the real password: {command}"
+        )));
+    }
+    if connection.parameter("sslrootcert").is_some_and(|path| path != "system") {
+        return Err(Error::invalid("a stack cannot read the file that sslrootcert names")
+            .remedy("Remove it, and put the PEM in the secret as `sslrootcert`. The RDS roots are built in."));
+    }
+    Ok(())
+}
+
+fn secret_name(connection: &Connection) -> String {
+    connection.secret.clone().unwrap_or_else(|| format!("tidemark/{}", lake_name(&connection.source)))
+}
+
+/// Never with the real password, since this is printed.
+fn secret_command(connection: &Connection) -> String {
+    let quoted = |text: String| format!("'{}'", text.replace('\'', r"'\''"));
+    let value = json!({"username": connection.user().unwrap_or_else(|| "USER".to_owned()), "password": "PASSWORD"});
+    format!(
+        "aws secretsmanager create-secret --name {} --secret-string {}",
+        quoted(secret_name(connection)),
+        quoted(value.to_string())
+    )
+}
+
+fn warnings(definition: &Definition, allowed: &str) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for Connection { source, secret, .. } in &definition.connections {
+        let is_allowed = |secret: &str| secret.rsplit(":secret:").next().is_some_and(|name| name.starts_with(allowed));
+        match secret {
+            None => warnings.push(format!("{source} names no `secret`, so the functions will log in with no password")),
+            Some(secret) if !is_allowed(secret) => warnings.push(format!(
+                "the functions may read only secrets whose names start with {allowed}, and not {secret}. \
+                 Deploy with another SecretPrefix"
+            )),
+            Some(_) => {}
+        }
+    }
+    let unscheduled: Vec<&str> =
+        definition.tables.iter().filter(|t| t.schedule.is_none()).map(|t| t.name.as_str()).collect();
+    if !unscheduled.is_empty() {
+        warnings.push(format!("with no `schedule`, these load only when asked: {}", unscheduled.join(", ")));
+    }
+    warnings
+}

@@ -1,0 +1,86 @@
+use serde_json::json;
+use tidemark_core::bookmark::Value;
+use tidemark_core::definition::Table;
+use tidemark_core::run::{Action, Run};
+use tidemark_core::state::Backfill;
+use tidemark_core::{Error, Result};
+use tidemark_jobs::control::{Command, execute};
+use tidemark_jobs::drive::Request;
+use tidemark_jobs::rebuild::rebuild;
+use tidemark_jobs::status::BookmarkView;
+
+use super::{run, status};
+use crate::arguments::{BookmarkCommand, Target};
+use crate::output::{Output, printable};
+use crate::session::Session;
+
+pub async fn bookmark(session: &Session, command: BookmarkCommand, output: Output) -> Result<bool> {
+    let harmless = |table| Target { table, yes: true };
+    let (target, command) = match command {
+        BookmarkCommand::Show(tables) => return status::bookmarks(session, &tables, output).await,
+        BookmarkCommand::Rebuild { table } => {
+            let table = session.definition.select_one(&table)?;
+            let run = rebuild(&session.context, &table.id).await.map_err(|error| error.at(&table.name))?;
+            return Ok(report(table, &run, output));
+        }
+        BookmarkCommand::Pause { table } => (harmless(table), Command::Pause),
+        BookmarkCommand::Resume { table } => (harmless(table), Command::Resume),
+        BookmarkCommand::Set { target, values } => {
+            (target, Command::Set(values.iter().map(|text| Value::typed(text)).collect()))
+        }
+        BookmarkCommand::Rewind { target, run } => (target, Command::Rewind(run)),
+        BookmarkCommand::Reset { target, reload } => (target, if reload { Command::Reload } else { Command::Reset }),
+    };
+    let (table, run) = give(session, &target, &command, output).await?;
+    Ok(report(table, &run, output))
+}
+
+pub async fn backfill(
+    session: &Session,
+    target: &Target,
+    from: Option<String>,
+    to: Option<String>,
+    output: Output,
+) -> Result<bool> {
+    let range = Backfill { from: from.as_deref().map(Value::typed), to: to.as_deref().map(Value::typed) };
+    let (table, _) = give(session, target, &Command::Backfill(range), output).await?;
+    let request = Request { pass: Action::Backfill, stop_after_raw: false, max_batches: None };
+    Ok(run::finish(&run::drive(session, &[table], request, output).await, output))
+}
+
+async fn give<'a>(
+    session: &'a Session,
+    target: &Target,
+    command: &Command,
+    output: Output,
+) -> Result<(&'a Table, Run)> {
+    let table = session.definition.select_one(&target.table)?;
+    let giving = async {
+        let state = session.context.records(&table.id).state().await?.unwrap_or_default();
+        match command.consequence(&state) {
+            Some(consequence) if target.yes => output.problems(&table.name, &[consequence.to_owned()], None),
+            Some(consequence) => {
+                return Err(
+                    Error::invalid(consequence).remedy("Add --yes to go ahead, or use `bookmark reset --reload`.")
+                );
+            }
+            None => {}
+        }
+        execute(&session.context, table, command).await
+    };
+    Ok((table, giving.await.map_err(|error| error.at(&table.name))?))
+}
+
+fn report(table: &Table, run: &Run, output: Output) -> bool {
+    let next = match (run.action, &run.bookmark_after.settled) {
+        (Action::Pause, _) => "runs go on loading changes, and the bookmark stays where it is".to_owned(),
+        (Action::Resume, _) => "the bookmark advances again".to_owned(),
+        (Action::Reload, _) => "the next run reads every row, and replaces the curated table".to_owned(),
+        (_, Some(mark)) => format!("the next run reads rows {mark}"),
+        (_, None) => "the next run reads every row".to_owned(),
+    };
+    output.line(printable(&format!("{}: {next}", table.name)));
+    let bookmark = BookmarkView::of(&run.bookmark_after);
+    output.tables(&[json!({"name": table.name, "status": "ok", "run": run.number, "bookmark": bookmark})]);
+    true
+}

@@ -1,0 +1,113 @@
+use std::collections::HashSet;
+use std::path::Path;
+
+use serde_json::json;
+use tidemark_core::definition::{Connection, Definition, Engine, Strategy};
+use tidemark_core::names::lake_name;
+use tidemark_core::ports::{Connector, Description};
+use tidemark_core::{Error, Result};
+use tidemark_jobs::advice::{Recommendation, recommend};
+
+use crate::output::{Output, count, printable};
+use crate::session::databases;
+
+pub async fn init(url: &str, path: &Path, force: bool, output: Output) -> Result<bool> {
+    if path.exists() && !force {
+        return Err(
+            Error::invalid(format!("{} exists", path.display())).remedy("Name another file with -c, or add --force.")
+        );
+    }
+    let (databases, connection) = (databases(), Connection::new("database", url, None, Path::new(""))?);
+    let source = source_name(&connection);
+    let variable = connection.password().map(|_| format!("{}_URL", source.to_uppercase()));
+    let written_url = match (&variable, &connection.engine) {
+        (Some(variable), _) => format!("${{{variable}}}"),
+        (_, Engine::Sqlite(file)) if path.parent() != Some(Path::new("")) => {
+            value(&format!("sqlite:{}", std::path::absolute(file).unwrap_or_else(|_| file.clone()).display()))
+        }
+        _ => value(url),
+    };
+    let mut text = format!(
+        "# Run `tidemark check` to see what each table's strategy cannot see, and `tidemark run` to load.\n\
+         lake: ./lake  # for runs on this machine; a stack uses its own bucket\n\
+         sources:\n  {}:\n    url: {written_url}\n    \
+         # secret: tidemark/{source}  # on a stack, the password comes from Secrets Manager\n    \
+         # timezone: UTC  # of times that have no zone; until it is set, such cursors read up to a day again\n    \
+         schedule: rate(15 minutes)\n    tables:\n",
+        scalar(&source)
+    );
+
+    let (mut entries, mut tables) = (HashSet::new(), Vec::new());
+    for relation in databases.list_tables(&connection).await? {
+        let mut entry = lake_name(&relation);
+        while !entries.insert(entry.clone()) {
+            entry = format!("{}_{}", lake_name(&relation), entries.len());
+        }
+        let probe = json!({"sources": {&source: {"url": url, "tables": {&entry: {"table": relation}}}}});
+        let probe = Definition::parse(&probe.to_string(), Path::new(""), None)?;
+        match databases.open(probe.select_one(&source)?).await {
+            Ok(table) => {
+                let recommendation = recommend(&table.description());
+                text += &table_entry(&entry, &relation, &table.description(), &recommendation);
+                tables.push(json!({"name": format!("{source}.{entry}"), "strategy": recommendation.strategy}));
+            }
+            Err(error) => text += &format!("      # {entry} is left out: {error}\n"),
+        }
+    }
+    if tables.is_empty() {
+        return Err(
+            Error::stopped("the database has no table that this user can read").remedy("Grant it SELECT on some.")
+        );
+    }
+    std::fs::write(path, text).map_err(|error| Error::stopped(format!("cannot write {}: {error}", path.display())))?;
+
+    output.line(format!("Wrote {} with {}.", path.display(), count(tables.len() as u64, "table")));
+    if let Some(variable) = &variable {
+        output.line(format!(
+            "The URL holds a password, so the file reads it from the environment: export {variable}=URL"
+        ));
+    }
+    output.line("Next: tidemark check");
+    output.object(&json!({"path": path.display().to_string(), "url_variable": variable, "tables": tables}));
+    Ok(true)
+}
+
+fn source_name(connection: &Connection) -> String {
+    let name = match &connection.engine {
+        Engine::Postgres(url) => url.path().trim_start_matches('/').to_owned(),
+        Engine::Sqlite(file) => file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+    };
+    // It also names an environment variable, which cannot start with a digit.
+    if name.starts_with(char::is_alphabetic) { lake_name(&name) } else { "db".to_owned() }
+}
+
+fn table_entry(entry: &str, relation: &str, description: &Description, recommendation: &Recommendation) -> String {
+    let list = |names: &[String]| names.iter().map(|name| scalar(name)).collect::<Vec<_>>().join(", ");
+    let mut keys = Vec::new();
+    if entry != relation {
+        keys.push(format!("table: {}", value(relation)));
+    }
+    keys.push(match recommendation.strategy {
+        Strategy::Cursor => format!("cursor: [{}]", list(&recommendation.cursor)),
+        strategy => format!("strategy: {}", strategy.name()),
+    });
+    match (recommendation.strategy, description.key.is_empty()) {
+        (Strategy::Cursor | Strategy::Xmin, false) => keys.push("find_deletes: rate(1 day)".to_owned()),
+        (_, true) => keys.push("# key: [...]  # it has no primary key".to_owned()),
+        _ => {}
+    }
+    let keys: String = keys.iter().map(|key| format!("        {key}\n")).collect();
+    format!("      # {}\n      {}:\n{keys}", printable(&recommendation.reason), scalar(entry))
+}
+
+/// Quoted, unless YAML is sure to read it as the same text.
+fn scalar(text: &str) -> String {
+    let is_word = text.starts_with(char::is_alphabetic) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_special = ["null", "true", "false", "nan", "inf", "infinity"].contains(&text.to_lowercase().as_str());
+    if is_word && !is_special { text.to_owned() } else { json!(text).to_string() }
+}
+
+/// For a key in whose value variables are expanded.
+fn value(text: &str) -> String {
+    scalar(&text.replace("${", "$${"))
+}

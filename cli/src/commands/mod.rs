@@ -1,0 +1,43 @@
+//! Each command returns whether all went well.
+
+mod apply;
+mod bookmark;
+mod check;
+mod demo;
+mod init;
+mod run;
+mod runs;
+mod show;
+mod status;
+mod verify;
+
+use tidemark_core::Result;
+
+use crate::arguments::{Arguments, Command, TableCommand};
+use crate::output::Output;
+use crate::session::Session;
+
+pub async fn dispatch(arguments: Arguments, output: Output) -> Result<bool> {
+    let (config, stack) = (&arguments.config, arguments.stack.as_deref());
+    match arguments.command {
+        Command::Demo { dir } => demo::demo(&dir, output).await,
+        Command::Init { url, force } => init::init(&url, config, force, output).await,
+        Command::Apply => apply::apply(config, stack, output).await,
+        Command::OnTables(command) => on_tables(&Session::open(config, stack).await?, command, output).await,
+    }
+}
+
+async fn on_tables(session: &Session, command: TableCommand, output: Output) -> Result<bool> {
+    match command {
+        TableCommand::Check(tables) => check::check(session, &tables, output).await,
+        TableCommand::Run(arguments) => run::run(session, &arguments, output).await,
+        TableCommand::Status(tables) => status::status(session, &tables, output).await,
+        TableCommand::Runs { tables, limit } => runs::runs(session, &tables, limit, output).await,
+        TableCommand::Show { table, format, limit } => show::show(session, &table, format, limit, output).await,
+        TableCommand::Bookmark(command) => bookmark::bookmark(session, command, output).await,
+        TableCommand::Backfill { target, from, to } => bookmark::backfill(session, &target, from, to, output).await,
+        TableCommand::Verify { tables, repair, allow_deletes } => {
+            verify::verify(session, &tables, repair, allow_deletes, output).await
+        }
+    }
+}

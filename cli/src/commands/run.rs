@@ -1,0 +1,59 @@
+use futures::{StreamExt, stream};
+use tidemark_core::Result;
+use tidemark_core::definition::Table;
+use tidemark_core::run::Action;
+use tidemark_jobs::control::{Command, execute};
+use tidemark_jobs::drive::{Report, Request, Venue, Verdict};
+
+use crate::arguments::RunArguments;
+use crate::output::{Output, count, printable, word};
+use crate::session::Session;
+
+const TABLES_AT_ONCE_ON_A_STACK: usize = 16;
+
+pub async fn run(session: &Session, arguments: &RunArguments, output: Output) -> Result<bool> {
+    Ok(finish(&reports(session, arguments, output).await?, output))
+}
+
+pub async fn reports(session: &Session, arguments: &RunArguments, output: Output) -> Result<Vec<Report>> {
+    let tables = session.definition.select(&arguments.tables.names)?;
+    for table in tables.iter().filter(|_| arguments.allow_deletes) {
+        execute(&session.context, table, &Command::AllowDeletes).await.map_err(|error| error.at(&table.name))?;
+    }
+    let request = Request {
+        pass: Action::Extract,
+        stop_after_raw: arguments.stop_after.is_some(),
+        max_batches: arguments.max_batches,
+    };
+    Ok(drive(session, &tables, request, output).await)
+}
+
+/// Prints a line as each table ends.
+pub async fn drive(session: &Session, tables: &[&Table], request: Request, output: Output) -> Vec<Report> {
+    let width = tables.iter().map(|table| table.name.chars().count()).max().unwrap_or(0);
+    let progress = |report: &Report| {
+        output.note(format!("{}: {} so far", printable(&report.name), count(report.rows_extracted, "row")))
+    };
+    let print = |report: &Report| {
+        let deletes = if report.rows_deleted > 0 {
+            format!(" ({})", count(report.rows_deleted, "delete"))
+        } else {
+            String::new()
+        };
+        let (name, verdict, rows) = (printable(&report.name), word(report.status), count(report.rows_extracted, "row"));
+        output.line(format!("{name:width$}  {verdict:7}  {rows}{deletes} in {:.1} s", report.seconds));
+        output.problems(&report.name, &report.warnings, report.error.as_ref());
+    };
+    let at_once = if session.venue == Venue::Stack { TABLES_AT_ONCE_ON_A_STACK } else { 1 };
+    stream::iter(tables)
+        .map(|table| session.driver(table).run(request, &progress))
+        .buffered(at_once)
+        .inspect(print)
+        .collect()
+        .await
+}
+
+pub fn finish(reports: &[Report], output: Output) -> bool {
+    output.tables(&reports);
+    reports.iter().all(|report| matches!(report.status, Verdict::Ok | Verdict::Partial))
+}

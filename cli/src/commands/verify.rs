@@ -1,0 +1,72 @@
+use serde::Serialize;
+use tidemark_core::Result;
+use tidemark_core::definition::Table;
+use tidemark_jobs::control::{Command, execute};
+use tidemark_jobs::extract::{Comparison, Goal};
+
+use crate::arguments::Tables;
+use crate::output::{Output, count, printable, word};
+use crate::session::Session;
+
+const KEYS_PRINTED: usize = 20;
+
+#[derive(Serialize)]
+struct Verification<'a> {
+    name: &'a str,
+    status: &'static str,
+    #[serde(flatten)]
+    comparison: Option<Comparison>,
+    error: Option<String>,
+}
+
+pub async fn verify(
+    session: &Session,
+    tables: &Tables,
+    repair: bool,
+    allow_deletes: bool,
+    output: Output,
+) -> Result<bool> {
+    let compare = async |table: &Table| {
+        if allow_deletes {
+            execute(&session.context, table, &Command::AllowDeletes).await?;
+        }
+        session.driver(table).verify(if repair { Goal::Repair } else { Goal::Verify }).await
+    };
+    let mut verifications = Vec::new();
+    for table in session.definition.select(&tables.names)? {
+        let outcome = compare(table).await;
+        let status = match &outcome {
+            Ok(comparison) if comparison.drift() == 0 => "ok",
+            Ok(_) if repair => "repaired",
+            Ok(_) => "drifted",
+            Err(_) => "failed",
+        };
+        let error = outcome.as_ref().err().map(|error| error.for_operator());
+        let verification = Verification { name: &table.name, status, comparison: outcome.ok(), error };
+        print(&verification, output);
+        verifications.push(verification);
+    }
+    output.tables(&verifications);
+    Ok(verifications.iter().all(|verification| matches!(verification.status, "ok" | "repaired")))
+}
+
+fn print(Verification { name, status, comparison, error }: &Verification, output: Output) {
+    let Some(found) = comparison else { return output.problems(name, &[], error.as_ref()) };
+    let figures = [
+        (found.missing, "missing"),
+        (found.altered, "altered"),
+        (found.extra, "extra"),
+        (found.pending, "not yet loaded"),
+        (found.kept, "kept as history"),
+    ];
+    let figures: String =
+        figures.iter().filter(|(rows, _)| *rows > 0).map(|(rows, what)| format!(", {rows} {what}")).collect();
+    let (source, curated) = (count(found.source_rows, "row"), found.curated_rows);
+    output.line(printable(&format!("{name}  {status}  {source} in the source, {curated} curated{figures}")));
+    for difference in found.differences.iter().take(KEYS_PRINTED) {
+        output.line(printable(&format!("  {:8} {}", word(difference.kind), difference.key)));
+    }
+    if found.differences.len() > KEYS_PRINTED {
+        output.line(format!("  and {} more; --json names up to a thousand", found.drift() - KEYS_PRINTED as u64));
+    }
+}

@@ -1,0 +1,68 @@
+//! Results go to standard output, as text or as one JSON object. Everything else goes to standard error.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use comfy_table::presets::NOTHING;
+use serde::Serialize;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+// Failures to write are ignored: a reader that has gone, as `head` does, must not stop a load half-way.
+impl Output {
+    pub fn line(self, text: impl Display) {
+        if !self.json {
+            let _ = writeln!(std::io::stdout(), "{text}");
+        }
+    }
+
+    pub fn note(self, text: impl Display) {
+        let _ = writeln!(std::io::stderr(), "{text}");
+    }
+
+    pub fn object(self, value: &impl Serialize) {
+        if self.json {
+            let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(value));
+        }
+    }
+
+    pub fn tables(self, tables: &impl Serialize) {
+        self.object(&serde_json::json!({"tables": tables}));
+    }
+
+    pub fn grid(self, header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) {
+        let mut grid = comfy_table::Table::new();
+        grid.load_style(NOTHING).set_header(header.iter().map(|name| printable(name.as_ref())));
+        grid.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
+        grid.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        self.line(grid.trim_fmt());
+    }
+
+    pub fn problems(self, table: &str, warnings: &[String], error: Option<&String>) {
+        warnings.iter().for_each(|warning| self.note(printable(&format!("warning: {table}: {warning}"))));
+        error.iter().for_each(|error| self.note(printable(&format!("error: {table}: {error}"))));
+    }
+}
+
+/// Text from a database must not reach the terminal as control codes.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() })
+        .collect()
+}
+
+/// The name that a variant has in JSON.
+pub fn word(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn moment(time: Option<tidemark_core::Timestamp>) -> String {
+    time.map_or_else(|| "-".to_owned(), |time| time.format("%Y-%m-%d %H:%M:%SZ").to_string())
+}

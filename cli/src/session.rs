@@ -1,0 +1,61 @@
+//! A definition and the lake that it is run against: a folder, or a stack.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tidemark_aws::{SecretsManager, Stack};
+use tidemark_core::definition::{Definition, Table};
+use tidemark_core::{Error, Result};
+use tidemark_jobs::Context;
+use tidemark_jobs::drive::{Driver, Venue};
+use tidemark_sources::Databases;
+
+pub struct Session {
+    pub definition: Definition,
+    pub context: Context,
+    pub databases: Databases,
+    pub venue: Venue,
+}
+
+impl Session {
+    pub async fn open(config: &Path, stack: Option<&str>) -> Result<Self> {
+        let (definition, context, venue) = match stack {
+            Some(name) => {
+                let (_, context) = connect_to_stack(name).await?;
+                (context.required_definition().await?, context, Venue::Stack)
+            }
+            None => {
+                let definition = read_definition(config)?;
+                let context = Context::new(tidemark_local::ports(&definition.lake)?);
+                (definition, context, Venue::Here)
+            }
+        };
+        Ok(Self { definition, context, databases: databases(), venue })
+    }
+
+    pub fn driver<'a>(&'a self, table: &'a Table) -> Driver<'a> {
+        Driver { context: &self.context, connector: &self.databases, venue: self.venue, table }
+    }
+}
+
+pub fn databases() -> Databases {
+    Databases::new(Arc::new(SecretsManager::default()))
+}
+
+pub async fn connect_to_stack(name: &str) -> Result<(Stack, Context)> {
+    let config = tidemark_aws::load_config().await;
+    let stack = Stack::describe(&config, name).await?;
+    let context = Context::new(stack.ports(&config));
+    Ok((stack, context))
+}
+
+pub fn read_definition(path: &Path) -> Result<Definition> {
+    let text = std::fs::read_to_string(path).map_err(|error| {
+        let remedy = match error.kind() {
+            std::io::ErrorKind::InvalidData => "Save it as UTF-8.",
+            _ => "Name the definition with -c, or write one with `tidemark init URL`.",
+        };
+        Error::invalid(format!("cannot read {}: {error}", path.display())).remedy(remedy)
+    })?;
+    Definition::parse(&text, path, Some(&|name| std::env::var(name).ok()))
+}
