@@ -21,11 +21,7 @@ impl SqsQueues {
 #[async_trait]
 impl Queue for SqsQueues {
     async fn send(&self, job: Job, task: &Task) -> Result<()> {
-        let url = match job {
-            Job::Extract => &self.stack.extract_queue,
-            Job::Process => &self.stack.process_queue,
-            Job::Register => &self.stack.register_queue,
-        };
+        let url = self.stack.queue(job);
         let body = serde_json::to_string(task).map_err(Error::stopped)?;
         let reply = self.client.send_message().queue_url(url).message_body(body).send().await;
         reply.map(|_| ()).map_err(|error| explain(format!("send to {url}"), error))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use aws_config::SdkConfig;
-use tidemark_core::ports::{Ports, SystemClock};
+use tidemark_core::ports::{Job, Ports, SystemClock};
 use tidemark_core::{Error, Result};
 
 use crate::errors::explain;
@@ -53,6 +53,14 @@ impl Stack {
                     .remedy("Name a Tidemark stack that has finished deploying.")
             })
         })
+    }
+
+    pub fn queue(&self, job: Job) -> &str {
+        match job {
+            Job::Extract => &self.extract_queue,
+            Job::Process => &self.process_queue,
+            Job::Register => &self.register_queue,
+        }
     }
 
     pub fn ports(&self, config: &SdkConfig) -> Ports {

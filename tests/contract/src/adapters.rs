@@ -1,0 +1,53 @@
+use std::sync::Arc;
+
+use tempfile::TempDir;
+use tidemark_aws::Stack;
+use tidemark_core::ports::{Job, Ports, Task, unique_id};
+use tidemark_local::MemoryQueue;
+
+pub struct Adapters {
+    pub ports: Ports,
+    /// Unique to the test, since the AWS ones share a stack.
+    pub name: String,
+    queues: Queues,
+}
+
+enum Queues {
+    Local { queue: Arc<MemoryQueue>, _lake: TempDir },
+    Aws { client: aws_sdk_sqs::Client, stack: Stack },
+}
+
+impl Adapters {
+    pub fn local() -> Self {
+        let (lake, queue) = (TempDir::new().unwrap(), Arc::new(MemoryQueue::default()));
+        let ports = Ports { queue: queue.clone(), ..tidemark_local::ports(lake.path()).unwrap() };
+        Self { ports, name: unique_id(), queues: Queues::Local { queue, _lake: lake } }
+    }
+
+    pub async fn aws() -> Self {
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        assert!(variable("AWS_ENDPOINT_URL").starts_with("http://127.0.0.1:"), "these tests run only on an emulator");
+        assert_eq!(variable("AWS_EC2_METADATA_DISABLED"), "true");
+        let (config, stack) = (tidemark_aws::load_config().await, Stack::from_environment().unwrap());
+        let client = aws_sdk_sqs::Client::new(&config);
+        Self { ports: stack.ports(&config), name: unique_id(), queues: Queues::Aws { client, stack } }
+    }
+
+    pub async fn received(&self, job: Job) -> Vec<Task> {
+        match &self.queues {
+            Queues::Local { queue, .. } => {
+                queue.take().into_iter().filter(|(to, _)| *to == job).map(|(_, task)| task).collect()
+            }
+            Queues::Aws { client, stack } => {
+                let reply = client
+                    .receive_message()
+                    .queue_url(stack.queue(job))
+                    .max_number_of_messages(10)
+                    .send()
+                    .await
+                    .unwrap();
+                reply.messages().iter().map(|message| serde_json::from_str(message.body().unwrap()).unwrap()).collect()
+            }
+        }
+    }
+}

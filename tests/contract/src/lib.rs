@@ -1,0 +1,46 @@
+//! What the jobs assume of the ports, checked on the local adapters and on the AWS ones.
+//!
+//! The AWS tests need a stack on the emulator, so they are ignored until `tests/run` has deployed one.
+#![cfg(test)]
+
+mod adapters;
+mod catalog;
+mod objects;
+mod queue;
+mod state;
+
+use adapters::Adapters;
+
+macro_rules! contract {
+    ($($module:ident :: $test:ident,)*) => {
+        mod local {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$module::$test(&super::Adapters::local()).await;
+            })*
+        }
+
+        mod aws {
+            $(#[tokio::test]
+            #[ignore = "needs the emulator; tests/run runs it"]
+            async fn $test() {
+                super::$module::$test(&super::Adapters::aws().await).await;
+            })*
+        }
+    };
+}
+
+contract! {
+    objects::an_object_reads_back_whole_and_by_range,
+    objects::only_one_of_several_new_puts_wins,
+    objects::an_upload_appears_only_when_it_is_finished,
+    objects::a_listing_is_sorted_and_stays_in_its_folder,
+    state::a_write_needs_its_expectation_met,
+    state::a_transaction_is_all_or_nothing,
+    state::only_one_of_several_writers_wins,
+    state::records_list_from_the_last_within_their_table,
+    catalog::a_table_is_created_once_and_reads_back,
+    catalog::a_stale_version_is_refused,
+    catalog::partitions_can_be_added_twice,
+    queue::a_task_reaches_the_queue_of_its_job,
+}

@@ -1,0 +1,61 @@
+use futures::future::join_all;
+use tidemark_core::TableId;
+use tidemark_core::ports::{Expect, Record};
+
+use crate::Adapters;
+
+fn record(key: &str, version: &str) -> Record {
+    Record { key: key.to_owned(), version: version.to_owned(), body: format!("9007199254740995 é {version}") }
+}
+
+fn after(version: &str) -> Expect {
+    Expect::Version(version.to_owned())
+}
+
+pub async fn a_write_needs_its_expectation_met(Adapters { ports, name, .. }: &Adapters) {
+    let table = TableId::new("s", name);
+    for (version, expect, accepted, found) in [
+        ("a", after("a"), false, None),
+        ("a", Expect::Absent, true, Some("a")),
+        ("b", Expect::Absent, false, Some("a")),
+        ("b", after("a"), true, Some("b")),
+        ("c", after("a"), false, Some("b")),
+        ("d", Expect::Anything, true, Some("d")),
+    ] {
+        assert_eq!(ports.state.write(&table, &[(record("state", version), expect)]).await.unwrap(), accepted);
+        assert_eq!(ports.state.get(&table, "state").await.unwrap(), found.map(|version| record("state", version)));
+    }
+    assert!(!ports.state.has_ended(&ports.state.holder()));
+}
+
+pub async fn a_transaction_is_all_or_nothing(Adapters { ports, name, .. }: &Adapters) {
+    let table = TableId::new("s", name);
+    for (expect, accepted) in [(after("a"), false), (Expect::Absent, true)] {
+        let writes = [(record("batch", "b"), Expect::Anything), (record("state", "b"), expect)];
+        assert_eq!(ports.state.write(&table, &writes).await.unwrap(), accepted);
+        for key in ["batch", "state"] {
+            assert_eq!(ports.state.get(&table, key).await.unwrap().is_some(), accepted);
+        }
+    }
+}
+
+pub async fn only_one_of_several_writers_wins(Adapters { ports, name, .. }: &Adapters) {
+    let (table, writers) = (TableId::new("s", name), ["a", "b", "c", "d"]);
+    let write = async |version| {
+        let writes = [(record("state", version), Expect::Absent), (record("run", version), Expect::Anything)];
+        ports.state.write(&table, &writes).await.unwrap().then(|| record("run", version))
+    };
+    let winners: Vec<Record> = join_all(writers.map(write)).await.into_iter().flatten().collect();
+    assert_eq!(winners, [ports.state.get(&table, "run").await.unwrap().unwrap()]);
+}
+
+pub async fn records_list_from_the_last_within_their_table(Adapters { ports, name, .. }: &Adapters) {
+    let (table, other) = (TableId::new("s", name), TableId::new("other", name));
+    for (table, key) in
+        [(&table, "run#02"), (&table, "run#10"), (&table, "run#01"), (&table, "state"), (&other, "run#99")]
+    {
+        ports.state.write(table, &[(record(key, "a"), Expect::Anything)]).await.unwrap();
+    }
+    assert_eq!(ports.state.last(&table, "run#", 2).await.unwrap(), [record("run#10", "a"), record("run#02", "a")]);
+    assert_eq!(ports.state.last(&table, "run#", usize::MAX).await.unwrap().len(), 3);
+}

@@ -1,0 +1,197 @@
+//! S3, DynamoDB, Glue and SQS in memory, with every call passing through the faults.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tidemark_core::ports::*;
+use tidemark_core::{Result, TableId, layout};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::faults::Faults;
+use crate::scenario::Fencing;
+
+#[derive(Clone, Default)]
+pub struct Contents {
+    pub objects: BTreeMap<String, Bytes>,
+    pub records: BTreeMap<String, Record>,
+    pub tables: HashMap<Zone, CatalogEntry>,
+    pub partitions: BTreeMap<String, String>,
+}
+
+#[derive(Clone)]
+pub struct Cloud {
+    pub contents: Arc<Mutex<Contents>>,
+    /// With none, calls are immediate and sure, as the auditor needs.
+    pub faults: Option<Arc<Faults>>,
+    pub events: UnboundedSender<(Job, Task)>,
+    pub fencing: Fencing,
+}
+
+impl Cloud {
+    pub fn ports(&self, clock: Arc<dyn Clock>) -> Ports {
+        let cloud = Arc::new(self.clone());
+        Ports { objects: cloud.clone(), state: cloud.clone(), catalog: cloud.clone(), queue: cloud, clock }
+    }
+
+    async fn call<T: Send + 'static>(&self, effect: impl Fn(&mut Contents) -> T + Send + Sync + 'static) -> Result<T> {
+        let contents = self.contents.clone();
+        let effect = move || effect(&mut contents.lock().unwrap());
+        match &self.faults {
+            Some(faults) => faults.call(effect).await,
+            None => Ok(effect()),
+        }
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Cloud {
+    fn root_url(&self) -> String {
+        "s3://lake".to_owned()
+    }
+
+    async fn get(&self, key: &str) -> Result<Option<Bytes>> {
+        let key = key.to_owned();
+        self.call(move |contents| contents.objects.get(&key).cloned()).await
+    }
+
+    async fn get_range(&self, key: &str, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.get_required(key).await?.slice(range.start as usize..range.end as usize))
+    }
+
+    async fn put(&self, key: &str, body: Bytes) -> Result<()> {
+        let key = key.to_owned();
+        self.call(move |contents| _ = contents.objects.insert(key.clone(), body.clone())).await
+    }
+
+    async fn put_new(&self, key: &str, body: Bytes) -> Result<bool> {
+        let (key, events) = (key.to_owned(), self.events.clone());
+        self.call(move |contents| {
+            let is_new = !contents.objects.contains_key(&key);
+            contents.objects.entry(key.clone()).or_insert(body.clone());
+            if let Some((table, _)) = layout::parse_manifest(&key).filter(|_| is_new) {
+                let _ = events.send((Job::Process, Task::new(&table)));
+            }
+            is_new
+        })
+        .await
+    }
+
+    async fn upload(&self, key: &str) -> Result<Box<dyn Upload>> {
+        Ok(Box::new(Parts { cloud: self.clone(), key: key.to_owned(), body: Vec::new() }))
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let prefix = format!("{folder}/");
+        self.call(move |contents| contents.objects.keys().filter(|key| key.starts_with(&prefix)).cloned().collect())
+            .await
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        let key = key.to_owned();
+        self.call(move |contents| _ = contents.objects.remove(&key)).await
+    }
+}
+
+struct Parts {
+    cloud: Cloud,
+    key: String,
+    body: Vec<u8>,
+}
+
+#[async_trait]
+impl Upload for Parts {
+    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.body.extend(bytes);
+        self.cloud.call(|_| ()).await
+    }
+
+    async fn finish(self: Box<Self>) -> Result<()> {
+        ObjectStore::put(&self.cloud, &self.key, self.body.into()).await
+    }
+}
+
+#[async_trait]
+impl StateStore for Cloud {
+    async fn get(&self, _: &TableId, key: &str) -> Result<Option<Record>> {
+        let key = key.to_owned();
+        self.call(move |contents| contents.records.get(&key).cloned()).await
+    }
+
+    async fn last(&self, _: &TableId, prefix: &str, limit: usize) -> Result<Vec<Record>> {
+        let prefix = prefix.to_owned();
+        self.call(move |contents| {
+            contents
+                .records
+                .values()
+                .rev()
+                .filter(|record| record.key.starts_with(&prefix))
+                .take(limit)
+                .cloned()
+                .collect()
+        })
+        .await
+    }
+
+    async fn write(&self, _: &TableId, records: &[(Record, Expect)]) -> Result<bool> {
+        let (records, fencing) = (records.to_vec(), self.fencing);
+        self.call(move |contents| {
+            let is_met = |(record, expect): &(Record, Expect)| {
+                expect.is_met_by(contents.records.get(&record.key).map(|found| found.version.as_str()))
+            };
+            let is_accepted = fencing == Fencing::Off || records.iter().all(is_met);
+            if is_accepted {
+                contents.records.extend(records.iter().map(|(record, _)| (record.key.clone(), record.clone())));
+            }
+            is_accepted
+        })
+        .await
+    }
+
+    fn holder(&self) -> String {
+        "function".to_owned()
+    }
+
+    fn has_ended(&self, _: &str) -> bool {
+        false
+    }
+}
+
+#[async_trait]
+impl Catalog for Cloud {
+    async fn get(&self, zone: Zone, _: &str) -> Result<Option<CatalogEntry>> {
+        self.call(move |contents| contents.tables.get(&zone).cloned()).await
+    }
+
+    async fn put(&self, zone: Zone, _: &str, table: &CatalogTable, replaces: Option<&str>) -> Result<bool> {
+        let (table, replaces) = (table.clone(), replaces.map(str::to_owned));
+        self.call(move |contents| {
+            let is_current = contents.tables.get(&zone).map(|entry| &entry.version) == replaces.as_ref();
+            if is_current {
+                contents.tables.insert(zone, CatalogEntry { table: table.clone(), version: unique_id() });
+            }
+            is_current
+        })
+        .await
+    }
+
+    async fn add_partitions(&self, _: &str, partitions: &[Partition]) -> Result<()> {
+        let partitions = partitions.to_vec();
+        self.call(move |contents| {
+            for Partition { value, location, .. } in &partitions {
+                contents.partitions.entry(value.clone()).or_insert(location.clone());
+            }
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Queue for Cloud {
+    async fn send(&self, job: Job, task: &Task) -> Result<()> {
+        let (events, task) = (self.events.clone(), task.clone());
+        self.call(move |_| _ = events.send((job, task.clone()))).await
+    }
+}
