@@ -35,12 +35,6 @@ Parameters:
     MinValue: 10
     MaxValue: 900
     Description: For one invocation. Longer work continues in the next.
-  ConcurrentTables:
-    Type: Number
-    Default: 5
-    MinValue: 2
-    MaxValue: 1000
-    Description: How many tables are extracted at once.
 
 Conditions:
   IsNamed: !Not [!Equals [!Ref Name, ""]]
@@ -218,7 +212,8 @@ Resources:
             Queue: !GetAtt ExtractQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            ScalingConfig: {MaximumConcurrency: !Ref ConcurrentTables}
+            # Tables at once. It keeps a long definition from swamping its database.
+            ScalingConfig: {MaximumConcurrency: 5}
   ZoneProcessor:
     Type: AWS::Serverless::Function
     Metadata:

@@ -1,0 +1,49 @@
+import os
+
+import pytest
+
+from harness.emulator import Emulator
+from harness.postgres import Cluster, Database
+from harness.project import Project
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run `sam build` and `sam local invoke`")
+
+
+def pytest_configure():
+    if os.environ.get("AWS_EC2_METADATA_DISABLED") != "true" or "127.0.0.1" not in os.environ.get(
+        "AWS_ENDPOINT_URL", ""
+    ):
+        raise pytest.UsageError("Use tests/run, which keeps every AWS client on this machine.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("full") and not item.config.getoption("--full"):
+        pytest.skip("needs tests/run --full")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    cluster = Cluster()
+    yield cluster
+    cluster.remove()
+
+
+@pytest.fixture
+def database(cluster):
+    database = Database(cluster)
+    yield database
+    database.close()
+
+
+@pytest.fixture
+def project(tmp_path, database):
+    return Project(tmp_path, database)
+
+
+@pytest.fixture(scope="module")
+def emulator(tmp_path_factory):
+    emulator = Emulator(tmp_path_factory.mktemp("emulator"))
+    yield emulator
+    emulator.stop()

@@ -1,0 +1,132 @@
+"""The template, deployed with `sam deploy` to the emulator, which enforces each function's role."""
+
+import json
+
+import pytest
+from botocore.exceptions import ClientError
+from pyiceberg.catalog import load_catalog
+
+from harness.emulator import stage_debug_build
+from harness.machine import wait_for
+from harness.postgres import PASSWORD
+
+ORDERS = """
+    CREATE TABLE orders (id bigint PRIMARY KEY, total numeric(10,2), updated_at timestamptz NOT NULL DEFAULT now());
+    INSERT INTO orders SELECT n, n * 1.25, now() - n * interval '1 hour' FROM generate_series(1, 500) n;
+    CREATE TABLE countries (code text PRIMARY KEY);
+    INSERT INTO countries VALUES ('NO'), ('PT');
+"""
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    return stage_debug_build(tmp_path_factory.mktemp("built"))
+
+
+@pytest.fixture(scope="module")
+def outputs(emulator, built):
+    secret = json.dumps({"username": "reader", "password": PASSWORD})
+    for name in ["tidemark/shop", "payroll/shop"]:
+        emulator.client("secretsmanager").create_secret(Name=name, SecretString=secret)
+    return emulator.deploy(built, "tidemark")
+
+
+@pytest.fixture
+def deployed(project, emulator, outputs):
+    project.options = ["--stack", "tidemark"]
+    project.environment = emulator.environment
+    project.reader_properties = emulator.reader_properties()
+    project.source = {"url": project.database.url(password=None), "secret": "tidemark/shop"}
+    return project
+
+
+def test_after_apply_the_schedule_alone_keeps_the_tables_current(deployed, emulator, outputs):
+    glue, prefix = emulator.client("glue"), outputs["DatabasePrefix"]
+    catalog = load_catalog("glue", type="glue", **emulator.reader_properties())
+
+    def names(zone):
+        return {table["Name"] for table in glue.get_tables(DatabaseName=f"{prefix}_{zone}")["TableList"]}
+
+    def counts():
+        tables = [f"{prefix}_curated.{name}" for name in sorted(names("curated"))]
+        return [catalog.load_table(table).scan().to_arrow().num_rows for table in tables]
+
+    def partitions():
+        return glue.get_partitions(DatabaseName=f"{prefix}_raw", TableName="shop_orders")["Partitions"]
+
+    deployed.database.sql(ORDERS)
+    deployed.source["schedule"] = "rate(1 minute)"
+    deployed.define(orders={"cursor": ["updated_at", "id"], "verify": "rate(1 minute)"}, countries={})
+    deployed.text("apply")
+    wait_for("the first load", lambda: counts() == [2, 500], seconds=150)
+    deployed.assert_equal("orders", "orders")
+    wait_for("the Glue tables", lambda: names("source") == names("raw") == {"shop_orders", "shop_countries"})
+
+    deployed.database.sql("""
+        UPDATE orders SET total = 0, updated_at = now() WHERE id <= 10;
+        INSERT INTO orders VALUES (501, 1);
+        DELETE FROM countries WHERE code = 'NO';
+    """)
+    wait_for("the changes", lambda: counts() == [1, 501], seconds=150)
+    deployed.assert_equal("orders", "orders")
+    deployed.assert_equal("countries", "countries")
+    wait_for("a partition for each batch", lambda: len(partitions()) == 2)
+    status = deployed.one("status", "orders")
+    assert status["verified_at"] and status["drift"] == 0 and not status["error"]
+
+    # The sweep would have hidden a notification that did not fire, but it waits 45 seconds.
+    s3, snapshot = emulator.client("s3"), deployed.iceberg("orders").current_snapshot()
+    manifest = s3.head_object(Bucket=outputs["Bucket"], Key="manifests/shop/orders/000000000002.json")
+    assert snapshot.timestamp_ms / 1000 - manifest["LastModified"].timestamp() < 40
+    log = json.dumps(emulator.client("logs").filter_log_events(logGroupName=outputs["Logs"])["events"])
+    assert "extracted" in log and "AccessDenied" not in log and PASSWORD not in log
+
+
+def test_the_command_operates_a_stack(deployed):
+    deployed.create(
+        "CREATE TABLE t AS SELECT n AS id, 'a' AS v FROM generate_series(1, 9) n", cursor="id", key="id", batch_rows=4
+    )
+    assert "create-secret --name 'tidemark/shop'" in deployed.text("apply")[0]
+    first = deployed.one("run")
+    assert (first["rows_extracted"], first["batches"]) == (9, 3)
+    assert deployed.text("show", "t", "--format", "csv")[0].splitlines()[:2] == ["id,v", "1,a"]
+
+    deployed.text("bookmark", "pause", "t")
+    assert deployed.sync("INSERT INTO t VALUES (10, 'a')") == 1
+    assert deployed.one("bookmark", "show")["bookmark"]["position"] == ["9"]
+    deployed.text("bookmark", "resume", "t")
+    deployed.database.sql("UPDATE t SET v = 'b' WHERE id IN (2, 5)")
+    assert deployed.one("backfill", "t", "--from", 1, "--to", 3)["rows_extracted"] == 3
+    assert deployed.one("verify", code=1)["differences"] == [{"kind": "altered", "key": "id = 5"}]
+    assert deployed.one("verify", "--repair")["status"] == "repaired"
+    deployed.text("bookmark", "rewind", "t", 1)
+    assert deployed.sync() == 10
+    deployed.assert_equal()
+    assert {"pause", "backfill", "repair", "rewind"} <= {
+        run["action"] for run in deployed.one("runs", "--limit", 50)["runs"]
+    }
+
+
+def test_a_function_cannot_read_a_secret_outside_its_prefix(deployed):
+    deployed.source["secret"] = "payroll/shop"
+    deployed.define(payroll={})
+    assert "Deploy with another SecretPrefix" in deployed.text("apply")[1]
+    assert "AccessDenied" in deployed.failure()
+
+
+def test_a_second_stack_shares_the_account_and_its_data_outlives_it(emulator, built, outputs):
+    second = emulator.deploy(built, "Second-Stack")
+    assert all(second[name] != outputs[name] for name in outputs if name != "SecretPrefix")
+    s3, dynamodb, cloudformation = (emulator.client(name) for name in ["s3", "dynamodb", "cloudformation"])
+    s3.put_object(Bucket=second["Bucket"], Key="raw/kept", Body=b"rows")
+    assert s3.get_bucket_encryption(Bucket=second["Bucket"])["ServerSideEncryptionConfiguration"]["Rules"]
+    backups = dynamodb.describe_continuous_backups(TableName=second["StateTable"])["ContinuousBackupsDescription"]
+    assert backups["PointInTimeRecoveryDescription"]["PointInTimeRecoveryStatus"] == "ENABLED"
+
+    cloudformation.delete_stack(StackName="Second-Stack")
+    cloudformation.get_waiter("stack_delete_complete").wait(StackName="Second-Stack", WaiterConfig={"Delay": 1})
+    with pytest.raises(ClientError, match="ResourceNotFound"):
+        emulator.client("lambda").get_function(FunctionName=second["Scheduler"])
+    assert s3.get_object(Bucket=second["Bucket"], Key="raw/kept")["Body"].read() == b"rows"
+    assert dynamodb.describe_table(TableName=second["StateTable"])["Table"]["TableStatus"] == "ACTIVE"
+    assert emulator.client("glue").get_database(Name=second["CuratedDatabase"])["Database"]

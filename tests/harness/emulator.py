@@ -1,0 +1,95 @@
+"""The AWS emulator, and stacks on it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import urllib.request
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import boto3
+
+from harness.machine import BINARIES, REPOSITORY, call, free_port, wait_for
+
+FUNCTIONS = {
+    "Scheduler": "scheduler",
+    "Extractor": "extractor",
+    "ZoneProcessor": "zone-processor",
+    "Catalog": "catalog",
+}
+QUEUES = ["EXTRACT", "PROCESS", "REGISTER"]
+
+
+class Emulator:
+    def __init__(self, folder: Path, host: str = "127.0.0.1") -> None:
+        port = free_port()
+        self.folder = folder
+        self.url = f"http://{host}:{port}"
+        self.environment = {"AWS_ENDPOINT_URL": self.url}
+        settings = {"AUTH": "true", "BIND_HOST": host, "GATEWAY_PORT": str(port)}
+        settings |= {"IOT_MTLS_ENABLED": "0", "SFTP_ENABLED": "0", "TMPDIR": str(folder)}
+        with (folder / "emulator.log").open("w") as log:
+            environment = os.environ | self.environment | settings
+            self.process = subprocess.Popen(
+                "ministack", env=environment, stdout=log, stderr=log, start_new_session=True
+            )
+        wait_for("the emulator", self.is_up)
+
+    def is_up(self) -> bool:
+        try:
+            return bool(urllib.request.urlopen(f"{self.url}/_ministack/health", timeout=2).status == 200)
+        except OSError:
+            return False
+
+    def client(self, service: str) -> Any:
+        return boto3.client(service, endpoint_url=self.url)
+
+    def stop(self) -> None:
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def sam(self, *arguments: object, folder: Path) -> str:
+        return call("sam", *arguments, cwd=folder, env=os.environ | self.environment)
+
+    def deploy(self, built: Path, name: str, parameters: Sequence[str] = ()) -> dict[str, str]:
+        """Deploys from a folder that `sam build` or `stage_debug_build` prepared, and returns the stack's outputs."""
+        overrides = ["--parameter-overrides", *parameters] if parameters else []
+        self.sam("deploy", "--stack-name", name, *overrides, folder=built)
+        (stack,) = self.client("cloudformation").describe_stacks(StackName=name)["Stacks"]
+        return {output["OutputKey"]: output["OutputValue"] for output in stack["Outputs"]}
+
+    def bare_stack(self) -> dict[str, str]:
+        """A stack's storage and queues with nothing wired to them, as the variables that a function is given."""
+        name = f"bare{uuid.uuid4().hex[:8]}"
+        self.client("s3").create_bucket(Bucket=name)
+        self.client("dynamodb").create_table(
+            TableName=name,
+            BillingMode="PAY_PER_REQUEST",
+            AttributeDefinitions=[{"AttributeName": key, "AttributeType": "S"} for key in ["pk", "sk"]],
+            KeySchema=[{"AttributeName": "pk", "KeyType": "HASH"}, {"AttributeName": "sk", "KeyType": "RANGE"}],
+        )
+        for zone in ["source", "raw", "curated"]:
+            self.client("glue").create_database(DatabaseInput={"Name": f"{name}_{zone}"})
+        queues = {f"{job}_QUEUE": self.client("sqs").create_queue(QueueName=name + job)["QueueUrl"] for job in QUEUES}
+        settings = {"BUCKET": name, "STATE_TABLE": name, "DATABASE_PREFIX": name, "SECRET_PREFIX": "tidemark/"}
+        return {f"TIDEMARK_{key}": value for key, value in (settings | queues).items()} | self.environment
+
+    def reader_properties(self) -> dict[str, str]:
+        return {"s3.endpoint": self.url, "glue.endpoint": self.url, "s3.region": "us-east-1"}
+
+
+def stage_debug_build(folder: Path) -> Path:
+    """Lays out the template as `sam build` would, but with the debug binaries, which CI has built already."""
+    template = (REPOSITORY / "template.yaml").read_text()
+    for binary in FUNCTIONS.values():
+        (folder / binary).mkdir()
+        call("strip", "-o", folder / binary / "bootstrap", BINARIES / binary)
+        marker = f"{{Binary: {binary}}}\n    Properties:\n"
+        assert marker in template
+        template = template.replace(marker, f"{marker}      CodeUri: {binary}\n")
+    (folder / "template.yaml").write_text(template)
+    shutil.copy(REPOSITORY / "samconfig.toml", folder)
+    return folder
