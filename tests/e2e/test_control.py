@@ -7,6 +7,7 @@ import pytest
 from pyiceberg.catalog.memory import InMemoryCatalog
 
 from harness.machine import wait_for
+from harness.postgres import GATE
 
 TEN = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t SELECT generate_series(1, 10), 'a'"
 MORE = "INSERT INTO t SELECT max(id) + 1, 'a' FROM t"
@@ -112,8 +113,7 @@ def test_batches_that_were_committed_and_not_applied_are_applied_once_in_order(p
 
 
 def test_a_second_run_is_busy_and_a_command_fences_the_first(project):
-    gate = "CREATE FUNCTION gate() RETURNS bool STABLE LANGUAGE sql AS 'SELECT pg_advisory_xact_lock_shared(1); SELECT true'"
-    project.create(f"{TEN}; {gate}", cursor="id", write="append", filter="gate()")
+    project.create(f"{TEN}; {GATE}", cursor="id", write="append", filter="gate()")
     project.database.sql("SELECT pg_advisory_lock(1)")
     stalled = project.start("--json", "run")
     wait_for("the first run", lambda: project.database.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))

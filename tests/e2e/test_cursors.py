@@ -110,7 +110,8 @@ def test_time_zones_and_the_hour_that_comes_twice(project, entry):
     project.create(
         f"""ALTER ROLE reader IN DATABASE {project.database.name} SET timezone = 'America/Chicago';
             CREATE TABLE t (id int PRIMARY KEY, wall timestamp, inst timestamptz);
-            INSERT INTO t VALUES (1, '2025-03-09 02:30', '2025-03-09 08:30Z'), (2, '2025-11-02 01:50', '2025-11-02 06:50Z')""",
+            INSERT INTO t VALUES (1, '2025-03-09 02:30', '2025-03-09 08:30Z'),
+                                 (2, '2025-11-02 01:50', '2025-11-02 06:50Z')""",
         **entry,
     )
     assert [project.sync(), project.sync("INSERT INTO t VALUES (3, '2025-11-02 01:10', '2025-11-02 07:10Z')")] == [2, 1]
@@ -121,7 +122,8 @@ def test_time_zones_and_the_hour_that_comes_twice(project, entry):
 def test_a_time_without_a_zone_is_read_in_the_tables(project, zone, settles):
     project.create(
         f"""CREATE TABLE t (id int PRIMARY KEY, wall timestamp);
-            INSERT INTO t SELECT n, (now() + n * interval '1 hour') AT TIME ZONE '{zone or "UTC"}' FROM unnest('{{-5,-3,2}}'::int[]) n""",
+            INSERT INTO t SELECT n, (now() + n * interval '1 hour') AT TIME ZONE '{zone or "UTC"}'
+            FROM unnest('{{-5,-3,2}}'::int[]) n""",
         cursor="wall",
         **({"timezone": zone} if zone else {}),
     )
@@ -131,7 +133,8 @@ def test_a_time_without_a_zone_is_read_in_the_tables(project, zone, settles):
 
 @pytest.mark.parametrize("overlap", ["settled", "none"])
 def test_a_future_dated_row_does_not_poison_the_bookmark(project, overlap):
-    sql = "CREATE TABLE t (id int PRIMARY KEY, ts timestamptz); INSERT INTO t VALUES (1, now()), (2, '2205-01-01Z'), (3, 'infinity')"
+    sql = """CREATE TABLE t (id int PRIMARY KEY, ts timestamptz);
+             INSERT INTO t VALUES (1, now()), (2, '2205-01-01Z'), (3, 'infinity')"""
     project.create(sql, cursor="ts", overlap=overlap)
     assert [project.sync(), project.sync("INSERT INTO t VALUES (4, now())"), project.sync()] == [3, 1, 0]
     assert project.database.sql(f"SELECT '{position(project)[0]}' <= now()") == [(True,)]
@@ -157,7 +160,8 @@ def test_text_keys_follow_the_databases_collation(project, entry):
 
 
 def test_lookback_covers_an_applications_clock(project):
-    sql = "CREATE TABLE t (ts timestamptz); INSERT INTO t VALUES (now() - interval '3 hours'), (now() - interval '5 minutes')"
+    sql = """CREATE TABLE t (ts timestamptz);
+             INSERT INTO t VALUES (now() - interval '3 hours'), (now() - interval '5 minutes')"""
     project.create(sql, cursor="ts", lookback="1 hour")
     assert [project.sync(), project.sync("INSERT INTO t VALUES (now() - interval '30 minutes')")] == [2, 1]
     assert "3600 s" in project.one("status")["guarantee"]

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from harness.machine import wait_for
-from harness.postgres import Cluster
+from harness.postgres import GATE, Cluster
 
 EVENTS = "CREATE TABLE t (id bigserial PRIMARY KEY, ts timestamptz NOT NULL DEFAULT now()); CREATE INDEX ON t (ts)"
 INSERT = "INSERT INTO t DEFAULT VALUES"
@@ -144,8 +144,7 @@ def test_a_table_that_is_rewritten_as_the_run_begins_does_not_read_as_empty(proj
 
 def test_a_parallel_reader_does_not_queue_behind_ddl_that_waits_for_the_first(project):
     project.create(
-        """CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 400100);
-           CREATE FUNCTION gate() RETURNS bool STABLE LANGUAGE sql AS 'SELECT pg_advisory_xact_lock_shared(1); SELECT true'""",
+        f"CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 400100); {GATE}",
         strategy="full",
         filter="(SELECT gate())",
     )

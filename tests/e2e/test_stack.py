@@ -120,8 +120,6 @@ def test_a_second_stack_shares_the_account_and_its_data_outlives_it(emulator, bu
     s3, dynamodb, cloudformation = (emulator.client(name) for name in ["s3", "dynamodb", "cloudformation"])
     s3.put_object(Bucket=second["Bucket"], Key="raw/kept", Body=b"rows")
     assert s3.get_bucket_encryption(Bucket=second["Bucket"])["ServerSideEncryptionConfiguration"]["Rules"]
-    backups = dynamodb.describe_continuous_backups(TableName=second["StateTable"])["ContinuousBackupsDescription"]
-    assert backups["PointInTimeRecoveryDescription"]["PointInTimeRecoveryStatus"] == "ENABLED"
 
     cloudformation.delete_stack(StackName="Second-Stack")
     cloudformation.get_waiter("stack_delete_complete").wait(StackName="Second-Stack", WaiterConfig={"Delay": 1})

@@ -170,7 +170,8 @@ def test_arrays_keep_their_nulls_and_are_never_flattened(project, odd, cause):
     project.create("""
         CREATE TYPE lvl AS ENUM ('lo', 'hi');
         CREATE TABLE t (id int PRIMARY KEY, i int[], s text[], e lvl[], grid int[][]);
-        INSERT INTO t VALUES (1, '{1,NULL}', ARRAY['NULL', NULL, 'a,"b'], '{hi}', '{{1},{2}}'), (2, NULL, '{}', NULL, NULL)
+        INSERT INTO t VALUES (1, '{1,NULL}', ARRAY['NULL', NULL, 'a,"b'], '{hi}', '{{1},{2}}'),
+                             (2, NULL, '{}', NULL, NULL)
     """)
     project.sync()
     assert project.rows() == [(1, [1, None], ["NULL", None, 'a,"b'], ["hi"], "{{1},{2}}"), (2, None, [], None, None)]

@@ -12,6 +12,9 @@ import psycopg
 from harness.machine import call, free_port
 
 PASSWORD = "correct-horse-battery"
+# A query that calls gate() stalls for as long as someone holds advisory lock 1.
+GATE = """CREATE FUNCTION gate() RETURNS bool STABLE LANGUAGE sql
+          AS 'SELECT pg_advisory_xact_lock_shared(1); SELECT true'"""
 # PostgreSQL refuses to run as root.
 OWNER = "nobody" if os.geteuid() == 0 else None
 
@@ -22,7 +25,8 @@ def program(name: str) -> Path:
 
 
 class Cluster:
-    def __init__(self, primary: "Cluster | None" = None) -> None:
+    def __init__(self, primary: "Cluster | None" = None, host: str = "127.0.0.1") -> None:
+        self.host = host
         self.folder = Path(tempfile.mkdtemp(prefix="tidemark-postgres-"))
         self.data = self.folder / "data"
         self.certificate = self.folder / "authority.pem"
@@ -36,6 +40,8 @@ class Cluster:
         else:
             options = ["--auth-local=trust", "--auth-host=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync"]
             self.run(program("initdb"), "--username=postgres", *options, self.data)
+            with (self.data / "pg_hba.conf").open("a") as rules:
+                rules.write("host all all samenet scram-sha-256\n")
         self.issue_certificate()
         self.start()
         if not primary:
@@ -55,7 +61,7 @@ class Cluster:
 
     def start(self) -> None:
         settings = (
-            f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 -c ssl=on -c fsync=off "
+            f"-p {self.port} -k {self.folder} -c listen_addresses={self.host} -c ssl=on -c fsync=off "
             "-c max_prepared_transactions=4 -c autovacuum=off"
         )
         self.run(program("pg_ctl"), "start", "--wait", "-D", self.data, "-l", self.folder / "log", "-o", settings)

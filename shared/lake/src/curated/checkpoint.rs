@@ -1,4 +1,4 @@
-use iceberg::spec::TableMetadata;
+use iceberg::spec::{SnapshotRef, TableMetadata};
 use serde::{Deserialize, Serialize};
 use tidemark_core::{Result, TableId, stored};
 
@@ -30,7 +30,7 @@ impl Checkpoint {
 }
 
 impl Version {
-    pub(super) fn head(&self) -> Option<&iceberg::spec::SnapshotRef> {
+    pub(super) fn head(&self) -> Option<&SnapshotRef> {
         if self.checkpoint.staged {
             self.metadata.snapshot_for_ref(STAGING_BRANCH)
         } else {
@@ -40,18 +40,14 @@ impl Version {
 
     /// A rollback moves the snapshot but leaves the property, which would then claim rows that are gone.
     pub fn is_rolled_back(&self) -> bool {
-        let mut snapshot = self.head();
-        while let Some(current) = snapshot {
-            if current.sequence_number() <= self.checkpoint.snapshot_sequence {
-                return current.snapshot_id() != self.checkpoint.snapshot_id;
-            }
-            let Some(parent) = current.parent_snapshot_id() else { break };
-            snapshot = self.metadata.snapshot_by_id(parent);
-            if snapshot.is_none() {
-                // Expiry has cut the line, later than our snapshot.
-                return false;
-            }
+        let Checkpoint { snapshot_id, snapshot_sequence, .. } = self.checkpoint;
+        let parent = |child: &&SnapshotRef| self.metadata.snapshot_by_id(child.parent_snapshot_id()?);
+        match std::iter::successors(self.head(), parent)
+            .find(|snapshot| snapshot.sequence_number() <= snapshot_sequence)
+        {
+            Some(snapshot) => snapshot.snapshot_id() != snapshot_id,
+            // The line ends later than our snapshot. Expiry does that, but takes our snapshot too.
+            None => self.head().is_none() || self.metadata.snapshot_by_id(snapshot_id).is_some(),
         }
-        true
     }
 }

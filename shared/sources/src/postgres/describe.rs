@@ -158,8 +158,8 @@ const ATTRIBUTES: &str = "
            s.sequence, s.seqincrement AS increment, s.seqcache AS cache, s.readable,
            EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
                    WHERE t.tgrelid = a.attrelid AND t.tgtype & 19 = 19 AND t.tgenabled <> 'D'
-                     AND (replace(regexp_replace(lower(p.prosrc), '[\\s\"]', '', 'g'), ':=', '=')
-                            LIKE '%new.' || lower(a.attname) || '=%'
+                     AND (strpos(regexp_replace(lower(p.prosrc), '[\\s\":]', '', 'g'),
+                                 'new.' || regexp_replace(lower(a.attname), '[\\s\":]', '', 'g') || '=') > 0
                           OR (p.proname = 'moddatetime' AND encode(t.tgargs, 'escape') = a.attname || '\\000')))
              AS set_on_update
     FROM pg_attribute a LEFT JOIN LATERAL (
