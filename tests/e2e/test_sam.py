@@ -53,7 +53,12 @@ def test_sam_builds_the_functions_and_invokes_each_with_its_sample_events(tmp_pa
         secret = json.dumps({"username": "reader", "password": PASSWORD})
         emulator.client("secretsmanager").create_secret(Name="tidemark/shop", SecretString=secret)
         url = database.url(password=None, host=engine.gateway()) + "?sslmode=disable"
-        source = {"url": url, "secret": "tidemark/shop", "schedule": "rate(1 day)", "tables": {"orders": {"cursor": "id"}}}
+        source = {
+            "url": url,
+            "secret": "tidemark/shop",
+            "schedule": "rate(1 day)",
+            "tables": {"orders": {"cursor": "id"}},
+        }
         bucket, definition = variables["TIDEMARK_BUCKET"], json.dumps({"sources": {"shop": source}})
         emulator.client("s3").put_object(Bucket=bucket, Key="config/tidemark.yaml", Body=definition)
 
@@ -69,9 +74,13 @@ def test_sam_builds_the_functions_and_invokes_each_with_its_sample_events(tmp_pa
             (function,) = (name for name, binary in FUNCTIONS.items() if sample.startswith(binary))
             (tmp_path / "event.json").write_text(json.dumps(sample_event(sample, bucket)))
             options = ["--env-vars", "variables.json", "--invoke-image", containers.IMAGE, "--skip-pull-image"]
-            output = emulator.sam("local", "invoke", function, "-t", template, "-e", "event.json", *options, folder=tmp_path)
+            output = emulator.sam(
+                "local", "invoke", function, "-t", template, "-e", "event.json", *options, folder=tmp_path
+            )
             reply = json.loads(output.splitlines()[-1])
             assert expected.items() <= (reply.get("results") or [reply])[0].items(), (sample, reply)
 
-        table = load_catalog("glue", type="glue", **emulator.reader_properties()).load_table(f"{bucket}_curated.shop_orders")
+        table = load_catalog("glue", type="glue", **emulator.reader_properties()).load_table(
+            f"{bucket}_curated.shop_orders"
+        )
         assert sorted(table.scan().to_arrow()["id"].to_pylist()) == [1, 2, 3]

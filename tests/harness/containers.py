@@ -26,7 +26,9 @@ class Engine:
         return call("docker", *arguments, env=os.environ | self.environment)
 
     def is_up(self) -> bool:
-        return subprocess.run(["docker", "info"], env=os.environ | self.environment, capture_output=True).returncode == 0
+        return (
+            subprocess.run(["docker", "info"], env=os.environ | self.environment, capture_output=True).returncode == 0
+        )
 
     def gateway(self) -> str:
         """The address at which containers reach this machine."""
@@ -36,7 +38,9 @@ class Engine:
     def import_image(self, folder: Path, binaries: Iterable[Path]) -> None:
         """The least that SAM needs of a runtime image, from this machine's own files, so that nothing is pulled."""
         tools = {f"bin/{name}": Path(shutil.which(name) or name) for name in ["sh", "chmod", "mv"]}
-        libraries = {path for file in [*tools.values(), *binaries] for path in re.findall(r"\s(/\S+) \(", call("ldd", file))}
+        libraries = {
+            path for file in [*tools.values(), *binaries] for path in re.findall(r"\s(/\S+) \(", call("ldd", file))
+        }
         with tarfile.open(folder / "image.tar", "w", dereference=True) as image:
             for name, path in {**tools, **{library: Path(library) for library in libraries}}.items():
                 image.add(path, name)
@@ -68,7 +72,13 @@ def engine(folder: Path) -> Iterator[Engine]:
         return
     private = Engine({"DOCKER_HOST": f"unix://{folder}/docker.sock"})
     places = [f"--data-root={folder}/data", f"--exec-root={folder}/exec", f"--pidfile={folder}/pid"]
-    command = ["dockerd", "--iptables=false", "--ip-masq=false", f"--host={private.environment['DOCKER_HOST']}", *places]
+    command = [
+        "dockerd",
+        "--iptables=false",
+        "--ip-masq=false",
+        f"--host={private.environment['DOCKER_HOST']}",
+        *places,
+    ]
     with private_network(), (folder / "dockerd.log").open("w") as log:
         daemon = subprocess.Popen(command, stdout=log, stderr=log)
         try:

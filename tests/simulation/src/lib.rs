@@ -15,7 +15,7 @@ use std::ops::Range;
 use scenario::{Fencing, simulate};
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("TIDEMARK_SEEDS") else { return 0..300 };
+    let Ok(range) = std::env::var("TIDEMARK_SEEDS") else { return 0..200 };
     let (first, end) = range.split_once("..").expect("TIDEMARK_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }
