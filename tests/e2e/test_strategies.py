@@ -96,6 +96,24 @@ def test_a_digest_of_many_parts_follows_random_changes(project, entry):
     assert project.sync() == 0
 
 
+def test_small_parts_of_a_digest_are_joined(project):
+    project.create("CREATE TABLE t AS SELECT generate_series(1, 40) AS id", key="id", batch_rows=4)
+    project.sync()
+    project.define(t={"key": "id"})
+    assert project.sync("DELETE FROM t WHERE id = 17") == 1
+    assert sorted(path.suffix for path in project.files("digests")) == [".json", ".parquet"]
+
+
+def test_removing_soft_delete_does_not_leave_rows_out(project):
+    project.create("CREATE TABLE t AS SELECT 1 AS id, true AS gone", key="id", soft_delete="gone")
+    project.sync()
+    project.define(t={"key": "id"})
+    assert "`soft_delete`" in project.failure()
+    project.text("bookmark", "reset", "t")
+    project.sync()
+    project.assert_equal()
+
+
 def test_a_table_without_a_key_counts_its_equal_rows(project):
     project.create("CREATE TABLE t (v text); INSERT INTO t VALUES ('a'), ('a'), ('a'), (NULL), (NULL)")
     assert project.sync() == 5

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 use crate::bookmark::{Bookmark, Mark, Position, Sighting, Value};
-use crate::definition::{Direction, Strategy, WriteMode};
+use crate::definition::{DeleteMarker, Direction, Strategy, WriteMode};
 use crate::schema::TableSchema;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -80,6 +80,7 @@ pub struct Shape {
     pub key: Vec<String>,
     pub write: WriteMode,
     pub filter: Option<String>,
+    pub delete_marker: Option<DeleteMarker>,
     /// What orders each column of the cursor and the key.
     pub collations: BTreeMap<String, String>,
 }

@@ -3,7 +3,7 @@
 use tidemark_core::bookmark::{Bookmark, Mark, Position};
 use tidemark_core::definition::{DeleteMarker, Strategy, Table, WriteMode};
 use tidemark_core::run::{Action, Run};
-use tidemark_core::state::{Backfill, Progress, Shape, TableState, Tally};
+use tidemark_core::state::{Backfill, Progress, TableState, Tally};
 use tidemark_core::{Error, ErrorKind, Result};
 use tidemark_lake::digest::Digest;
 use tidemark_lake::discard;
@@ -160,8 +160,9 @@ fn adopt_definition(progress: &mut Progress, table: &Table, number: u64) {
     if (&stored.cursor, stored.direction) != (&table.cursor, table.direction) {
         progress.shaped_by = number;
     }
-    let (relation, filter) = (table.relation.text().to_owned(), table.filter.clone());
-    *stored = Shape { relation, filter, cursor: table.cursor.clone(), direction: table.direction, ..stored.clone() };
+    (stored.relation, stored.filter) = (table.relation.text().to_owned(), table.filter.clone());
+    (stored.cursor, stored.direction) = (table.cursor.clone(), table.direction);
+    stored.delete_marker = table.delete_marker.clone();
 }
 
 pub(crate) fn move_to(progress: &mut Progress, bookmark: Bookmark) {

@@ -123,7 +123,8 @@ impl Relation {
 }
 
 /// A column that marks a row as a delete.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum DeleteMarker {
     /// Deleted when the column is set.
     SoftDelete(String),

@@ -37,10 +37,10 @@ pub async fn after_pass(
     let is_confirmed = pass.table.find_deletes.is_some() && pass.progress.orders.allow_deletes;
     let find_deletes = is_confirmed || is_due(&pass.table.find_deletes, pass.progress.deletes_sought_at);
     let verify = is_due(&pass.table.verify, pass.progress.verified_at);
-    if !find_deletes && !verify {
+    // A comparison that cannot be made now stays due.
+    if !(find_deletes || verify) || pass.budget.is_half_spent() {
         return Ok(None);
     }
-    // A comparison that cannot be made now stays due.
     let Ok(version) = comparable(pass, state, is_complete, draft).await? else { return Ok(None) };
     let mut comparison = None;
     for (purpose, _) in

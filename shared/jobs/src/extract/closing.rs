@@ -85,11 +85,7 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
         }
         piece.counts.add_to(pass.run);
         pass.plan.tally.add(piece.tally.rows, piece.tally.sum);
-        (pass.plan.resume_at, pass.has_advanced) = (oldest.end.take(), true);
-        // Larger pieces make fewer files, and fewer scans of a table that has no index to cut it by.
-        if (pass.budget.slice() / 16).to_std().is_ok_and(|quick| oldest.started.elapsed() < quick) {
-            pass.plan.piece_rows = pass.plan.piece_rows.max(oldest.size * 2);
-        }
+        pass.advance(oldest.end.take(), oldest.size, oldest.started.elapsed());
     }
 }
 

@@ -4,6 +4,7 @@
 //! snapshot and commits them as at most one batch.
 
 mod audit;
+mod begin;
 mod closing;
 mod compare;
 mod draft;
@@ -15,7 +16,6 @@ mod shape;
 
 pub use compare::{Comparison, Difference, Drift};
 use draft::Draft;
-use pass::Pass;
 pub(crate) use reading::add_counts;
 pub use settle::guarantee;
 pub use shape::resolve as resolve_shape;
@@ -125,7 +125,7 @@ impl Extractor<'_> {
         draft: &mut Draft,
     ) -> Result<Work> {
         manifest::reconcile(self.context, &self.table.id, state.sequence).await?;
-        let mut pass = Pass::join_or_begin(self, state, budget, run).await?;
+        let mut pass = begin::begin(self, state.progress.clone(), budget, run).await?;
         let is_complete = pass.read(draft).await?;
         let comparison = audit::after_pass(&mut pass, goal, state, is_complete, draft).await?;
         if goal == Goal::Verify {

@@ -28,7 +28,7 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
         if pass.is_batch_full(draft) {
             break;
         }
-        let old = pass.digest.parts.get(parts_done).cloned();
+        let old = next_parts(pass, parts_done);
         let since = if past_candidate { pass.plan.candidate_mark() } else { pass.progress.bookmark.settled.as_ref() };
         let mut range = Range::load(pass, pass.reading.cursor.open(since), old).await?;
         let is_finished = range.read(pass, draft).await?;
@@ -36,12 +36,29 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
         if !is_finished {
             range.keep_the_rest(pass, draft).await?;
         }
-        pass.digest.parts.splice(parts_done..parts_done + usize::from(range.old.is_some()), range.parts);
+        pass.digest.parts.splice(parts_done..parts_done + range.old.len(), range.parts);
         if !is_finished || range.end.is_none() {
             return Ok(is_finished);
         }
     }
     Ok(false)
+}
+
+fn piece_rows(pass: &Pass) -> u64 {
+    pass.plan.piece_rows.min(pass.context.limits.piece_rows).min(pass.table.batch_rows)
+}
+
+/// The next part, with as many after it as fill no more than half a part. Parts that have shrunk are thus joined.
+fn next_parts(pass: &Pass, parts_done: usize) -> Vec<Part> {
+    let (mut taken, mut rows) = (Vec::<Part>::new(), 0);
+    for part in pass.digest.parts.iter().skip(parts_done) {
+        rows += part.rows;
+        if taken.first().is_some_and(|first| rows > piece_rows(pass) / 2 || first.columns != part.columns) {
+            break;
+        }
+        taken.push(part.clone());
+    }
+    taken
 }
 
 /// An added column must not make an `append` table take its window again, so the old columns are compared.
@@ -52,18 +69,18 @@ fn hashes_hold(reading: &Reading, part: &Part) -> bool {
     part.columns == columns || (reading.shape.write == WriteMode::Append && has_them_all)
 }
 
-/// The rows that one old part covers, or those past the last part.
+/// The rows that some old parts cover, or those past the last part.
 struct Range {
     window: Predicate,
     end: Option<Position>,
-    old: Option<Part>,
-    /// The columns that the old part hashed, unless its hashes are void.
+    old: Vec<Part>,
+    /// The columns that the old parts hashed, unless their hashes are void.
     old_columns: Option<Vec<String>>,
     /// Keys are kept only where they are needed to name deleted rows.
     key: Vec<String>,
     known: KnownRows,
     pieces_read: usize,
-    /// What takes the old part's place.
+    /// What takes the old parts' place.
     parts: Vec<Part>,
 }
 
@@ -78,22 +95,22 @@ struct Piece {
 }
 
 impl Range {
-    async fn load(pass: &Pass<'_>, window: Predicate, old: Option<Part>) -> Result<Self> {
+    async fn load(pass: &Pass<'_>, window: Predicate, old: Vec<Part>) -> Result<Self> {
         let reading = &pass.reading;
         let key = if reading.shape.finds_deletes() { reading.key.clone() } else { Vec::new() };
         let mut known = KnownRows::new(&key);
-        if let Some(old) = &old {
+        for old in &old {
             old.read_into(&pass.context.objects, entry_schema(&reading.schema.arrow(), &key)?, &mut known).await?;
         }
-        let old_columns = old.as_ref().filter(|old| hashes_hold(reading, old)).map(|old| old.columns.clone());
-        let end = old.as_ref().and_then(|old| old.until.clone());
+        let old_columns = old.first().filter(|old| hashes_hold(reading, old)).map(|old| old.columns.clone());
+        let end = old.last().and_then(|old| old.until.clone());
         Ok(Self { window, end, old, old_columns, key, known, pieces_read: 0, parts: Vec::new() })
     }
 
     /// Returns whether the range was read to its end.
     async fn read(&mut self, pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
-        let size = pass.plan.piece_rows.min(pass.context.limits.piece_rows).min(pass.table.batch_rows);
         while !pass.is_batch_full(draft) {
+            let (size, started) = (piece_rows(pass), tokio::time::Instant::now());
             let (saved, writer) = (self.known.save(), draft.writer(&pass.reading.schema));
             let Some(mut piece) = pass.budget.step(self.read_piece(pass, size, writer)).await? else {
                 self.known.restore(saved);
@@ -113,11 +130,11 @@ impl Range {
 
             let (until, columns) = (piece.end.or(self.end.clone()), pass.reading.schema.names());
             let is_untouched = is_last && self.pieces_read == 0 && !piece.has_changes;
-            match self.old.as_ref().filter(|old| is_untouched && old.columns == columns) {
-                Some(old) => self.parts.push(old.clone()),
-                None => self.write_part(pass, draft, until.clone(), columns, &piece.entries).await?,
+            match &self.old[..] {
+                [old] if is_untouched && old.columns == columns => self.parts.push(old.clone()),
+                _ => self.write_part(pass, draft, until.clone(), columns, &piece.entries).await?,
             }
-            (pass.plan.resume_at, pass.has_advanced) = (until, true);
+            pass.advance(until, size, started.elapsed());
             self.pieces_read += 1;
             if is_last {
                 return Ok(true);
@@ -128,8 +145,8 @@ impl Range {
 
     /// For a run that stops inside the range: the known rows that it has not met are left for the next.
     async fn keep_the_rest(&mut self, pass: &Pass<'_>, draft: &mut Draft) -> Result<()> {
-        match self.old.clone() {
-            Some(old) if self.pieces_read == 0 => self.parts.push(old),
+        match self.old.last().cloned() {
+            Some(_) if self.pieces_read == 0 => self.parts = self.old.clone(),
             Some(old) => self.write_part(pass, draft, old.until, old.columns, self.known.unmet()?.as_slice()).await?,
             None => {}
         }

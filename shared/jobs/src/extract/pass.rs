@@ -1,22 +1,19 @@
-//! One run's share of a pass: making or joining its plan, and what it leaves behind.
+//! One run's share of a pass, and what it leaves behind.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidemark_core::batch::{Batch, Replacement};
-use tidemark_core::bookmark::{Bookmark, Mark, Value};
+use tidemark_core::bookmark::Position;
 use tidemark_core::definition::{Overlap, Strategy, Table};
-use tidemark_core::ports::{CursorKind, Horizon};
-use tidemark_core::query::Order;
-use tidemark_core::run::{Action, Outcome, Run};
-use tidemark_core::schema::TableSchema;
-use tidemark_core::state::{Plan, Progress, Stage, TableState, Tally};
+use tidemark_core::run::{Outcome, Run};
+use tidemark_core::state::{Plan, Progress, Stage};
 use tidemark_core::{Error, Result};
 use tidemark_lake::digest::Digest;
 
 use super::draft::Draft;
 use super::reading::Reading;
-use super::settle::{Settler, guarantee};
-use super::{Extractor, Work, closing, open, shape, too_slow};
+use super::{Work, closing, open, too_slow};
 use crate::{Budget, Context};
 
 const LARGE_WINDOW_ROWS: u64 = 1_000_000;
@@ -31,135 +28,13 @@ pub struct Pass<'a> {
     pub progress: Progress,
     pub plan: Plan,
     pub digest: Digest,
-    /// The digest as the run found it, and the keys of its objects.
-    found: (Digest, Vec<String>),
+    /// The digest as the run found it.
+    pub found: Digest,
     /// Whether this run has finished a piece.
     pub has_advanced: bool,
 }
 
-impl<'a> Pass<'a> {
-    pub async fn join_or_begin(
-        extractor: Extractor<'a>,
-        state: &TableState,
-        budget: &'a Budget,
-        run: &'a mut Run,
-    ) -> Result<Self> {
-        let Extractor { context, connector, table } = extractor;
-        let mut progress = state.progress.clone();
-        let source = connector.open(table).await?;
-        let description = source.description();
-        let shape = shape::resolve(table, &description)?;
-        let afresh = progress.shape.is_none();
-        match progress.shape.replace(shape.clone()) {
-            Some(stored) => shape::check_unchanged(table, &stored, &shape)?,
-            None => progress.shaped_by = run.number,
-        }
-        let cursor = Order { terms: description.cursor.clone(), direction: table.direction };
-        progress.guarantee = Some(guarantee(table, &description));
-        if let (None, Some(start)) = (&progress.bookmark.settled, &table.start) {
-            progress.bookmark.settled = Some(Mark::From(Value::typed(start)));
-        }
-
-        let joined = progress.plan.take();
-        let backfill = joined.as_ref().map_or(progress.orders.backfill.clone(), |plan| plan.backfill.clone());
-        if backfill.is_some() && run.action == Action::Extract {
-            run.action = Action::Backfill;
-        }
-        let may_advance = joined.is_none() && backfill.is_none() && !progress.orders.paused;
-        let mut candidate = progress.bookmark.clone();
-        if may_advance && table.strategy == Strategy::Cursor {
-            let settler =
-                Settler { context, source: source.as_ref(), table, description: &description, cursor: &cursor };
-            candidate = settler.candidate(&mut progress, &mut run.warnings).await?;
-        }
-        let horizon = source.freeze().await?;
-        if table.strategy == Strategy::Xmin {
-            let next = transaction_mark(table, &progress.bookmark, horizon)?;
-            candidate.settled = may_advance.then_some(next).or(candidate.settled);
-        }
-
-        let description = source.description();
-        if shape::resolve(table, &description)? != shape {
-            return Err(Error::transient("the table's key changed as the run began"));
-        }
-        // A table that is compared by whole rows can be made right again only by replacing them all.
-        let is_whole_rows = shape.finds_deletes() && shape.key.is_empty();
-        let starts_replacing = joined.is_none() && (afresh || table.strategy == Strategy::Full);
-        let follow = |afresh| progress.schema.follow(&description.columns, afresh);
-        let reload = format!("Run `tidemark bookmark reset {} --reload` to load the table again.", table.id);
-        let mut schema = follow(starts_replacing).map_err(|error| error.remedy(reload))?;
-        let reshaped = !afresh && !have_same_columns(&schema, &progress.schema);
-        // Without a key the order rests on the columns, so a plan's positions are void once they change.
-        let restarts = reshaped && shape.key.is_empty();
-        let replaces = starts_replacing
-            || (is_whole_rows && reshaped)
-            || (restarts && joined.as_ref().is_some_and(|plan| plan.replaces));
-        if replaces {
-            schema = follow(true)?;
-        }
-        run.warnings.extend(schema_warnings(table, &progress.schema, &schema, replaces));
-        if afresh && table.timezone.is_none() && description.cursor_kind == CursorKind::LocalTime {
-            run.warnings
-                .push("the cursor has no time zone, so each run reads up to a day again. Set `timezone`".to_owned());
-        }
-
-        let found = Digest::load(&context.objects, progress.digest.as_ref()).await;
-        // A replacement starts with no digest, so a damaged one must not stand in its way.
-        let found = if replaces { found.unwrap_or_default() } else { found? };
-        let mut digest = if replaces { Digest::default() } else { found.clone() };
-        let is_void = restarts && (joined.is_some() || digest.parts.iter().any(|part| part.until.is_some()));
-        if is_void {
-            digest.parts.clear();
-        }
-        let replay = !replaces && (progress.orders.replay || backfill.is_some() || is_void);
-        let plan = match joined.filter(|_| !restarts) {
-            Some(plan) => plan,
-            None => {
-                // Rows that close with the pass need no digest, and are worth a stage of their own when they are many.
-                let is_bulk =
-                    (replaces || replay) && digest.parts.is_empty() && candidate.settled != progress.bookmark.settled;
-                let closes = is_bulk || backfill.is_some() || table.strategy == Strategy::Full;
-                let from_the_start = progress.bookmark.settled.is_none() || cursor.terms.is_empty();
-                Plan {
-                    begun_by: run.number,
-                    stage: if closes { Stage::Closing } else { Stage::Open { past_candidate: false, parts_done: 0 } },
-                    by_key: description.key_is_enforced && !shape.key.is_empty() && from_the_start,
-                    candidate,
-                    backfill,
-                    replaces,
-                    has_batch: false,
-                    replay,
-                    resume_at: None,
-                    piece_rows: context.limits.piece_rows,
-                    rows_known: digest.parts.iter().map(|part| part.rows).sum(),
-                    rows_deleted: 0,
-                    tally: Tally::default(),
-                }
-            }
-        };
-        run.pass = plan.begun_by;
-        if reshaped {
-            progress.tally = progress.tally.map(Tally::void);
-        }
-
-        let key = shape.key.iter().filter_map(|name| Some(schema.by_source_name(name)?.name.clone())).collect();
-        let (unique_keys, delete_marker) = (description.key_is_enforced, table.delete_marker.clone());
-        let reading = Arc::new(Reading { source, shape, schema, key, unique_keys, cursor, delete_marker });
-        let found_keys = found.keys(progress.digest.as_ref());
-        Ok(Self {
-            context,
-            table,
-            budget,
-            run,
-            reading,
-            progress,
-            plan,
-            digest,
-            found: (found, found_keys),
-            has_advanced: false,
-        })
-    }
-
+impl Pass<'_> {
     /// Reads as much as the run has time and room for, and returns whether that completes the pass.
     pub async fn read(&mut self, draft: &mut Draft) -> Result<bool> {
         if self.plan.stage == Stage::Closing {
@@ -177,6 +52,14 @@ impl<'a> Pass<'a> {
     pub fn is_batch_full(&self, draft: &Draft) -> bool {
         let is_large = self.run.rows_read >= self.table.batch_rows || draft.bytes() >= self.context.limits.batch_bytes;
         self.has_advanced && (is_large || self.budget.is_half_spent())
+    }
+
+    /// After a piece was read. Larger pieces make fewer files, and fewer scans of a table that has no index.
+    pub fn advance(&mut self, resume_at: Option<Position>, piece_rows: u64, took: Duration) {
+        (self.plan.resume_at, self.has_advanced) = (resume_at, true);
+        if (self.budget.slice() / 16).to_std().is_ok_and(|quick| took < quick) {
+            self.plan.piece_rows = self.plan.piece_rows.max(piece_rows * 2);
+        }
     }
 
     /// After a piece ran out of time. If it had the whole run to itself, the next run must try a smaller one.
@@ -199,8 +82,8 @@ impl<'a> Pass<'a> {
     }
 
     pub async fn conclude(self, is_complete: bool, draft: &mut Draft) -> Result<Work> {
-        let Self { context, table, run, reading, mut progress, mut plan, digest, found: (found, found_keys), .. } =
-            self;
+        let Self { context, table, run, reading, mut progress, mut plan, digest, found, .. } = self;
+        let found_keys = found.keys(progress.digest.as_ref());
         if digest != found || digest.parts.is_empty() {
             progress.digest = digest.save(&context.objects, &table.id).await?;
             progress.digest.iter().for_each(|reference| draft.note(&reference.index));
@@ -257,37 +140,4 @@ fn complete(progress: &mut Progress, plan: Plan, table: &Table, run: &mut Run) {
              If the cursor only ever rises, in the order of commits, set `overlap: none`"
         ));
     }
-}
-
-/// Every transaction before the oldest open one has ended, so no row can still appear with a lower `xmin`.
-fn transaction_mark(table: &Table, bookmark: &Bookmark, horizon: Horizon) -> Result<Mark> {
-    match bookmark.settled {
-        Some(Mark::Transaction(settled)) if settled > horizon.next => {
-            Err(Error::stopped("the server's transaction ids are behind the bookmark, so it was restored or replaced")
-                .remedy(format!("Run `tidemark bookmark reset {} --reload`.", table.id)))
-        }
-        Some(Mark::Transaction(settled)) => Ok(Mark::Transaction(settled.max(horizon.oldest_open))),
-        _ => Ok(Mark::Transaction(horizon.oldest_open)),
-    }
-}
-
-fn have_same_columns(a: &TableSchema, b: &TableSchema) -> bool {
-    a.columns.iter().map(|c| (&c.name, &c.column_type)).eq(b.columns.iter().map(|c| (&c.name, &c.column_type)))
-}
-
-fn schema_warnings(table: &Table, before: &TableSchema, after: &TableSchema, replaces: bool) -> Vec<String> {
-    let added = after.columns.iter().filter(|column| !replaces && before.by_source_name(&column.source_name).is_none());
-    let added = added.filter(|_| table.strategy != Strategy::Hash).map(|column| {
-        let (name, id) = (&column.source_name, &table.id);
-        format!(
-            "column `{name}` is new, and NULL in rows loaded earlier. `tidemark bookmark reset {id} --reload` fills it"
-        )
-    });
-    let dropped = after.dropped.iter().skip(before.dropped.len());
-    added
-        .chain(
-            dropped
-                .map(|column| format!("column `{}` is gone from the source, and NULL from now on", column.source_name)),
-        )
-        .collect()
 }

@@ -27,7 +27,6 @@ pub struct Reading {
     /// Whether no key can stand twice in a snapshot.
     pub unique_keys: bool,
     pub cursor: Order,
-    pub delete_marker: Option<DeleteMarker>,
 }
 
 impl Reading {
@@ -68,7 +67,7 @@ impl Reading {
     }
 
     pub fn marker_column(&self) -> Option<&str> {
-        Some(&self.schema.by_source_name(self.delete_marker.as_ref()?.column())?.name)
+        Some(&self.schema.by_source_name(self.shape.delete_marker.as_ref()?.column())?.name)
     }
 
     /// Which rows the delete marker makes tombstones.
@@ -80,7 +79,7 @@ impl Reading {
             let text = array_value_to_string(column, row).unwrap_or_default();
             words.iter().any(|word| text.trim().eq_ignore_ascii_case(word))
         };
-        let is_set = |row| match (&self.delete_marker, column.data_type()) {
+        let is_set = |row| match (&self.shape.delete_marker, column.data_type()) {
             (Some(DeleteMarker::Operation(_)), _) => is_one_of(row, &["d", "delete", "deleted"]),
             (_, DataType::Boolean) => column.as_boolean().value(row),
             (_, DataType::Int32) => column.as_primitive::<Int32Type>().value(row) != 0,

@@ -31,6 +31,7 @@ pub fn resolve(table: &Table, description: &Description) -> Result<Shape> {
         write: table.write.unwrap_or(if is_cursor && key.is_empty() { WriteMode::Append } else { WriteMode::Merge }),
         key,
         filter: table.filter.clone(),
+        delete_marker: table.delete_marker.clone(),
         collations: description.collations.clone(),
     })
 }
@@ -60,6 +61,7 @@ pub fn check_unchanged(table: &Table, stored: &Shape, now: &Shape) -> Result<()>
             (stored.direction != now.direction, "order"),
             (stored.relation != now.relation, "table or query"),
             (stored.filter != now.filter, "filter"),
+            (stored.delete_marker != now.delete_marker, "`soft_delete` or `operation`"),
         ],
         format!("Change it back, or run `{reset}` to read every row again; with --reload they replace the table."),
     )
