@@ -113,6 +113,14 @@ def test_check_names_what_each_cursor_misses(project):
     assert "no index" not in by_id and by_hash == ""
 
 
+def test_check_finds_a_cursor_or_key_that_cannot_work(project):
+    project.database.sql("CREATE TABLE t (id uuid, d date, j json)")
+    project.define(a={"table": "t", "cursor": "d, id"}, b={"table": "t", "key": "j"}, t={"cursor": "id"})
+    unbracketed, unordered, random = project.tables("check", code=1)
+    assert "Write `cursor: [d, id]`" in unbracketed["error"] and "cannot be ordered" in unordered["error"]
+    assert "most new rows" in " ".join(random["cannot_see"])
+
+
 def test_init_chooses_from_keys_triggers_and_size(project):
     project.database.sql("""
         CREATE TABLE log (id serial PRIMARY KEY); CREATE TABLE big (id uuid PRIMARY KEY); CREATE TABLE heap (n int);
@@ -152,6 +160,18 @@ def test_a_sqlite_value_of_the_wrong_kind_is_refused_by_key(project, sqlite):
     project.define(t={"types": {"n": "text"}})
     project.sync()
     assert project.rows() == [(1, "5"), (2, "five")]
+
+
+def test_sqlites_leniency_hides_no_mistake(project, sqlite):
+    sqlite.executescript("CREATE TABLE t (at DATETIME); INSERT INTO t VALUES ('2025-01-01T10:00:00Z')")
+    project.define(t={"filter": '"ta" = 1'})
+    assert "no such column" in project.failure()
+    project.define(t={"cursor": "at"})
+    assert "`cursor: datetime(at)`" in " ".join(project.one("check")["cannot_see"])
+    project.define(t={"cursor": "datetime(at)"})
+    project.sync()
+    sqlite.execute("INSERT INTO t VALUES ('2025-01-01 11:00:00')")
+    assert project.sync() == 1
 
 
 def test_a_future_time_in_sqlite_does_not_poison_the_bookmark(project, sqlite):

@@ -63,10 +63,22 @@ def test_a_glue_jobs_bookmark_is_taken_over_and_its_history_backfilled(project):
 
 
 def test_a_backfill_that_cannot_succeed_does_not_hold_up_the_table(project):
-    project.create(TEN, cursor="id")
+    project.create(TEN, cursor="id + 0")
     project.sync()
     assert "invalid input syntax" in project.failure("backfill", "t", "--from", "1'; DROP TABLE t; --")
     assert project.sync(MORE) == 1
+
+
+def test_a_value_that_does_not_fit_the_cursor_is_refused(project):
+    project.create(TEN, cursor="id", start="banana")
+    assert "`start`: the value does not fit the cursor (banana). Give a whole number" in project.failure("check")
+    project.define(t={"cursor": "id"})
+    project.text("bookmark", "set", "t", "banana")
+    assert "does not fit the cursor" in project.failure()
+    project.text("bookmark", "reset", "t")
+    assert project.sync() == 10
+    for command in [["bookmark", "set", "t", "1.5"], ["backfill", "t", "--to", "banana"]]:
+        assert "does not fit the cursor" in project.text(*command, code=2)[1]
 
 
 def test_a_reload_replaces_the_table_at_once_however_many_batches_it_takes(project):
@@ -180,13 +192,20 @@ def drop(project):
     project.state_sql("DELETE FROM catalog WHERE zone = 'curated'")
 
 
+def delete_files(project):
+    shutil.rmtree(project.lake / "curated")
+
+
 def roll_back(project):
     as_another_engine(
         project, lambda table: table.manage_snapshots().rollback_to_snapshot(table.history()[0].snapshot_id).commit()
     )
 
 
-@pytest.mark.parametrize(("harm", "cause"), [(drop, "has been dropped"), (roll_back, "has been rolled back")])
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [(drop, "has been dropped"), (delete_files, "has been dropped"), (roll_back, "has been rolled back")],
+)
 def test_a_dropped_or_rolled_back_table_stops_until_it_is_reloaded(project, harm, cause):
     project.create(TEN, cursor="id")
     project.sync()

@@ -159,6 +159,12 @@ def test_text_keys_follow_the_databases_collation(project, entry):
     assert "collation" in project.failure()
 
 
+@pytest.mark.parametrize("number", ["float8", "numeric"])
+def test_nan_does_not_poison_the_bookmark(project, number):
+    project.create(f"CREATE TABLE t (n {number}); INSERT INTO t VALUES (1), ('NaN')", cursor="n")
+    assert [project.sync(), project.sync("INSERT INTO t VALUES (2)"), project.sync()] == [2, 1, 0]
+
+
 def test_lookback_covers_an_applications_clock(project):
     sql = """CREATE TABLE t (ts timestamptz);
              INSERT INTO t VALUES (now() - interval '3 hours'), (now() - interval '5 minutes')"""

@@ -94,6 +94,7 @@ def test_a_digest_of_many_parts_follows_random_changes(project, entry):
         """)
         project.assert_equal()
     assert project.sync() == 0
+    assert project.one("verify")["status"] == "ok"
 
 
 def test_small_parts_of_a_digest_are_joined(project):
@@ -122,6 +123,13 @@ def test_a_table_without_a_key_counts_its_equal_rows(project):
     assert project.sync("INSERT INTO t VALUES ('a')") == 1
     project.sync("ALTER TABLE t ADD n int DEFAULT 1")
     project.assert_equal()
+
+
+def test_a_key_that_rows_share_keeps_the_last_and_is_not_drift(project):
+    project.create("CREATE TABLE t AS SELECT 7 AS id, n FROM unnest('{2,3,1}'::int[]) n", key="id", cursor="n")
+    project.sync()
+    found = project.one("verify")
+    assert (project.rows(), found["status"], found["shared_keys"]) == ([(7, 3)], "ok", 1)
 
 
 def test_a_key_that_is_not_unique_stops_a_hash_table(project):

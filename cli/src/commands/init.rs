@@ -3,7 +3,7 @@ use std::path::Path;
 
 use serde_json::json;
 use tidemark_core::definition::{Connection, Definition, Engine, Strategy};
-use tidemark_core::names::lake_name;
+use tidemark_core::names::{free_name, lake_name};
 use tidemark_core::ports::{Connector, Description};
 use tidemark_core::{Error, Result};
 use tidemark_jobs::advice::{Recommendation, recommend};
@@ -37,18 +37,17 @@ pub async fn init(url: &str, path: &Path, force: bool, output: Output) -> Result
         scalar(&source)
     );
 
+    let relations = databases.list_tables(&connection).await?;
     let (mut entries, mut tables) = (HashSet::new(), Vec::new());
-    for relation in databases.list_tables(&connection).await? {
-        let mut entry = lake_name(&relation);
-        while !entries.insert(entry.clone()) {
-            entry = format!("{}_{}", lake_name(&relation), entries.len());
-        }
+    for relation in &relations {
+        let entry =
+            free_name(lake_name(relation), relation, &relations.iter().map(String::as_str).collect(), &mut entries);
         let probe = json!({"sources": {&source: {"url": url, "tables": {&entry: {"table": relation}}}}});
         let probe = Definition::parse(&probe.to_string(), Path::new(""), None)?;
         match databases.open(probe.select_one(&source)?).await {
             Ok(table) => {
                 let recommendation = recommend(&table.description());
-                text += &table_entry(&entry, &relation, &table.description(), &recommendation);
+                text += &table_entry(&entry, relation, &table.description(), &recommendation);
                 tables.push(json!({"name": format!("{source}.{entry}"), "strategy": recommendation.strategy}));
             }
             Err(error) => text += &format!("      # {entry} is left out: {error}\n"),

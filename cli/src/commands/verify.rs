@@ -58,6 +58,7 @@ fn print(Verification { name, status, comparison, error }: &Verification, output
         (found.extra, "extra"),
         (found.pending, "not yet loaded"),
         (found.kept, "kept as history"),
+        (found.shared_keys, "not compared, as several source rows share the key"),
     ];
     let figures: String =
         figures.iter().filter(|(rows, _)| *rows > 0).map(|(rows, what)| format!(", {rows} {what}")).collect();

@@ -3,9 +3,11 @@
 
 use std::fmt;
 
+use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
-use crate::Timestamp;
+use crate::schema::ColumnType;
+use crate::{Error, Result, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,6 +27,27 @@ impl Value {
         let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
         let is_number = is_whole(whole) && is_whole(fraction) && (whole == "0" || !whole.starts_with('0'));
         if is_number { Self::Number(text.to_owned()) } else { Self::Text(text.to_owned()) }
+    }
+
+    /// Refuses a typed value that a cursor of this type cannot hold. SQLite would compare it without complaint, and
+    /// PostgreSQL would read a word such as `yesterday` anew on every run.
+    pub fn check_fits(&self, cursor: &ColumnType) -> Result<()> {
+        let text = self.text().unwrap_or_default();
+        let (fits, example) = match cursor {
+            ColumnType::Int | ColumnType::Long => (text.parse::<i64>().is_ok(), "a whole number"),
+            ColumnType::Float | ColumnType::Double | ColumnType::Decimal { .. } => {
+                (text.parse().is_ok_and(f64::is_finite), "a number")
+            }
+            ColumnType::Date | ColumnType::Timestamp | ColumnType::Timestamptz => (
+                NaiveDate::parse_and_remainder(text, "%Y-%m-%d").is_ok(),
+                "a time, such as 2025-03-01 or \"2025-03-01 08:30:00\"",
+            ),
+            _ => (true, ""),
+        };
+        if fits {
+            return Ok(());
+        }
+        Err(Error::invalid("the value does not fit the cursor").private_detail(text).remedy(format!("Give {example}.")))
     }
 
     pub fn text(&self) -> Option<&str> {

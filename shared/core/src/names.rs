@@ -1,5 +1,6 @@
 //! Names in the lake. Glue and Athena are safe only with `[a-z0-9_]`, so every other name is mapped to that.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -31,6 +32,18 @@ pub fn lake_name(name: &str) -> String {
     }
     mapped.truncate(LONGEST_NAME);
     if mapped.is_empty() { "unnamed".to_owned() } else { mapped }
+}
+
+/// Takes `base`, or else `base_2` and so on, for the thing whose own name is `original`. A name among `originals`
+/// goes only to the thing that has it already, wherever that stands.
+pub fn free_name(base: String, original: &str, originals: &HashSet<&str>, taken: &mut HashSet<String>) -> String {
+    let (mut name, mut suffix) = (base.clone(), 1);
+    while taken.contains(&name) || (name != original && originals.contains(name.as_str())) {
+        suffix += 1;
+        name = format!("{base}_{suffix}");
+    }
+    taken.insert(name.clone());
+    name
 }
 
 /// A table's identity in the lake, the state store and the queues: `source.table`, both as lake names.

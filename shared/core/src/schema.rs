@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
-use crate::names::lake_name;
+use crate::names::{free_name, lake_name};
 use crate::{Error, Result};
 
 /// The field metadata key under which Parquet carries a field's id.
@@ -160,7 +160,6 @@ impl TableSchema {
             next.dropped = self.dropped.iter().chain(gone).cloned().collect();
         }
         let mut taken: HashSet<String> = self.columns.iter().chain(&next.dropped).map(|c| c.name.clone()).collect();
-        // A name that needs no mapping goes to its own column, wherever that stands.
         let own_names: HashSet<&str> = found.iter().map(|column| column.name.as_str()).collect();
         for column in found {
             let known = self.by_source_name(&column.name);
@@ -171,7 +170,8 @@ impl TableSchema {
             }
             next.columns.push(Column {
                 id: kept.map_or_else(|| take_id(&mut next.last_id), |kept| kept.id),
-                name: known.map_or_else(|| free_name(&column.name, &own_names, &mut taken), |known| known.name.clone()),
+                name: known
+                    .map_or_else(|| column_name(&column.name, &own_names, &mut taken), |known| known.name.clone()),
                 source_name: column.name.clone(),
                 column_type: column.column_type.clone(),
                 source_type: column.source_type.clone(),
@@ -191,19 +191,13 @@ pub fn take_id(last_id: &mut i32) -> i32 {
     *last_id
 }
 
-fn free_name(source_name: &str, own_names: &HashSet<&str>, taken: &mut HashSet<String>) -> String {
+fn column_name(source_name: &str, own_names: &HashSet<&str>, taken: &mut HashSet<String>) -> String {
     const ICEBERG_RESERVED: [&str; 5] = ["_file", "_pos", "_deleted", "_spec_id", "_partition"];
     let mut base = lake_name(source_name);
     if base.starts_with("_tm_") || ICEBERG_RESERVED.contains(&base.as_str()) {
         base.insert_str(0, "source");
     }
-    let (mut name, mut suffix) = (base.clone(), 1);
-    while taken.contains(&name) || (name != source_name && own_names.contains(name.as_str())) {
-        suffix += 1;
-        name = format!("{base}_{suffix}");
-    }
-    taken.insert(name.clone());
-    name
+    free_name(base, source_name, own_names, taken)
 }
 
 #[cfg(test)]

@@ -51,14 +51,15 @@ pub async fn check(connector: &dyn Connector, table: &Table) -> Result<Checkup> 
     Ok(checkup)
 }
 
-/// Runs the statements of a pass, for no rows, which tries the grants, the filter and the cursor.
+/// Runs the statements of a pass, for no rows, which tries the grants, the filter, the cursor and the key.
 async fn try_reading(source: &dyn Source, table: &Table) -> Result<()> {
     source.open_transactions().await?;
     source.freeze().await?;
     let description = source.description();
     let schema = TableSchema::default().follow(&description.columns, true)?;
-    let cursor = Order { terms: description.cursor.clone(), direction: table.direction };
-    let order = (!cursor.terms.is_empty()).then_some(cursor);
+    let terms: Vec<Term> =
+        description.cursor.iter().cloned().chain(description.key.iter().cloned().map(Term::Column)).collect();
+    let order = (!terms.is_empty()).then_some(Order { terms, direction: table.direction });
     let read = Read {
         columns: (0..schema.columns.len()).collect(),
         schema: schema.arrow(),
@@ -87,6 +88,17 @@ fn check_cursor(table: &Table, description: &Description, sees_sequence: bool, c
         cannot_see.push(format!("changes that do not move the cursor. If there are any, use {instead}"));
         return;
     };
+    let column = description.leading_column();
+    if column.is_some_and(|column| column.source_type == "uuid") {
+        cannot_see.push(format!(
+            "most new rows, unless each `{name}` sorts after all before it, as random ones do not. Use {instead}"
+        ));
+    }
+    if description.cursor_kind != CursorKind::Other
+        && column.is_some_and(|column| column.column_type == ColumnType::String)
+    {
+        cannot_see.push(format!("times spelt in another way, since `{name}` is compared as text. If there are any, use `cursor: datetime({name})`"));
+    }
     if !traits.indexed.contains(name) {
         advice.push(format!("no index is known to start with `{name}`, so every run may scan the table. Create one"));
     }
@@ -117,7 +129,7 @@ fn check_cursor(table: &Table, description: &Description, sees_sequence: bool, c
             ));
         }
     }
-    if description.columns.iter().any(|column| column.name == *name && column.nullable) {
+    if column.is_some_and(|column| column.nullable) {
         advice.push(format!("rows whose `{name}` is NULL are read again on every run"));
     }
 }

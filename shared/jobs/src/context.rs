@@ -120,6 +120,11 @@ impl Budget {
         self.clock.now() >= self.started_at + self.slice()
     }
 
+    /// Like [`Budget::is_half_spent`], for work that gains nothing by stopping early unless there is a deadline.
+    pub(crate) fn is_pressed(&self) -> bool {
+        self.deadline.is_some() && self.is_half_spent()
+    }
+
     /// Gives up on a step while there is still time to commit the steps before it.
     pub(crate) async fn step<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         self.until_percent(80, work).await

@@ -1,6 +1,6 @@
 //! An operator's commands. Each is one fenced write, which also stops any run that is under way from committing.
 
-use tidemark_core::bookmark::{Bookmark, Mark, Position};
+use tidemark_core::bookmark::{Bookmark, Mark, Position, Value};
 use tidemark_core::definition::{DeleteMarker, Strategy, Table, WriteMode};
 use tidemark_core::run::{Action, Run};
 use tidemark_core::state::{Backfill, Progress, TableState, Tally};
@@ -100,6 +100,8 @@ async fn obey(
     // Moving the mark in the middle of a reload would replace the table with only a part of its rows.
     let needs_whole_table =
         || refuse_if(is_replacing && state.sequence > 0, "a full load is under way", "Finish it with `tidemark run`.");
+    let leading = table.cursor.first().and_then(|name| state.progress.schema.by_source_name(name));
+    let check_fits = |value: &Value| leading.map_or(Ok(()), |column| value.check_fits(&column.column_type));
     match command {
         Command::Pause | Command::Resume => progress.orders.paused = *command == Command::Pause,
         Command::AllowDeletes => progress.orders.allow_deletes = true,
@@ -111,6 +113,7 @@ async fn obey(
                 "the values do not fit the cursor",
                 &remedy,
             )?;
+            check_fits(&position[0])?;
             adopt_definition(&mut progress, table, number);
             move_to(
                 &mut progress,
@@ -141,6 +144,7 @@ async fn obey(
                 "old changes would overwrite newer ones",
                 "Use `bookmark rewind`, which replays them all.",
             )?;
+            range.from.iter().chain(&range.to).try_for_each(check_fits)?;
             progress.orders.backfill = Some(range.clone());
         }
     }

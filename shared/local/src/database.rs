@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use rusqlite::{Connection, TransactionBehavior};
-use tidemark_core::Result;
 use tidemark_core::ports::unique_id;
 use tidemark_core::stored::{FORMAT_VERSION, check_version};
+use tidemark_core::{Error, Result};
 
 use crate::{Folder, blocking, io_failure};
 
@@ -30,6 +30,13 @@ pub struct Database {
 impl Database {
     /// Creates the lake if there is none.
     pub fn open(lake: &Path) -> Result<Self> {
+        if std::path::absolute(lake).is_ok_and(|path| path.to_string_lossy().contains(['#', '?'])) {
+            let cause = format!(
+                "the path of {} holds # or ?, which Iceberg's readers take for a part of a URL",
+                lake.display()
+            );
+            return Err(Error::invalid(cause).remedy("Choose another folder for `lake`."));
+        }
         let root =
             fs::create_dir_all(processes(lake)).and_then(|()| lake.canonicalize()).map_err(|e| io_failure(lake, e))?;
         let path = root.join(".tidemark/state.db");

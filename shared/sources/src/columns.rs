@@ -42,6 +42,10 @@ pub fn choose(table: &Table, available: &[&str], primary_key: &[String]) -> Resu
         if is_plain_name || available.contains(&term.as_str()) {
             needed.push(find("cursor", term)?);
             cursor.push(Term::Column(term.clone()));
+        } else if term.split(',').all(|part| available.contains(&part.trim())) {
+            return Err(
+                Error::stopped("`cursor` is a list without its brackets").remedy(format!("Write `cursor: [{term}]`."))
+            );
         } else {
             cursor.push(Term::Expression(term.clone()));
         }

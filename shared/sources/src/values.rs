@@ -14,6 +14,7 @@ use tidemark_core::{Error, Result};
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Unfit {
     OutOfRange,
+    NotText,
     /// The value is not what the column's type promises. The text completes "column x holds …".
     Refused(&'static str),
 }
@@ -26,7 +27,7 @@ pub struct Gatherer {
     flags: Option<BooleanBuilder>,
     bytes: usize,
     values_nulled: BTreeMap<String, u64>,
-    failure: Option<(usize, &'static str)>,
+    failure: Option<(usize, Unfit)>,
 }
 
 impl Gatherer {
@@ -50,15 +51,11 @@ impl Gatherer {
 
     #[cold]
     pub fn note(&mut self, column: usize, unfit: Unfit) {
-        let reason = match unfit {
-            Unfit::OutOfRange if self.policy == OutOfRange::Nullify && !self.key.contains(&column) => {
-                *self.values_nulled.entry(self.source_names[column].clone()).or_default() += 1;
-                return;
-            }
-            Unfit::OutOfRange => "a value that its type in the lake cannot hold",
-            Unfit::Refused(reason) => reason,
-        };
-        self.failure.get_or_insert((column, reason));
+        if unfit == Unfit::OutOfRange && self.policy == OutOfRange::Nullify && !self.key.contains(&column) {
+            *self.values_nulled.entry(self.source_names[column].clone()).or_default() += 1;
+        } else {
+            self.failure.get_or_insert((column, unfit));
+        }
     }
 
     /// Returns whether the chunk must be taken now.
@@ -73,11 +70,18 @@ impl Gatherer {
 
     pub fn take(&mut self, arrays: Vec<ArrayRef>) -> Result<Chunk> {
         let rows = RecordBatch::try_new(self.schema.clone(), arrays)?;
-        if let Some((column, reason)) = self.failure {
+        if let Some((column, unfit)) = self.failure {
             let name = &self.source_names[column];
-            return Err(Error::stopped(format!("column `{name}` holds {reason}"))
-                .private_detail(self.last_key(&rows))
-                .remedy(format!("Mend the row, or keep the column's exact text with `types: {{{name}: text}}`.")));
+            let as_text = format!("keep the column's exact text with `types: {{{name}: text}}`");
+            let (what, instead) = match unfit {
+                Unfit::OutOfRange => ("a value that its type in the lake cannot hold", as_text),
+                Unfit::NotText => {
+                    ("bytes that are not UTF-8 text", "select them as hexadecimal in a `query`".to_owned())
+                }
+                Unfit::Refused(what) => (what, as_text),
+            };
+            let error = Error::stopped(format!("column `{name}` holds {what}")).private_detail(self.last_key(&rows));
+            return Err(error.remedy(format!("Mend the row, or {instead}.")));
         }
         self.bytes = 0;
         let flags = self.flags.as_mut().map(BooleanBuilder::finish);

@@ -26,12 +26,14 @@ impl Connection {
     pub fn new(source: &str, url: &str, secret: Option<String>, folder: &Path) -> Result<Self> {
         let remedy = "Write postgres://user@host:5432/database or sqlite:path/to/file.db.";
         let engine = match url.trim().split_once(':') {
-            Some(("sqlite", path)) => Engine::Sqlite(folder.join(path.strip_prefix("//").unwrap_or(path))),
+            Some(("sqlite", path)) if !path.is_empty() => {
+                Engine::Sqlite(folder.join(path.strip_prefix("//").unwrap_or(path)))
+            }
             Some(("postgres" | "postgresql", _)) => Engine::Postgres(Url::parse(url).map_err(|error| {
                 Error::invalid(format!("the URL is malformed: {error}"))
                     .remedy(format!("{remedy} Percent-encode any / ? # or @ in a user name or password."))
             })?),
-            _ => return Err(Error::invalid("the URL is not one of a supported database").remedy(remedy)),
+            _ => return Err(Error::invalid("the URL does not name a supported database").remedy(remedy)),
         };
         if matches!(&engine, Engine::Postgres(url) if url.fragment().is_some() || url.path().contains('@')) {
             return Err(Error::invalid("the URL is malformed")

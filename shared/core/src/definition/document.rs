@@ -14,6 +14,7 @@ use crate::{Error, Result};
 
 /// Far above any real definition: about 20,000 tables.
 const LARGEST_FILE: usize = 4 << 20;
+const BLANK: &str = "a key has no value";
 
 #[derive(Clone)]
 pub(super) struct Lined<T> {
@@ -68,13 +69,18 @@ pub(super) struct SourceEntry {
     pub tables: IndexMap<String, Lined<Option<TableEntry>>>,
 }
 
+/// A key that is written without a value, such as a `filter` that a template left empty, must not be ignored.
+fn not_blank<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Key<T>, D::Error> {
+    Key::<T>::deserialize(deserializer)?.map(Some).ok_or_else(|| de::Error::custom(BLANK))
+}
+
 /// Declares a struct of optional keys, of which only those that are set are written.
 macro_rules! optional_keys {
     ($name:ident { $($key:ident: $value:ty,)* }) => {
         #[derive(Debug, Clone, Default, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub(super) struct $name {
-            $(#[serde(skip_serializing_if = "Option::is_none")] pub $key: Key<$value>,)*
+            $(#[serde(default, deserialize_with = "not_blank", skip_serializing_if = "Option::is_none")] pub $key: Key<$value>,)*
         }
     };
 }
@@ -157,6 +163,11 @@ fn explain(error: &serde_saphyr::Error, path: &Path) -> Error {
         serde_saphyr::Error::SerdeUnknownField { field, .. } if field == "password" => {
             Error::invalid("unknown key `password`").remedy("Put it in the URL from a variable, or name a `secret`.")
         }
+        // The rest may be a URL with a password.
+        serde_saphyr::Error::SerdeUnknownField { field, .. } if field.contains(':') => {
+            let key = field.split(':').next().unwrap_or_default();
+            Error::invalid(format!("`{key}:` runs into its value")).remedy("Put a space after the colon.")
+        }
         serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
             Error::invalid(format!("unknown key `{field}`")).remedy(suggest(field, expected.iter().copied()))
         }
@@ -168,8 +179,20 @@ fn explain(error: &serde_saphyr::Error, path: &Path) -> Error {
         }
         other => {
             let message = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            Error::invalid(message.split(" at line ").next().unwrap_or_default())
-                .remedy("Check the indentation, and put quotes round a value that holds : # { or a comma.")
+            let message = message.split(" at line ").next().unwrap_or_default();
+            let (cause, remedy) = match message {
+                BLANK => (BLANK, "Give it one, or remove it."),
+                _ if message.contains("mapping start") => (
+                    "keys were expected here, and not a list, a value or nothing",
+                    "Write each table as `orders: {}`, or as `orders:` with its keys indented below it.",
+                ),
+                _ if message.contains("duplicate") => (message, "Remove or rename one."),
+                _ if message.contains("end of file") => {
+                    ("the definition is empty or cut short", "`tidemark init URL` writes one.")
+                }
+                _ => (message, "Check the indentation, and put quotes round a value that holds : # { or a comma."),
+            };
+            Error::invalid(cause).remedy(remedy)
         }
     };
     explained.at(format!("{}:{}", path.display(), error.location().map_or(1, |location| location.line())))

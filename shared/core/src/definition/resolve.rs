@@ -48,7 +48,8 @@ pub(super) fn definition(mut document: Document, path: &Path, variables: Option<
         }
         connections.push(connection);
     }
-    let lake = file.folder().join(value(&document.lake).unwrap_or_else(|| "lake".to_owned()));
+    let lake = file.parse(document.lake.as_ref(), |lake| parse_lake(lake))?;
+    let lake = file.folder().join(lake.unwrap_or_else(|| "lake".to_owned()));
     Ok(Definition { lake, connections, tables, resolved: document })
 }
 
@@ -230,6 +231,18 @@ fn parse_names(Names(names): &Names, fewest: usize) -> Result<Vec<String>> {
         Some((_, name)) => Err(Error::invalid(format!("`{name}` is listed twice")).remedy("Remove one.")),
         None => Ok(names.clone()),
     }
+}
+
+fn parse_lake(lake: &str) -> Result<String> {
+    if lake.contains("://") {
+        return Err(
+            Error::invalid("`lake` is a folder on this machine").remedy("For S3, deploy a stack and use --stack.")
+        );
+    }
+    if lake.is_empty() || lake.starts_with('~') {
+        return Err(Error::invalid("`lake` is empty or starts with ~").remedy("Write ./lake, or ${HOME}/lake."));
+    }
+    Ok(lake.to_owned())
 }
 
 fn parse_zone(name: &str) -> Result<Tz> {

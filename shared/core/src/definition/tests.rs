@@ -34,9 +34,22 @@ fn a_mistake_is_reported_with_its_line_and_a_suggestion() {
         ("t:\n  cursor: [a, a]", "6: `a` is listed twice"),
         ("a-b: {}\na_b: {}", "6: shop.a-b and shop.a_b would both be `shop_a_b` in the lake"),
         ("t: {}\nt: {}", "6: duplicate"),
+        ("- t", "5: keys were expected here"),
+        ("t:\n  filter:\n  key: id", "6: a key has no value"),
+        ("t: {query:postgres://a:hunter2@h/d}", "5: `query:` runs into its value. Put"),
     ] {
         let error = with_tables(tables).unwrap_err().to_string();
         assert!(error.starts_with(&format!("jobs/tidemark.yaml:{expected}")), "{error}");
+    }
+}
+
+#[test]
+fn a_lake_must_be_a_plain_folder() {
+    for lake in ["s3://bucket/lake", "~/lake", "''"] {
+        assert!(
+            parse(&format!("lake: {lake}\nsources: {{}}")).unwrap_err().to_string().contains(":1: `lake` is"),
+            "{lake}"
+        );
     }
 }
 

@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use crate::bookmark::{Position, Value};
 use crate::definition::{Connection, Table};
 use crate::query::{Order, Predicate, Term};
-use crate::schema::SourceColumn;
+use crate::schema::{ColumnType, SourceColumn};
 use crate::{Result, Timestamp};
 
 #[async_trait]
@@ -62,6 +62,23 @@ pub struct Description {
     /// Whether the source shows every transaction that can write to the table. A replica does not.
     pub sees_writers: bool,
     pub traits: Traits,
+}
+
+impl Description {
+    /// The column that leads the cursor, unless an expression does.
+    pub fn leading_column(&self) -> Option<&SourceColumn> {
+        self.columns
+            .iter()
+            .find(|column| matches!(self.cursor.first(), Some(Term::Column(name)) if *name == column.name))
+    }
+
+    /// As far as it is known.
+    pub fn leading_type(&self) -> ColumnType {
+        match self.cursor_kind {
+            CursorKind::Other => self.leading_column().map_or(ColumnType::String, |column| column.column_type.clone()),
+            _ => ColumnType::Timestamp,
+        }
+    }
 }
 
 /// What `init` and `check` base their advice on.

@@ -11,22 +11,10 @@ use super::compare::{Comparison, Purpose, compare};
 use super::draft::Draft;
 use super::pass::Pass;
 
-pub async fn after_pass(
-    pass: &mut Pass<'_>,
-    goal: Goal,
-    state: &TableState,
-    is_complete: bool,
-    draft: &mut Draft,
-) -> Result<Option<Comparison>> {
+/// The comparisons to make. A scheduled one that cannot be made now stays due.
+pub fn purposes(pass: &mut Pass<'_>, goal: Goal, state: &TableState) -> Vec<Purpose> {
     let now = pass.context.clock.now();
-    if goal != Goal::Extract {
-        let version = comparable(pass, state, is_complete, draft)
-            .await?
-            .map_err(|obstacle| Error::stopped(format!("the table cannot be verified: {obstacle}")))?;
-        let purpose = if goal == Goal::Repair { Purpose::Repair } else { Purpose::Report };
-        return audit(pass, &version, purpose, draft).await?.ok_or_else(too_long).map(Some);
-    }
-    if pass.plan.replaces && state.progress.shape.is_none() {
+    if state.progress.shape.is_none() {
         // A load of everything leaves nothing to find.
         (pass.progress.deletes_sought_at, pass.progress.drift) = (Some(now), 0);
     }
@@ -35,25 +23,52 @@ pub async fn after_pass(
     };
     // Confirming a mass delete must not have to wait for the schedule.
     let is_confirmed = pass.table.find_deletes.is_some() && pass.progress.orders.allow_deletes;
-    let find_deletes = is_confirmed || is_due(&pass.table.find_deletes, pass.progress.deletes_sought_at);
-    let verify = is_due(&pass.table.verify, pass.progress.verified_at);
-    // A comparison that cannot be made now stays due.
-    if !(find_deletes || verify) || pass.budget.is_half_spent() {
+    let scheduled = [
+        (is_confirmed || is_due(&pass.table.find_deletes, pass.progress.deletes_sought_at))
+            .then_some(Purpose::FindDeletes),
+        is_due(&pass.table.verify, pass.progress.verified_at).then_some(Purpose::Report),
+    ];
+    match goal {
+        _ if state.progress.shape.is_none() || state.progress.plan.is_some() || pass.plan.replay => Vec::new(),
+        Goal::Extract => scheduled.into_iter().flatten().collect(),
+        Goal::Verify => vec![Purpose::Report],
+        Goal::Repair => vec![Purpose::Repair],
+    }
+}
+
+pub async fn after_pass(
+    pass: &mut Pass<'_>,
+    goal: Goal,
+    purposes: &[Purpose],
+    state: &TableState,
+    is_complete: bool,
+    draft: &mut Draft,
+) -> Result<Option<Comparison>> {
+    if goal == Goal::Extract && purposes.is_empty() {
         return Ok(None);
     }
-    let Ok(version) = comparable(pass, state, is_complete, draft).await? else { return Ok(None) };
+    let version = match comparable(pass, state, is_complete && !purposes.is_empty(), draft).await? {
+        Ok(version) => version,
+        Err(obstacle) if goal == Goal::Extract => {
+            pass.run.warnings.push(format!("a scheduled comparison is put off: {obstacle}"));
+            return Ok(None);
+        }
+        Err(obstacle) => {
+            return Err(
+                Error::stopped(format!("the table cannot be verified: {obstacle}")).remedy("Run `tidemark run` first.")
+            );
+        }
+    };
     let mut comparison = None;
-    for (purpose, _) in
-        [(Purpose::FindDeletes, find_deletes), (Purpose::Report, verify)].into_iter().filter(|(_, due)| *due)
-    {
-        comparison = audit(pass, &version, purpose, draft).await?;
+    for purpose in purposes {
+        comparison = audit(pass, &version, *purpose, draft).await?;
         if comparison.is_none() {
             // The pass is still worth committing.
             pass.run.warnings.push(too_long().to_string());
-            break;
+            return Ok(None);
         }
     }
-    if pass.progress.drift > 0 && verify {
+    if pass.progress.drift > 0 && purposes.contains(&Purpose::Report) {
         let (drift, id) = (pass.progress.drift, &pass.table.id);
         tracing::warn!(table = %id, drift, "rows differ from the source");
         pass.run
@@ -76,15 +91,14 @@ async fn comparable(
     draft: &Draft,
 ) -> Result<Result<Version, &'static str>> {
     if matches!(pass.table.delete_marker, Some(DeleteMarker::Operation(_))) {
-        return Ok(Err("its source is a log of changes, not the rows themselves"));
+        return Err(Error::stopped("a log of changes cannot be compared with the rows that it describes"));
     }
-    let is_busy = state.progress.shape.is_none() || state.progress.plan.is_some() || pass.plan.replay;
-    if is_busy || !is_complete || (!pass.plan.replaces && draft.rows() > pass.context.limits.compared_rows) {
-        return Ok(Err("too much of it is waiting to be loaded. Run `tidemark run` first"));
+    if !is_complete || (!pass.plan.replaces && draft.rows() > pass.context.limits.compared_rows) {
+        return Ok(Err("more is waiting to be loaded than one run can read"));
     }
     let version = pass.context.curated(&pass.table.id).load().await?;
     let current = version.filter(|version| version.checkpoint.sequence == state.sequence);
-    Ok(current.ok_or("not every batch has reached the curated table. Run `tidemark run` first"))
+    Ok(current.ok_or("not every batch has reached the curated table"))
 }
 
 /// Returns none if the comparison ran out of time.

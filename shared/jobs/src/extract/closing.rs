@@ -58,9 +58,9 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
     let mut running: VecDeque<Running> = VecDeque::new();
     let (mut next_start, mut has_next, mut rows_planned) = (pass.plan.resume_at.clone(), true, 0);
     loop {
-        let has_room = running.len() < pass.table.connections && rows_planned < pass.table.batch_rows;
+        let has_room = running.len() < pass.table.connections && rows_planned < pass.row_allowance();
         if has_next && has_room && !pass.is_batch_full(draft) {
-            let size = pass.plan.piece_rows.min(pass.table.batch_rows - rows_planned);
+            let size = pass.plan.piece_rows.min(pass.row_allowance() - rows_planned);
             let cutting = cutting_order(pass, &order);
             let Some(end) =
                 pass.budget.step(reading.piece_end(cutting, rows.clone(), next_start.as_ref(), size)).await?

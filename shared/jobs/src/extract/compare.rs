@@ -57,6 +57,8 @@ pub struct Comparison {
     pub extra: u64,
     /// Rows that an `append` table rightly keeps though the source has changed or deleted them.
     pub kept: u64,
+    /// Keys that several rows of the source share. They are not compared.
+    pub shared_keys: u64,
     /// The first thousand.
     pub differences: Vec<Difference>,
 }
@@ -110,7 +112,7 @@ pub async fn compare(
     while differing.peek().is_some() {
         let (mut round, mut rows) = (HashSet::new(), 0);
         while let Some(range) = differing.next_if(|_| rows < pass.context.limits.compared_rows) {
-            rows += tallies[range][1].rows;
+            rows += tallies[range][0].rows.max(tallies[range][1].rows);
             round.insert(range);
         }
         sides.compare_rows(&round, &mut found, &mut writer).await?;
@@ -189,6 +191,19 @@ impl<'a> Sides<'a> {
         Ok(Scan { sides: self, side, chunks, pending: self.pending[side as usize].clone(), rows: 0 })
     }
 
+    /// Where the source does not enforce the key, the table keeps one row of those that share it.
+    async fn shared_keys(&self, ranges: &HashSet<usize>) -> Result<HashSet<Hash>> {
+        let (mut met, mut shared) = (HashSet::new(), HashSet::new());
+        if !self.key.is_empty() && !self.pass.reading.unique_keys {
+            let mut source = self.scan(Side::Source).await?;
+            while let Some(rows) = source.next().await? {
+                let wanted = rows.within(ranges, &shared);
+                shared.extend(wanted.set_indices().map(|row| rows.identities[row]).filter(|key| !met.insert(*key)));
+            }
+        }
+        Ok(shared)
+    }
+
     async fn compare_rows(
         &self,
         ranges: &HashSet<usize>,
@@ -199,10 +214,12 @@ impl<'a> Sides<'a> {
         let name = |rows: &RecordBatch, row: usize, hash: Hash| {
             if name_by.is_empty() { format!("{hash:032x}") } else { describe_key(rows, name_by, row) }
         };
+        let shared = self.shared_keys(ranges).await?;
+        found.shared_keys += shared.len() as u64;
         let mut known = KnownRows::new(&self.key);
         let mut curated = self.scan(Side::Curated).await?;
         while let Some(rows) = curated.next().await? {
-            let wanted = BooleanArray::new(rows.within(ranges), None);
+            let wanted = BooleanArray::new(rows.within(ranges, &shared), None);
             known.add(filter_record_batch(&entries(&rows.chunk.rows, name_by, &rows.hashes)?, &wanted)?)?;
         }
 
@@ -210,7 +227,7 @@ impl<'a> Sides<'a> {
         let mut source = self.scan(Side::Source).await?;
         while let Some(rows) = source.next().await? {
             let mut differs = vec![false; rows.hashes.len()];
-            for row in rows.within(ranges).set_indices() {
+            for row in rows.within(ranges, &shared).set_indices() {
                 let is_optional = rows.chunk.flags.as_ref().is_some_and(|flags| flags.value(row));
                 let kind = match known.meet(rows.identities[row], rows.hashes[row]) {
                     Met::Unchanged => {
@@ -287,9 +304,10 @@ impl Scan<'_> {
 }
 
 impl Hashed {
-    fn within(&self, ranges: &HashSet<usize>) -> BooleanBuffer {
+    fn within(&self, ranges: &HashSet<usize>, left_out: &HashSet<Hash>) -> BooleanBuffer {
         BooleanBuffer::collect_bool(self.hashes.len(), |row| {
-            self.compared.value(row) && ranges.contains(&range_of(self.identities[row]))
+            let identity = self.identities[row];
+            self.compared.value(row) && ranges.contains(&range_of(identity)) && !left_out.contains(&identity)
         })
     }
 }

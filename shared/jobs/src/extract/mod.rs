@@ -126,8 +126,10 @@ impl Extractor<'_> {
     ) -> Result<Work> {
         manifest::reconcile(self.context, &self.table.id, state.sequence).await?;
         let mut pass = begin::begin(self, state.progress.clone(), budget, run).await?;
+        let purposes = audit::purposes(&mut pass, goal, state);
+        pass.precedes_comparison = !purposes.is_empty();
         let is_complete = pass.read(draft).await?;
-        let comparison = audit::after_pass(&mut pass, goal, state, is_complete, draft).await?;
+        let comparison = audit::after_pass(&mut pass, goal, &purposes, state, is_complete, draft).await?;
         if goal == Goal::Verify {
             let Progress { verified_at, drift, .. } = pass.progress;
             let progress = Progress { verified_at, drift, ..state.progress.clone() };

@@ -32,6 +32,8 @@ pub struct Pass<'a> {
     pub found: Digest,
     /// Whether this run has finished a piece.
     pub has_advanced: bool,
+    /// A comparison needs the whole pass under its own snapshot, however many unchanged rows that reads.
+    pub precedes_comparison: bool,
 }
 
 impl Pass<'_> {
@@ -49,9 +51,17 @@ impl Pass<'_> {
         open::read(self, draft).await
     }
 
+    /// How many rows the run may read.
+    pub fn row_allowance(&self) -> u64 {
+        if self.precedes_comparison { u64::MAX } else { self.table.batch_rows }
+    }
+
     pub fn is_batch_full(&self, draft: &Draft) -> bool {
-        let is_large = self.run.rows_read >= self.table.batch_rows || draft.bytes() >= self.context.limits.batch_bytes;
-        self.has_advanced && (is_large || self.budget.is_half_spent())
+        let is_large = self.run.rows_read >= self.row_allowance()
+            || draft.bytes() >= self.context.limits.batch_bytes
+            || (self.precedes_comparison && draft.rows() > self.context.limits.compared_rows);
+        let is_late = if self.precedes_comparison { self.budget.is_pressed() } else { self.budget.is_half_spent() };
+        self.has_advanced && (is_large || is_late)
     }
 
     /// After a piece was read. Larger pieces make fewer files, and fewer scans of a table that has no index.

@@ -11,6 +11,7 @@ use tidemark_core::bookmark::{Bookmark, Mark, Position, Sighting, Value};
 use tidemark_core::definition::{Direction, Overlap, Strategy, Table};
 use tidemark_core::ports::{CursorKind, Description, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
+use tidemark_core::schema::ColumnType;
 use tidemark_core::state::Progress;
 use tidemark_core::{Error, Result, Timestamp};
 
@@ -64,7 +65,7 @@ impl Settler<'_> {
     /// The bookmark that the pass will end at. Sightings that are not yet ripe stay in `progress`.
     pub async fn candidate(&self, progress: &mut Progress, warnings: &mut Vec<String>) -> Result<Bookmark> {
         let Bookmark { position, settled } = progress.bookmark.clone();
-        let mut issued = self.cursor.leading_is_known();
+        let mut issued = self.cursor.leading_is_known().and(self.is_finite());
         if let Some(sequence) = self.sequence().await? {
             self.check_not_restarted(&sequence, progress)?;
             issued = issued.and(self.cursor.at_or_before(&[sequence.last_value]));
@@ -171,6 +172,16 @@ impl Settler<'_> {
 
     fn leading_no_later_than(&self, time: NaiveDateTime) -> Predicate {
         Predicate::All(self.cursor.leading().terms.into_iter().map(|term| Predicate::NoLaterThan(term, time)).collect())
+    }
+
+    /// NaN and infinity sort after every number, and would leave none to come.
+    fn is_finite(&self) -> Predicate {
+        let limit = match self.description.leading_column().filter(|_| self.table.direction == Direction::Asc) {
+            Some(column) if matches!(column.column_type, ColumnType::Float | ColumnType::Double) => "Infinity",
+            Some(column) if column.source_type.starts_with("numeric") => "NaN",
+            _ => return Predicate::TRUE,
+        };
+        self.cursor.before(&[Value::Text(limit.to_owned())])
     }
 
     async fn sequence(&self) -> Result<Option<Sequence>> {

@@ -1,5 +1,6 @@
 //! Settles a table's key and write mode, and notices when they no longer match its bookmark.
 
+use tidemark_core::bookmark::Value;
 use tidemark_core::definition::{Strategy, Table, WriteMode};
 use tidemark_core::ports::Description;
 use tidemark_core::state::Shape;
@@ -22,6 +23,9 @@ pub fn resolve(table: &Table, description: &Description) -> Result<Shape> {
     }
     if table.strategy == Strategy::Xmin && !description.traits.supports_xmin {
         return Err(Error::stopped("only a table has `xmin`, and this is a view").remedy("Use `cursor` or `hash`."));
+    }
+    if let Some(start) = &table.start {
+        Value::typed(start).check_fits(&description.leading_type()).map_err(|error| error.at("`start`"))?;
     }
     Ok(Shape {
         relation: table.relation.text().to_owned(),

@@ -166,7 +166,7 @@ impl Curated {
                 batch.sequence,
                 batch.rows()
             ))
-            .remedy("Its files were changed. Load the table again with `tidemark bookmark reset --reload`."));
+            .remedy("Its files were changed. Load the table again with `tidemark bookmark reset TABLE --reload`."));
         }
         written.iter().map(|file| files::describe_data(&self.objects, file, schema)).collect()
     }

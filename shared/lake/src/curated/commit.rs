@@ -42,6 +42,13 @@ impl Curated {
         Ok(entry)
     }
 
+    /// The version of a catalog entry whose metadata has been deleted, which a new table takes the place of.
+    async fn remains(&self) -> Result<Option<String>> {
+        let Some(entry) = self.catalog.get(Zone::Curated, &self.table.catalog_name()).await? else { return Ok(None) };
+        let Some(location) = entry.table.parameters.get(METADATA_LOCATION) else { return Ok(None) };
+        Ok(self.objects.get(self.objects.key_of(location)?).await?.is_none().then_some(entry.version))
+    }
+
     /// Neither an error nor a conflict shows that the swap failed: the reply may have been lost, and a retry then
     /// conflicts with its own first try. Only the table itself can tell.
     pub(super) async fn swap(
@@ -52,7 +59,9 @@ impl Curated {
         attempt: &Attempt,
     ) -> Result<Swap> {
         let replaces = current.map(|current| current.entry.version.as_str());
-        let reply = self.catalog.put(Zone::Curated, &self.table.catalog_name(), entry, replaces).await;
+        let remains = if current.is_none() { self.remains().await? } else { None };
+        let reply =
+            self.catalog.put(Zone::Curated, &self.table.catalog_name(), entry, replaces.or(remains.as_deref())).await;
         let version = self.load().await?;
         let checkpoint = version.as_ref().map(|version| &version.checkpoint);
         let won = matches!(reply, Ok(true)) || checkpoint.is_some_and(|found| found.commit_id == attempt.id);

@@ -50,10 +50,11 @@ impl Curated {
         Ok(entry.and_then(|mut entry| entry.table.parameters.remove(METADATA_LOCATION)))
     }
 
+    /// A table whose metadata has been deleted is as good as dropped.
     pub async fn load(&self) -> Result<Option<Version>> {
         let Some(entry) = self.catalog.get(Zone::Curated, &self.table.catalog_name()).await? else { return Ok(None) };
         let location = entry.table.parameters.get(METADATA_LOCATION).cloned().ok_or_else(|| self.foreign())?;
-        let bytes = self.objects.get_required(self.objects.key_of(&location)?).await?;
+        let Some(bytes) = self.objects.get(self.objects.key_of(&location)?).await? else { return Ok(None) };
         // Read through the crate, which knows the compressed form that other engines may write.
         let (scratch, path) = (FileIO::new_with_memory(), "memory://metadata.json");
         scratch.new_output(path).map_err(explain)?.write(bytes).await.map_err(explain)?;
@@ -94,7 +95,7 @@ impl Version {
             return Ok(());
         }
         Err(Error::stopped("another engine has partitioned the curated table or changed its format version")
-            .remedy("Drop it, then load it again with `tidemark bookmark reset --reload`."))
+            .remedy("Drop it, then load it again with `tidemark bookmark reset TABLE --reload`."))
     }
 }
 

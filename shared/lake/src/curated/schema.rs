@@ -83,7 +83,7 @@ pub fn follow(current: &[NestedFieldRef], mut last_id: i32, batch: &TableSchema,
             None => {
                 let cause =
                     format!("another engine has dropped, renamed or retyped the curated column `{}`", column.name);
-                return Err(Error::stopped(cause).remedy("Undo that, or run `tidemark bookmark reset --reload`."));
+                return Err(Error::stopped(cause).remedy("Undo that, or run `tidemark bookmark reset TABLE --reload`."));
             }
         };
         match fields.iter_mut().find(|known| known.name == field.name) {

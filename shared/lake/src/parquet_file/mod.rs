@@ -16,7 +16,7 @@ fn explain(error: parquet::errors::ParquetError, key: &str) -> Error {
     let failure = |error: &dyn std::fmt::Display| {
         Error::stopped(format!("{key} is not readable Parquet"))
             .private_detail(error)
-            .remedy("Restore it, or load the table again with `tidemark bookmark reset --reload`.")
+            .remedy("Restore it, or load the table again with `tidemark bookmark reset TABLE --reload`.")
     };
     match error {
         parquet::errors::ParquetError::External(inner) => {

@@ -229,7 +229,7 @@ fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Unfit> {
 }
 
 fn text(bytes: &[u8]) -> Result<&str, Unfit> {
-    std::str::from_utf8(bytes).map_err(|_| Unfit::Refused("text that is not UTF-8"))
+    std::str::from_utf8(bytes).map_err(|_| Unfit::NotText)
 }
 
 /// The value times 10^scale, if that is whole and below `limit`. NaN and the infinities give none.

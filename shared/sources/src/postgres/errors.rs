@@ -13,6 +13,9 @@ pub fn explain(error: tokio_postgres::Error) -> Error {
         ("42501", _) if message.contains("row-level security") => Error::stopped(said)
             .remedy("A policy would hide rows. Give the role BYPASSRLS, or read a view that has the rows you want."),
         ("42501", _) => Error::stopped(said).remedy("Grant the role SELECT on the table and USAGE on its schema."),
+        ("42883" | "0A000", _) if message.contains("ordering operator") || message.contains("anonymous composite") => {
+            Error::stopped(said).remedy("A column of the key or cursor has a type that cannot be ordered. Choose another, or cast it in a `query`.")
+        }
         ("55P03", _) => Error::transient(said).remedy("A change of schema holds the table; the next run tries again."),
         (_, "08" | "40" | "53" | "57" | "58") => Error::transient(said),
         (_, "42") => {

@@ -12,6 +12,7 @@ use chrono::NaiveDateTime;
 use describe::Layout;
 pub use describe::list_tables;
 use futures::{StreamExt, stream};
+use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
@@ -37,6 +38,8 @@ pub fn connect(path: &Path) -> Result<Connection> {
             .remedy("Check the path, which starts at the definition's folder.")
     })?;
     connection.busy_timeout(Duration::from_secs(20)).map_err(explain)?;
+    // Otherwise a misspelt name in double quotes is taken for a string.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false).map_err(explain)?;
     let hash =
         |call: &mut rusqlite::functions::Context| Ok(xxh3_64(call.get_raw(0).as_bytes().unwrap_or_default()) as i64);
     connection

@@ -28,7 +28,15 @@ pub fn read(
             let value = row.get_ref(column).map_err(explain)?;
             bytes += 8 + value.as_bytes().map_or(0, <[u8]>::len);
             if !builder.append(value) && value != ValueRef::Null {
-                gatherer.note(column, Unfit::Refused("a value that is not of its declared type"));
+                let is_textual = matches!(builder, Builder::String(_));
+                gatherer.note(
+                    column,
+                    if is_textual {
+                        Unfit::NotText
+                    } else {
+                        Unfit::Refused("a value that is not of its declared type")
+                    },
+                );
             }
         }
         if let Some(flags) = gatherer.flags() {
