@@ -176,7 +176,7 @@ def test_sqlites_leniency_hides_no_mistake(project, sqlite):
 
 def test_a_future_time_in_sqlite_does_not_poison_the_bookmark(project, sqlite):
     sqlite.executescript(
-        "CREATE TABLE t (at TEXT); INSERT INTO t VALUES ('2025-01-01T00:00:00Z'), ('2205-01-01T00:00:00Z')"
+        "CREATE TABLE t (at TEXT); INSERT INTO t VALUES (''), ('2025-01-01T00:00:00Z'), ('2205-01-01T00:00:00Z')"
     )
     project.define(t={"cursor": "at"})
     project.sync()

@@ -52,6 +52,32 @@ def test_a_reset_hash_table_still_finds_its_deletes(project, key):
     project.assert_equal()
 
 
+def test_a_replay_tells_rows_apart_by_a_column_that_was_added(project):
+    project.create("CREATE TABLE t AS SELECT generate_series(1, 3) AS ts", cursor="ts", batch_rows=2)
+    project.sync()
+    project.sync("ALTER TABLE t ADD x int DEFAULT 0")
+    project.text("bookmark", "reset", "t", "--yes")
+    project.sync("INSERT INTO t SELECT 3, generate_series(1, 6)")
+    expected = [(1, None), (2, None), *((3, x) for x in [1, 2, 3, 4, 5, 6, None])]
+    assert project.rows() == expected
+    project.text("bookmark", "reset", "t", "--yes")
+    project.sync()
+    assert project.rows() == expected
+
+
+def test_a_backfill_that_meets_a_dropped_column_does_not_double_the_window(project):
+    project.create(
+        "CREATE TABLE t AS SELECT n, least(n, 2) AS ts, 0 AS old FROM generate_series(1, 6) n",
+        cursor="ts",
+        batch_rows=2,
+    )
+    project.sync()
+    project.database.sql("ALTER TABLE t DROP old")
+    project.text("backfill", "t", "--to", 1, "--yes")
+    project.sync()
+    assert [row[0] for row in project.rows()] == [1, 2, 3, 4, 5, 6]
+
+
 def test_a_glue_jobs_bookmark_is_taken_over_and_its_history_backfilled(project):
     project.create(TEN, cursor=["id"], write="append")
     project.text("bookmark", "set", "t", 7)

@@ -119,9 +119,10 @@ def test_other_databases_vacuum_and_our_own_connections_do_not_hold_the_mark(pro
     assert settled(project) == "1"
 
 
-def test_a_table_that_is_rewritten_as_the_run_begins_does_not_read_as_empty(project):
+@pytest.mark.parametrize(("entry", "expected"), [({}, ("ok", 50)), ({"query": "TABLE t"}, ("failed", 0))])
+def test_a_table_that_is_rewritten_as_the_run_begins_does_not_read_as_empty(project, entry, expected):
     """Tidemark is held between its first look at the table and its snapshot, while a rewrite takes the lock."""
-    project.create("CREATE TABLE t AS SELECT generate_series(1, 50) AS id, 0 AS n", key="id")
+    project.create("CREATE TABLE t AS SELECT generate_series(1, 50) AS id, 0 AS n", key="id", **entry)
     project.sync()
     database, first, rewrite = project.database, project.database.connect(), project.database.connect()
 
@@ -139,7 +140,8 @@ def test_a_table_that_is_rewritten_as_the_run_begins_does_not_read_as_empty(proj
     wait_for("the snapshot's lock", lambda: waiting(1))
     rewrite.execute("COMMIT")
     (report,) = json.loads(run.communicate()[0])["tables"]
-    assert (report["status"], report["rows_read"], report["rows_extracted"]) == ("ok", 50, 0)
+    assert (report["status"], report["rows_read"]) == expected
+    assert project.sync() == 0 and len(project.rows()) == 50
 
 
 def test_a_parallel_reader_does_not_queue_behind_ddl_that_waits_for_the_first(project):

@@ -150,6 +150,37 @@ def test_adding_or_dropping_a_column_does_not_append_the_window_again(project, k
     assert project.rows() == [(1, 1, "x", None), (2, 1, "x", None), (3, 1, "x", None), (4, 1, None, 5)]
 
 
+def test_a_renamed_column_stops_a_table_that_has_no_key(project):
+    project.create("CREATE TABLE t AS SELECT 5 AS ts, 'old' AS msg", cursor="ts")
+    project.sync()
+    project.database.sql("ALTER TABLE t RENAME msg TO message; INSERT INTO t VALUES (5, 'new')")
+    assert "a column was renamed" in project.failure()
+
+
+def test_a_change_of_order_that_no_catalog_shows_deletes_no_row(project):
+    view = 'DROP VIEW IF EXISTS v; CREATE VIEW v AS SELECT k COLLATE "{}" FROM t'
+    project.database.sql(f"CREATE TABLE t AS SELECT unnest('{{a,B,c,D,e,F}}'::text[]) AS k; {view.format('C')}")
+    project.define(t={"query": "TABLE v", "key": "k", "batch_rows": 2})
+    project.sync()
+    project.define(t={"query": "TABLE v", "key": "k", "batch_rows": 2, "verify": "rate(9999 days)"})
+    project.sync(view.format("und-x-icu"))
+    project.assert_equal()
+
+
+def test_a_row_that_returns_to_an_earlier_version_is_history_and_not_drift(project):
+    project.create(THREE, write="append")
+    for value in "aba":
+        project.sync(f"UPDATE t SET v = '{value}' WHERE id = 1")
+    assert project.one("verify", "--repair")["kept"] == 2 and len(project.rows()) == 5
+
+
+def test_a_change_of_schema_does_not_let_a_mass_delete_through(project):
+    project.create("CREATE TABLE t AS SELECT generate_series(1, 1200) AS n")
+    project.sync()
+    project.database.sql("DELETE FROM t; ALTER TABLE t ADD x int")
+    assert "would delete 1200 of" in project.failure()
+
+
 def test_xmin_survives_freezing_and_wrap_around(tmp_path):
     cluster = Cluster()
 
@@ -213,6 +244,10 @@ def test_keys_are_compared_and_rows_verified_when_their_schedules_are_due(projec
     project.define(t={"cursor": "id", "verify": "rate(9999 days)"})
     assert project.one("run")["warnings"][0].startswith("2 rows differ")
     assert project.one("run")["warnings"] == [] and project.one("status")["drift"] == 2
+    project.define(t={"cursor": "id", "verify": "rate(9999 days)", "repair": True})
+    project.edit_state(verified_at=None)
+    assert project.sync() == 2 and project.one("status")["drift"] == 0
+    project.assert_equal()
 
 
 @pytest.mark.parametrize("entry", [{}, {"strategy": "full"}, {"cursor": "id", "find_deletes": "rate(9999 days)"}])

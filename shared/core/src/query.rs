@@ -10,8 +10,8 @@ pub enum Term {
     Column(String),
     /// SQL from the definition.
     Expression(String),
-    /// A hash that the source computes over the row. It orders rows that have no key.
-    RowHash,
+    /// A hash that the source computes over these columns. It orders rows that have no key.
+    RowHash(Vec<String>),
 }
 
 /// A lexicographic order in which NULL is the greatest value.

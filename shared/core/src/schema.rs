@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use crate::definition::WriteMode;
 use crate::names::{free_name, lake_name};
 use crate::{Error, Result};
 
@@ -149,6 +150,19 @@ impl TableSchema {
 
     pub fn names(&self) -> Vec<String> {
         self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// The columns that every row of the table has a true value in.
+    pub fn original_columns(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| !column.added_later)
+    }
+
+    /// The columns by which whole rows are told apart. An `append` table's older rows lack those added later.
+    pub fn compared_names(&self, write: WriteMode) -> Vec<String> {
+        match write {
+            WriteMode::Append => self.original_columns().map(|column| column.name.clone()).collect(),
+            WriteMode::Merge => self.names(),
+        }
     }
 
     /// The schema that follows this one when the source has `found`. `afresh` is for a load that replaces

@@ -48,7 +48,22 @@ pub fn check_version(found: u32, what: impl Display) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::TableState;
+    use crate::batch::Batch;
+    use crate::run::Run;
+    use crate::state::{CuratedState, TableState};
+
+    /// The samples are as a release wrote them, and must never be edited.
+    #[test]
+    fn records_of_format_1_are_read_whole() {
+        fn check<T: Serialize + DeserializeOwned>(sample: &str) {
+            let record: T = decode(sample.as_bytes(), "the sample", "").unwrap();
+            assert_eq!(encode(&record).unwrap(), sample.trim_end());
+        }
+        check::<TableState>(include_str!("stored_samples/v1/state.json"));
+        check::<Batch>(include_str!("stored_samples/v1/batch.json"));
+        check::<Run>(include_str!("stored_samples/v1/run.json"));
+        check::<CuratedState>(include_str!("stored_samples/v1/curated.json"));
+    }
 
     #[test]
     fn a_newer_format_is_refused_as_newer_and_not_as_damaged() {

@@ -136,7 +136,9 @@ impl Driver<'_> {
                 }
                 // A pass that was begun before this request may have missed changes that were made before it too.
                 let is_fresh = run.pass > state.epoch || request.pass == Action::Backfill;
-                is_done |= run.outcome == Outcome::Ok && run.action == request.pass && is_fresh;
+                // A backfill comes before any other pass, so an ordinary one shows that it is no longer on order.
+                is_done |=
+                    run.outcome == Outcome::Ok && [request.pass, Action::Extract].contains(&run.action) && is_fresh;
             }
             if !is_done && request.max_batches.is_some_and(|most| report.batches >= most) {
                 (report.status, is_done) = (Verdict::Partial, true);

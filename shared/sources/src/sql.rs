@@ -94,7 +94,7 @@ impl Statements<'_> {
         match term {
             Term::Column(name) => quote(name),
             Term::Expression(sql) => enclose(sql),
-            Term::RowHash => self.dialect.row_hash(&self.columns.iter().map(|c| quote(&c.name)).collect::<Vec<_>>()),
+            Term::RowHash(names) => self.dialect.row_hash(&names.iter().map(|name| quote(name)).collect::<Vec<_>>()),
         }
     }
 
@@ -102,7 +102,7 @@ impl Statements<'_> {
         match term {
             Term::Column(name) => self.columns.iter().all(|column| column.name != *name || column.nullable),
             Term::Expression(_) => true,
-            Term::RowHash => false,
+            Term::RowHash(_) => false,
         }
     }
 

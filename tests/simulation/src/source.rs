@@ -144,7 +144,7 @@ fn value(term: &Term, stored: &Stored) -> Option<i64> {
     match term {
         Term::Column(name) | Term::Expression(name) => stored.row[COLUMNS.iter().position(|column| column == name)?],
         // Small, so that different rows collide too.
-        Term::RowHash => Some(stored.row.iter().fold(0, |hash, value| (hash * 31 + value.unwrap_or(5)) % 23)),
+        Term::RowHash(_) => Some(stored.row.iter().fold(0, |hash, value| (hash * 31 + value.unwrap_or(5)) % 23)),
     }
 }
 

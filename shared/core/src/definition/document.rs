@@ -103,6 +103,7 @@ optional_keys!(TableEntry {
     operation: String,
     find_deletes: String,
     verify: String,
+    repair: bool,
     schedule: String,
     schedule_timezone: String,
     types: IndexMap<String, String>,

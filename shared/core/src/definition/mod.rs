@@ -101,6 +101,7 @@ pub struct Table {
     pub delete_marker: Option<DeleteMarker>,
     pub find_deletes: Option<Schedule>,
     pub verify: Option<Schedule>,
+    pub repair: bool,
     pub schedule: Option<Schedule>,
     pub types: IndexMap<String, ColumnType>,
     pub out_of_range: OutOfRange,

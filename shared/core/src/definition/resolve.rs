@@ -171,6 +171,7 @@ impl File<'_> {
                 .or(value(&entry.operation).map(DeleteMarker::Operation)),
             find_deletes: schedule(entry.find_deletes.as_ref())?,
             verify: schedule(entry.verify.as_ref())?,
+            repair: value(&entry.repair).unwrap_or(false),
             schedule: schedule(entry.schedule.as_ref().or(source.schedule.as_ref()))?,
             types: types.unwrap_or_default(),
             out_of_range: value(&entry.out_of_range).unwrap_or_default(),
@@ -218,6 +219,7 @@ impl File<'_> {
         }
         clash("operation", line(&entry.operation), appends, "write: append")?;
         clash("verify", line(&entry.verify), entry.operation.is_some(), "operation")?;
+        refuse(line(&entry.repair), entry.verify.is_none(), "`repair` needs a schedule", "Add `verify: rate(1 day)`.")?;
         let unkeyed = "`operation` needs the key of the table whose changes these are";
         refuse(line(&entry.operation), entry.key.is_none(), unkeyed, "Add `key`.")
     }

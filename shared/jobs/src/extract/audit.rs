@@ -23,10 +23,11 @@ pub fn purposes(pass: &mut Pass<'_>, goal: Goal, state: &TableState) -> Vec<Purp
     };
     // Confirming a mass delete must not have to wait for the schedule.
     let is_confirmed = pass.table.find_deletes.is_some() && pass.progress.orders.allow_deletes;
+    let verification = if pass.table.repair { Purpose::Repair } else { Purpose::Report };
     let scheduled = [
         (is_confirmed || is_due(&pass.table.find_deletes, pass.progress.deletes_sought_at))
             .then_some(Purpose::FindDeletes),
-        is_due(&pass.table.verify, pass.progress.verified_at).then_some(Purpose::Report),
+        is_due(&pass.table.verify, pass.progress.verified_at).then_some(verification),
     ];
     match goal {
         _ if state.progress.shape.is_none() || state.progress.plan.is_some() || pass.plan.replay => Vec::new(),
@@ -68,12 +69,15 @@ pub async fn after_pass(
             return Ok(None);
         }
     }
-    if pass.progress.drift > 0 && purposes.contains(&Purpose::Report) {
-        let (drift, id) = (pass.progress.drift, &pass.table.id);
-        tracing::warn!(table = %id, drift, "rows differ from the source");
-        pass.run
-            .warnings
-            .push(format!("{drift} rows differ from the source. `tidemark verify {id} --repair` mends them"));
+    if let (Some(drift @ 1..), Some(purpose @ (Purpose::Report | Purpose::Repair))) =
+        (comparison.as_ref().map(Comparison::drift), purposes.last())
+    {
+        let (id, is_repaired) = (&pass.table.id, *purpose == Purpose::Repair);
+        tracing::warn!(table = %id, drift, is_repaired, "rows differ from the source");
+        pass.run.warnings.push(match is_repaired {
+            true => format!("{drift} rows differed from the source, and were repaired"),
+            false => format!("{drift} rows differ from the source. `tidemark verify {id} --repair` mends them"),
+        });
     }
     Ok(comparison)
 }

@@ -7,7 +7,7 @@ use tidemark_core::definition::{Strategy, Table};
 use tidemark_core::ports::{CursorKind, Description, Horizon, Source};
 use tidemark_core::query::Order;
 use tidemark_core::run::{Action, Run};
-use tidemark_core::schema::TableSchema;
+use tidemark_core::schema::{Column, TableSchema};
 use tidemark_core::state::{Plan, Progress, Shape, Stage, Tally};
 use tidemark_core::{Error, Result};
 use tidemark_lake::digest::Digest;
@@ -46,6 +46,8 @@ pub async fn begin<'a>(
     // A replacement starts with no digest, so a damaged one must not stand in its way.
     let found = if change.replaces { found.unwrap_or_default() } else { found? };
     let mut digest = found.clone();
+    let counted = progress.tally.map(|tally| tally.rows).or(progress.digest.as_ref().map(|digest| digest.rows));
+    let rows_known = progress.plan.as_ref().map_or(counted.unwrap_or(0), |plan| plan.rows_known);
     change.invalidate(&mut progress, &mut digest);
 
     let plan = progress.plan.take().unwrap_or_else(|| {
@@ -66,7 +68,7 @@ pub async fn begin<'a>(
             replay,
             resume_at: None,
             piece_rows: context.limits.piece_rows,
-            rows_known: digest.parts.iter().map(|part| part.rows).sum(),
+            rows_known,
             rows_deleted: 0,
             tally: Tally::default(),
         }
@@ -176,7 +178,7 @@ fn reload_remedy(table: &Table) -> String {
 struct SchemaChange {
     schema: TableSchema,
     has_changed: bool,
-    /// Without a key the reading order rests on the columns, so positions in it are void once they change.
+    /// Without a key the reading order rests on the original columns, so positions in it are void once one changes.
     voids_positions: bool,
     /// Whether a pass that replaces the whole table starts with this run.
     replaces: bool,
@@ -194,15 +196,26 @@ impl SchemaChange {
         let columns = |schema: &TableSchema| {
             schema.columns.iter().map(|column| (column.name.clone(), column.column_type.clone())).collect::<Vec<_>>()
         };
-        let has_changed = !is_first && columns(&follow(true)?) != columns(&progress.schema);
-        let voids_positions = has_changed && shape.key.is_empty();
+        let found = follow(true)?;
+        let has_changed = !is_first && columns(&found) != columns(&progress.schema);
+        let is_kept =
+            |old: &Column| found.by_source_name(&old.source_name).is_some_and(|new| new.column_type == old.column_type);
+        let voids_positions = has_changed && shape.key.is_empty() && !progress.schema.original_columns().all(is_kept);
         // A table that is compared by whole rows can be made right again only by replacing them all.
-        let replaces = (voids_positions && shape.finds_deletes())
+        let replaces = (has_changed && shape.key.is_empty() && shape.finds_deletes())
             || match &progress.plan {
                 Some(plan) => plan.replaces && voids_positions,
                 None => is_first || table.strategy == Strategy::Full,
             };
         let schema = follow(replaces).map_err(|error| error.remedy(reload_remedy(table)))?;
+        let has_gained =
+            schema.columns.iter().any(|column| progress.schema.by_source_name(&column.source_name).is_none());
+        let has_lost = schema.dropped.len() > progress.schema.dropped.len();
+        if has_gained && has_lost && shape.key.is_empty() && progress.digest.is_some() {
+            let cause = "a column was renamed, or one dropped and another added, and with no key the rows that were \
+                         delivered can no longer be told from new ones";
+            return Err(Error::stopped(cause).remedy(reload_remedy(table)));
+        }
         Ok(Self { schema, has_changed, voids_positions, replaces })
     }
 

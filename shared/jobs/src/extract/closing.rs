@@ -51,7 +51,6 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
             (pass.plan.replaces, pass.plan.tally) = (false, delivered);
             return Ok(true);
         }
-        pass.guard_deletes(delivered.rows.saturating_sub(piece.tally.rows), delivered.rows)?;
     }
 
     let order = if pass.plan.by_key { reading.key_order() } else { reading.total_order() };

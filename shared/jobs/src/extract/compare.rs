@@ -153,9 +153,7 @@ impl<'a> Sides<'a> {
         read.flag =
             pass.table.start.as_ref().map(|start| reading.cursor.closed(Some(&Mark::From(Value::typed(start)))));
         read.order = None;
-        // An `append` table's older rows rightly lack the columns that were added later.
-        let columns = reading.schema.columns.iter().filter(|column| !(appends && column.added_later));
-        let mut compared: Vec<String> = columns.map(|column| column.name.clone()).collect();
+        let mut compared = reading.schema.compared_names(reading.shape.write);
         if purpose == Purpose::FindDeletes {
             let is_needed = |name: &String| key.contains(name) || reading.marker_column() == Some(name);
             read.columns.retain(|index| is_needed(&reading.schema.columns[*index].name));
@@ -223,7 +221,8 @@ impl<'a> Sides<'a> {
             known.add(filter_record_batch(&entries(&rows.chunk.rows, name_by, &rows.hashes)?, &wanted)?)?;
         }
 
-        let mut in_source = HashSet::new();
+        // With no cursor, a row can return to an earlier version, which is then rightly there twice.
+        let (may_recur, mut in_source) = (self.pass.reading.cursor.terms.is_empty(), HashSet::new());
         let mut source = self.scan(Side::Source).await?;
         while let Some(rows) = source.next().await? {
             let mut differs = vec![false; rows.hashes.len()];
@@ -231,7 +230,7 @@ impl<'a> Sides<'a> {
                 let is_optional = rows.chunk.flags.as_ref().is_some_and(|flags| flags.value(row));
                 let kind = match known.meet(rows.identities[row], rows.hashes[row]) {
                     Met::Unchanged => {
-                        in_source.extend(appends.then_some(rows.hashes[row]));
+                        in_source.extend((appends && !may_recur).then_some(rows.hashes[row]));
                         continue;
                     }
                     Met::New if is_optional => continue,

@@ -12,8 +12,8 @@ use tidemark_core::query::Predicate;
 use tidemark_core::state::Stage;
 use tidemark_core::{Error, Result};
 use tidemark_lake::digest::Part;
-use tidemark_lake::hash::hash_columns;
-use tidemark_lake::known::{KnownRows, Met, describe_key, entries, entry_schema, identities};
+use tidemark_lake::hash::{Hash, hash_columns};
+use tidemark_lake::known::{KnownRows, Met, describe_key, entries, entry_schema, identities, stored_hashes};
 use tidemark_lake::raw::RawWriter;
 
 use super::draft::Draft;
@@ -24,19 +24,21 @@ use super::reading::{Counts, Reading};
 pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
     let has_void_part = pass.digest.parts.iter().any(|part| !hashes_hold(&pass.reading, part));
     pass.plan.replay |= has_void_part && pass.reading.shape.write == WriteMode::Append;
+    let mut arrived = HashSet::new();
     while let Stage::Open { past_candidate, parts_done } = pass.plan.stage {
         if pass.is_batch_full(draft) {
             break;
         }
         let old = next_parts(pass, parts_done);
         let since = if past_candidate { pass.plan.candidate_mark() } else { pass.progress.bookmark.settled.as_ref() };
-        let mut range = Range::load(pass, pass.reading.cursor.open(since), old).await?;
+        let mut range = Range::load(pass, pass.reading.cursor.open(since), old, arrived).await?;
         let is_finished = range.read(pass, draft).await?;
         pass.plan.stage = Stage::Open { past_candidate, parts_done: parts_done + range.parts.len() };
         if !is_finished {
             range.keep_the_rest(pass, draft).await?;
         }
         pass.digest.parts.splice(parts_done..parts_done + range.old.len(), range.parts);
+        arrived = range.arrived;
         if !is_finished || range.end.is_none() {
             return Ok(is_finished);
         }
@@ -79,6 +81,9 @@ struct Range {
     /// Keys are kept only where they are needed to name deleted rows.
     key: Vec<String>,
     known: KnownRows,
+    /// Keys that this run has found new in an old part's range. If the source's order changes, as it can with an
+    /// upgrade of its collations, such a key is missed in another range without having been deleted.
+    arrived: HashSet<Hash>,
     pieces_read: usize,
     /// What takes the old parts' place.
     parts: Vec<Part>,
@@ -95,7 +100,7 @@ struct Piece {
 }
 
 impl Range {
-    async fn load(pass: &Pass<'_>, window: Predicate, old: Vec<Part>) -> Result<Self> {
+    async fn load(pass: &Pass<'_>, window: Predicate, old: Vec<Part>, arrived: HashSet<Hash>) -> Result<Self> {
         let reading = &pass.reading;
         let key = if reading.shape.finds_deletes() { reading.key.clone() } else { Vec::new() };
         let mut known = KnownRows::new(&key);
@@ -104,7 +109,7 @@ impl Range {
         }
         let old_columns = old.first().filter(|old| hashes_hold(reading, old)).map(|old| old.columns.clone());
         let end = old.last().and_then(|old| old.until.clone());
-        Ok(Self { window, end, old, old_columns, key, known, pieces_read: 0, parts: Vec::new() })
+        Ok(Self { window, end, old, old_columns, key, known, arrived, pieces_read: 0, parts: Vec::new() })
     }
 
     /// Returns whether the range was read to its end.
@@ -120,6 +125,9 @@ impl Range {
             if is_last && let Some(gone) = self.known.unmet()? {
                 piece.has_changes = true;
                 if pass.reading.shape.finds_deletes() {
+                    let keys = identities(&gone, &self.key, &stored_hashes(&gone)?)?;
+                    let is_gone: Vec<bool> = keys.iter().map(|key| !self.arrived.contains(key)).collect();
+                    let gone = filter_record_batch(&gone, &BooleanArray::from(is_gone))?;
                     pass.plan.rows_deleted += gone.num_rows() as u64;
                     pass.guard_deletes(pass.plan.rows_deleted, pass.plan.rows_known)?;
                     piece.writer.write(&gone, BooleanBuffer::new_set(gone.num_rows())).await?;
@@ -198,7 +206,12 @@ impl Range {
                     .remedy("Name a `key` that is unique, or none."));
             }
             let is_changed = BooleanBuffer::collect_bool(hashes.len(), |row| {
-                self.known.meet(identities[row], old_hashes[row]) != Met::Unchanged || self.old_columns.is_none()
+                let met = self.known.meet(identities[row], old_hashes[row]);
+                let has_room = (self.arrived.len() as u64) < pass.context.limits.compared_rows;
+                if met == Met::New && !self.key.is_empty() && self.end.is_some() && has_room {
+                    self.arrived.insert(identities[row]);
+                }
+                met != Met::Unchanged || self.old_columns.is_none()
             });
             let changed = filter_record_batch(&chunk.rows, &BooleanArray::new(is_changed, None))?;
             piece.writer.write(&changed, reading.deleted(&changed)).await?;

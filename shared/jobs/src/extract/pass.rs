@@ -39,6 +39,15 @@ pub struct Pass<'a> {
 impl Pass<'_> {
     /// Reads as much as the run has time and room for, and returns whether that completes the pass.
     pub async fn read(&mut self, draft: &mut Draft) -> Result<bool> {
+        let is_complete = self.read_stages(draft).await?;
+        if is_complete && self.plan.replaces {
+            let rows = self.plan.tally.rows + self.digest.parts.iter().map(|part| part.rows).sum::<u64>();
+            self.guard_deletes(self.plan.rows_known.saturating_sub(rows), self.plan.rows_known)?;
+        }
+        Ok(is_complete)
+    }
+
+    async fn read_stages(&mut self, draft: &mut Draft) -> Result<bool> {
         if self.plan.stage == Stage::Closing {
             if !closing::read(self, draft).await? {
                 return Ok(false);
@@ -64,11 +73,13 @@ impl Pass<'_> {
         self.has_advanced && (is_large || is_late)
     }
 
-    /// After a piece was read. Larger pieces make fewer files, and fewer scans of a table that has no index.
+    /// After a piece was read. Larger pieces mean fewer scans of a table that has no index.
     pub fn advance(&mut self, resume_at: Option<Position>, piece_rows: u64, took: Duration) {
         (self.plan.resume_at, self.has_advanced) = (resume_at, true);
         if (self.budget.slice() / 16).to_std().is_ok_and(|quick| took < quick) {
-            self.plan.piece_rows = self.plan.piece_rows.max(piece_rows * 2);
+            // With an index, even pieces keep every connection busy to the end.
+            let most = if self.plan.by_key { self.context.limits.piece_rows } else { u64::MAX };
+            self.plan.piece_rows = self.plan.piece_rows.max(piece_rows * 2).min(most);
         }
     }
 

@@ -38,7 +38,9 @@ impl Reading {
     pub fn total_order(&self) -> Order {
         let mut order = self.cursor.clone();
         let key = self.key_order().terms.into_iter().filter(|term| !self.cursor.terms.contains(term));
-        order.terms.extend(key.chain(self.key.is_empty().then_some(Term::RowHash)));
+        // Over the original columns alone, so that adding one moves no row.
+        let row_hash = Term::RowHash(self.schema.original_columns().map(|column| column.source_name.clone()).collect());
+        order.terms.extend(key.chain(self.key.is_empty().then_some(row_hash)));
         order
     }
 

@@ -1,7 +1,8 @@
 //! Works out which rows of a table a batch removes, and which of its own rows it must not add.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use arrow_array::RecordBatch;
 use arrow_schema::Field;
 use futures::TryStreamExt;
 use iceberg::spec::{Schema, SnapshotRef};
@@ -67,10 +68,11 @@ struct Search<'a> {
 impl Search<'_> {
     /// The last row for a key wins, and replaces what the table has.
     async fn replace_by_key(&self, located: &mut Located) -> Result<()> {
+        let key = &self.batch.key;
+        let by_key = |rows: &RecordBatch| Ok(hash_columns(rows, key)?.into_iter().map(|hash| (hash, ())).collect());
         let mut last: HashMap<Hash, u64> = HashMap::new();
-        self.visit_batch(&self.batch.key, |key, position, _| located.skipped.extend(last.insert(key, position)))
-            .await?;
-        self.visit_table(&self.batch.key, self.interest().await?, |key, path, position| {
+        self.visit_batch(key, by_key, |key, (), position| located.skipped.extend(last.insert(key, position))).await?;
+        self.visit_table(key, self.interest().await?, by_key, |key, (), path, position| {
             if last.contains_key(&key) {
                 located.remove(path, position);
             }
@@ -80,14 +82,18 @@ impl Search<'_> {
 
     /// Each tombstone removes one row with its hash.
     async fn remove_by_row(&self, located: &mut Located) -> Result<()> {
+        let carried = |rows: &RecordBatch| Ok(stored_hashes(rows)?.into_iter().zip(raw::deleted(rows)).collect());
         let mut gone: HashMap<Hash, u64> = HashMap::new();
-        self.visit_batch(&[], |hash, _, is_tombstone| {
+        self.visit_batch(&[], carried, |hash, is_tombstone, _| {
             if is_tombstone {
                 *gone.entry(hash).or_default() += 1;
             }
         })
         .await?;
-        self.visit_table(&self.batch.schema().names(), None, |hash, path, position| {
+        let columns = self.batch.schema().compared_names(self.batch.write);
+        let by_row =
+            |rows: &RecordBatch| Ok(hash_columns(rows, &columns)?.into_iter().map(|hash| (hash, ())).collect());
+        self.visit_table(&columns, None, by_row, |hash, (), path, position| {
             if let Some(copies @ 1..) = gone.get_mut(&hash) {
                 *copies -= 1;
                 located.remove(path, position);
@@ -96,40 +102,57 @@ impl Search<'_> {
         .await
     }
 
-    /// Each row of the table cancels one equal row of the batch. Columns that were added later are not compared,
-    /// since the table's older rows lack them.
+    /// Each row of the table cancels one equal row of the batch. A row that may be older than the newest column,
+    /// and that has no equal, cancels one that agrees with it in the original columns.
     async fn skip_rows_held(&self, located: &mut Located) -> Result<()> {
-        let original = self.batch.schema().columns.iter().filter(|column| !column.added_later);
-        let columns: Vec<String> = original.map(|column| column.name.clone()).collect();
-        let mut offered: HashMap<Hash, Vec<u64>> = HashMap::new();
-        self.visit_batch(&columns, |hash, position, is_tombstone| {
-            if !is_tombstone {
-                offered.entry(hash).or_default().push(position);
+        let schema = self.batch.schema();
+        let (all, original) = (schema.names(), schema.compared_names(WriteMode::Append));
+        let newest = schema.columns.iter().filter(|column| column.added_later).max_by_key(|column| column.id);
+        let both_hashes = |rows: &RecordBatch| {
+            let newest = newest.and_then(|column| rows.column_by_name(&column.name));
+            let may_be_older = (0..rows.num_rows()).map(|row| newest.is_some_and(|column| column.is_null(row)));
+            Ok(hash_columns(rows, &original)?
+                .into_iter()
+                .zip(hash_columns(rows, &all)?.into_iter().zip(may_be_older))
+                .collect())
+        };
+        let mut offered: HashMap<Hash, VecDeque<(Hash, u64)>> = HashMap::new();
+        self.visit_batch(&all, both_hashes, |group, (hash, _), position| {
+            offered.entry(group).or_default().push_back((hash, position))
+        })
+        .await?;
+        let mut older = Vec::new();
+        self.visit_table(&all, self.interest().await?, both_hashes, |group, (hash, may_be_older), _, _| {
+            let Some(rows) = offered.get_mut(&group) else { return };
+            match rows.iter().position(|(other, _)| *other == hash) {
+                Some(equal) => located.skipped.extend(rows.remove(equal).map(|(_, position)| position)),
+                None => older.extend(may_be_older.then_some(group)),
             }
         })
         .await?;
-        self.visit_table(&columns, self.interest().await?, |hash, _, _| {
-            located.skipped.extend(offered.get_mut(&hash).and_then(Vec::pop));
-        })
-        .await
+        located.skipped.extend(older.iter().filter_map(|group| Some(offered.get_mut(group)?.pop_front()?.1)));
+        Ok(())
     }
 
     fn is_in_round(&self, hash: Hash) -> bool {
         (hash >> 64) as u64 % self.round.1 == self.round.0
     }
 
-    /// Gives each row's hash over `columns` (with none, the hash that it carries), its position, and whether it is
-    /// a tombstone.
-    async fn visit_batch(&self, columns: &[String], mut visit: impl FnMut(Hash, u64, bool)) -> Result<()> {
+    /// `describe` gives each row a hash, which decides its round, and whatever else `visit` needs beside its position.
+    async fn visit_batch<T>(
+        &self,
+        columns: &[String],
+        describe: impl Fn(&RecordBatch) -> Result<Vec<(Hash, T)>>,
+        mut visit: impl FnMut(Hash, T, u64),
+    ) -> Result<()> {
         let wanted = self.batch.schema().columns.iter().filter(|column| columns.contains(&column.name));
         let fields: Vec<Field> = wanted.map(|column| column.field()).collect();
         let mut batches = raw::read(self.objects, &self.batch.files, fields);
         let mut position = 0;
         while let Some(rows) = batches.try_next().await? {
-            let hashes = if columns.is_empty() { stored_hashes(&rows)? } else { hash_columns(&rows, columns)? };
-            for (hash, is_tombstone) in hashes.into_iter().zip(raw::deleted(&rows)) {
+            for (hash, more) in describe(&rows)? {
                 if self.is_in_round(hash) {
-                    visit(hash, position, is_tombstone);
+                    visit(hash, more, position);
                 }
                 position += 1;
             }
@@ -137,19 +160,20 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Gives each live row's hash over `columns`, its file and its position.
-    async fn visit_table(
+    /// The same for the table's live rows, each with its file.
+    async fn visit_table<T>(
         &self,
         columns: &[String],
         interest: Option<Interest>,
-        mut visit: impl FnMut(Hash, &str, u64),
+        describe: impl Fn(&RecordBatch) -> Result<Vec<(Hash, T)>>,
+        mut visit: impl FnMut(Hash, T, &str, u64),
     ) -> Result<()> {
         let schema = schema::arrow(self.schema, Some(columns));
         for live in self.files {
             visit_file(self.objects, live, &schema, interest.as_ref(), |rows, first| {
-                for (hash, position) in hash_columns(rows, columns)?.into_iter().zip(first..) {
+                for ((hash, more), position) in describe(rows)?.into_iter().zip(first..) {
                     if self.is_in_round(hash) && !live.deleted.contains(position) {
-                        visit(hash, live.file.file_path(), position);
+                        visit(hash, more, live.file.file_path(), position);
                     }
                 }
                 Ok(())

@@ -23,7 +23,7 @@ pub struct Layout {
     /// One for each column of the description.
     pub transfers: Vec<Transfer>,
     pub sequence: Option<SequenceRef>,
-    lockable: bool,
+    pub lockable: bool,
 }
 
 impl Layout {

@@ -29,6 +29,10 @@ use crate::sql::Statements;
 use crate::values::Gatherer;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
+/// For what LOCK TABLE cannot lock, such as a query. Describing it has locked its tables by now, and this finds
+/// any table whose file is no longer the one that the snapshot knows.
+const REWRITTEN: &str = "SELECT 1 FROM pg_class WHERE relkind IN ('r', 'm') AND relpersistence <> 't'
+    AND relfilenode <> 0 AND relfilenode <> pg_relation_filenode(oid)";
 
 pub struct PostgresTable {
     server: Server,
@@ -143,6 +147,9 @@ impl Source for PostgresTable {
         let layout = Arc::new(describe::describe(&self.first, &self.table).await?);
         if layout.from != before.from {
             return Err(Error::transient("the table's name came to mean another table during the run"));
+        }
+        if !layout.lockable && !text_column(&self.first, REWRITTEN).await?.is_empty() {
+            return Err(Error::transient("a table was rewritten as the run began").remedy("The next run tries again."));
         }
         *lock(&self.idle) = vec![self.first.clone()];
         *lock(&self.view) = View { layout, snapshot: Some((snapshot, horizon)) };

@@ -114,8 +114,8 @@ fn lake_type(declared: &str) -> ColumnType {
 /// SQLite has no type for times, so a value must show it.
 fn cursor_kind(connection: &Connection, statements: &Statements, term: &Term) -> Result<CursorKind> {
     let sql = format!(
-        "SELECT CASE WHEN typeof(v) = 'text' AND v GLOB '????-??-??*' AND julianday(v) THEN v ELSE '' END
-         FROM (SELECT {} AS v FROM {}) WHERE v IS NOT NULL LIMIT 1",
+        "SELECT v FROM (SELECT v FROM (SELECT {} AS v FROM {}) WHERE v IS NOT NULL AND v <> '' LIMIT 1000)
+         WHERE typeof(v) = 'text' AND v GLOB '????-??-??*' AND julianday(v) LIMIT 1",
         statements.term(term),
         statements.from
     );
