@@ -153,8 +153,10 @@ async fn record_failure(claim: Claim<'_>, mut run: Run, error: Error) -> Error {
     }
     (run.outcome, run.error) = (Outcome::Failed, Some(error.for_operator()));
     match claim.commit(progress, None, &run).await {
+        Ok(()) => error,
         // A run that was fenced may have failed only because its successor moved things.
         Err(fenced) if fenced.kind() == ErrorKind::Busy => fenced,
-        _ => error,
+        // So may one that cannot tell whether it was, and the cause is not final until a run has recorded it.
+        Err(unsure) => Error::transient(format!("{unsure}, while recording that the run had failed: {error}")),
     }
 }
