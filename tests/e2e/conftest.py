@@ -18,6 +18,11 @@ def pytest_configure():
         raise pytest.UsageError("Use tests/run, which keeps every AWS client on this machine.")
 
 
+def pytest_collection_modifyitems(items):
+    """The stack's tests mostly wait for its schedule, so they start first and the others run meanwhile."""
+    items.sort(key=lambda item: item.path.name != "test_stack.py")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("full") and not item.config.getoption("--full"):
         pytest.skip("needs tests/run --full")
