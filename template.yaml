@@ -1,6 +1,6 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
-Description: Tidemark moves what changed in your databases into Parquet and Iceberg tables.
+Description: Tidemark moves what changed in your databases, files and streams into Parquet and Iceberg tables.
 
 Parameters:
   Name:
@@ -35,10 +35,34 @@ Parameters:
     MinValue: 10
     MaxValue: 900
     Description: For one invocation. Longer work continues in the next.
+  FilesBucket:
+    Type: String
+    Default: ""
+    AllowedPattern: "^([a-z0-9][a-z0-9.-]{2,62})?$"
+    Description: >-
+      A bucket of yours to load files from, beside the stack's own inbox/. Turn its EventBridge notifications on, or
+      its files wait for the sweep.
+  KinesisStreamArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "^(arn:[a-z-]+:kinesis:.+)?$"
+    Description: A Kinesis stream to load records from.
+  KafkaClusterArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "^(arn:[a-z-]+:kafka:.+:cluster/.+)?$"
+    Description: An MSK cluster to load records from, with IAM authentication or none.
+  KafkaTopic:
+    Type: String
+    Default: tidemark
+    Description: The topic to read in that cluster.
 
 Conditions:
   IsNamed: !Not [!Equals [!Ref Name, ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  HasFilesBucket: !Not [!Equals [!Ref FilesBucket, ""]]
+  HasKinesis: !Not [!Equals [!Ref KinesisStreamArn, ""]]
+  HasKafka: !Not [!Equals [!Ref KafkaClusterArn, ""]]
 
 Globals:
   Function:
@@ -80,6 +104,8 @@ Resources:
 
   Bucket:
     Type: AWS::S3::Bucket
+    # S3 tries the queue as the notification is set.
+    DependsOn: FilesQueuePolicy
     DeletionPolicy: RetainExceptOnCreate
     UpdateReplacePolicy: Retain
     Properties:
@@ -97,6 +123,11 @@ Resources:
           - Id: AbandonedUploads
             Status: Enabled
             AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}
+      NotificationConfiguration:
+        QueueConfigurations:
+          - Event: s3:ObjectCreated:*
+            Queue: !GetAtt FilesQueue.Arn
+            Filter: {S3Key: {Rules: [{Name: prefix, Value: inbox/}]}}
   StateTable:
     Type: AWS::DynamoDB::Table
     DeletionPolicy: RetainExceptOnCreate
@@ -158,6 +189,45 @@ Resources:
       SqsManagedSseEnabled: true
       VisibilityTimeout: !Ref TimeoutSeconds
       RedrivePolicy: {deadLetterTargetArn: !GetAtt RegisterDeadLetters.Arn, maxReceiveCount: 5}
+  # Notifications of dropped files pass through a queue, so that many files make one batch.
+  FilesQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: !Ref TimeoutSeconds
+      RedrivePolicy: {deadLetterTargetArn: !GetAtt ProcessDeadLetters.Arn, maxReceiveCount: 5}
+  FilesQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref FilesQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: s3.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt FilesQueue.Arn
+            Condition:
+              ArnEquals: {"aws:SourceArn": !Sub "arn:${AWS::Partition}:s3:::${BucketName.Value}"}
+              StringEquals: {"aws:SourceAccount": !Ref AWS::AccountId}
+          - !If
+            - HasFilesBucket
+            - Effect: Allow
+              Principal: {Service: events.amazonaws.com}
+              Action: sqs:SendMessage
+              Resource: !GetAtt FilesQueue.Arn
+              Condition:
+                ArnEquals: {"aws:SourceArn": !GetAtt FilesRule.Arn}
+            - !Ref AWS::NoValue
+  FilesRule:
+    Type: AWS::Events::Rule
+    Condition: HasFilesBucket
+    Properties:
+      EventPattern:
+        source: [aws.s3]
+        detail-type: [Object Created]
+        detail: {bucket: {name: [!Ref FilesBucket]}}
+      Targets: [{Id: Files, Arn: !GetAtt FilesQueue.Arn}]
   ExtractDeadLetters:
     Type: AWS::SQS::Queue
     Properties: {SqsManagedSseEnabled: true, MessageRetentionPeriod: 1209600}
@@ -220,7 +290,7 @@ Resources:
       BuildMethod: rust-cargolambda
       BuildProperties: {Binary: zone-processor}
     Properties:
-      Description: Applies batches, in order, to the curated Iceberg tables
+      Description: Turns files and records into batches, and applies batches to the curated Iceberg tables
       Role: !GetAtt ZoneProcessorRole.Arn
       LoggingConfig: {LogGroup: !Ref Logs}
       MemorySize: !Ref MemoryMb
@@ -239,6 +309,35 @@ Resources:
             Queue: !GetAtt ProcessQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
+        Files:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt FilesQueue.Arn
+            BatchSize: 2000
+            MaximumBatchingWindowInSeconds: 5
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            # A table takes one run at a time, so more would only wait.
+            ScalingConfig: {MaximumConcurrency: 2}
+  # A failed invocation is tried until its records expire, since passing over them would lose rows.
+  KinesisRecords:
+    Type: AWS::Lambda::EventSourceMapping
+    Condition: HasKinesis
+    Properties:
+      FunctionName: !Ref ZoneProcessor
+      EventSourceArn: !Ref KinesisStreamArn
+      StartingPosition: TRIM_HORIZON
+      BatchSize: 10000
+      MaximumBatchingWindowInSeconds: 30
+  KafkaRecords:
+    Type: AWS::Lambda::EventSourceMapping
+    Condition: HasKafka
+    Properties:
+      FunctionName: !Ref ZoneProcessor
+      EventSourceArn: !Ref KafkaClusterArn
+      Topics: [!Ref KafkaTopic]
+      StartingPosition: TRIM_HORIZON
+      BatchSize: 10000
+      MaximumBatchingWindowInSeconds: 30
   Catalog:
     Type: AWS::Serverless::Function
     Metadata:
@@ -357,6 +456,10 @@ Resources:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Principal: {Service: lambda.amazonaws.com}, Action: "sts:AssumeRole"}]
+      ManagedPolicyArns: !If
+        - HasKafka
+        - - !Sub arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaMSKExecutionRole
+        - !Ref AWS::NoValue
       Policies:
         - PolicyName: ZoneProcessor
           PolicyDocument:
@@ -373,13 +476,19 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}
               - Effect: Allow
                 Action: s3:GetObject
-                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/raw/*
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/config/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/inbox/*
               - Effect: Allow
                 Action: ["s3:GetObject", "s3:PutObject"]
                 Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/manifests/*
               - Effect: Allow
                 Action: ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
-                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/curated/*
+                Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/raw/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/digests/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/quarantine/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/curated/*
               - Effect: Allow
                 Action: ["glue:GetTable", "glue:CreateTable", "glue:UpdateTable"]
                 Resource:
@@ -388,13 +497,51 @@ Resources:
                   - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${CuratedDatabase}/*
               - Effect: Allow
                 Action: ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]
-                Resource: !GetAtt ProcessQueue.Arn
+                Resource: [!GetAtt ProcessQueue.Arn, !GetAtt FilesQueue.Arn]
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource:
                   - !GetAtt ProcessQueue.Arn
                   - !GetAtt RegisterQueue.Arn
                   - !GetAtt EventDeadLetters.Arn
+              - !If
+                - HasFilesBucket
+                - Effect: Allow
+                  Action: ["s3:ListBucket", "s3:GetObject"]
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:s3:::${FilesBucket}
+                    - !Sub arn:${AWS::Partition}:s3:::${FilesBucket}/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasKinesis
+                - Effect: Allow
+                  Action:
+                    - kinesis:DescribeStream
+                    - kinesis:DescribeStreamSummary
+                    - kinesis:GetRecords
+                    - kinesis:GetShardIterator
+                    - kinesis:ListShards
+                  Resource: !Ref KinesisStreamArn
+                - !Ref AWS::NoValue
+              - !If
+                - HasKafka
+                - Effect: Allow
+                  Action:
+                    - kafka-cluster:Connect
+                    - kafka-cluster:DescribeClusterDynamicConfiguration
+                    - kafka-cluster:DescribeGroup
+                    - kafka-cluster:AlterGroup
+                    - kafka-cluster:DescribeTopic
+                    - kafka-cluster:ReadData
+                  Resource:
+                    - !Ref KafkaClusterArn
+                    - !Sub
+                      - ${Topics}/${KafkaTopic}
+                      - Topics: !Join [":topic/", !Split [":cluster/", !Ref KafkaClusterArn]]
+                    - !Sub
+                      - ${Groups}/*
+                      - Groups: !Join [":group/", !Split [":cluster/", !Ref KafkaClusterArn]]
+                - !Ref AWS::NoValue
   CatalogRole:
     Type: AWS::IAM::Role
     Properties:
@@ -449,6 +596,8 @@ Outputs:
   ExtractQueue: {Value: !Ref ExtractQueue}
   ProcessQueue: {Value: !Ref ProcessQueue}
   RegisterQueue: {Value: !Ref RegisterQueue}
+  FilesQueue: {Value: !Ref FilesQueue}
+  ZoneProcessor: {Value: !Ref ZoneProcessor}
   SecretPrefix: {Value: !Ref SecretPrefix}
   Scheduler: {Value: !Ref Scheduler}
   Logs: {Value: !Ref Logs}

@@ -39,3 +39,13 @@ sources:
         cursor: change_id
         key: sku
         operation: op
+
+  # Files that are put under inbox/ in the stack's bucket. See docs/files.md.
+  partner:
+    files: ./inbox
+    tables:
+      offers:
+        match: offers/**
+        key: sku
+        order_by: valid_from
+        types: {price: "decimal(12,2)"}

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-/// Moves only what changed from your databases into Parquet and Iceberg tables.
+/// Moves only what changed from your databases, files and streams into Parquet and Iceberg tables.
 #[derive(Parser)]
 #[command(name = "tidemark", version, after_help = "Start with `tidemark demo`, or with `tidemark init URL`.")]
 pub struct Arguments {
@@ -68,6 +68,9 @@ pub enum TableCommand {
         /// How many rows to print [default: 100 as a table, otherwise all]
         #[arg(long)]
         limit: Option<usize>,
+        /// Also print the columns that say which file a row came from
+        #[arg(long)]
+        provenance: bool,
     },
     /// Show or move a table's bookmark
     #[command(subcommand)]
@@ -76,13 +79,16 @@ pub enum TableCommand {
     Backfill {
         #[command(flatten)]
         target: Target,
-        /// The first value of the cursor's leading column
+        /// The first value of the cursor's leading column, or the first file's name
         #[arg(long, allow_hyphen_values = true, required_unless_present = "to")]
         from: Option<String>,
         /// The last value, which is included
         #[arg(long, allow_hyphen_values = true)]
         to: Option<String>,
     },
+    /// List the files and rows that were refused, or try them again
+    #[command(subcommand)]
+    Quarantine(QuarantineCommand),
     /// Compare curated tables with their sources, and name the keys that differ
     Verify {
         #[command(flatten)]
@@ -151,7 +157,7 @@ pub enum BookmarkCommand {
     Set {
         #[command(flatten)]
         target: Target,
-        /// One for each column of the cursor, or for the first few
+        /// One for each column of the cursor, or for the first few; for files, a name
         #[arg(required = true, allow_negative_numbers = true)]
         values: Vec<String>,
     },
@@ -172,4 +178,23 @@ pub enum BookmarkCommand {
     },
     /// Recover lost, damaged or restored state from the lake's manifests
     Rebuild { table: String },
+}
+
+#[derive(Subcommand)]
+pub enum QuarantineCommand {
+    /// Name each file that is refused or has bad rows, with the line and the reason
+    List {
+        #[command(flatten)]
+        tables: Tables,
+        /// How many to show for each table
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Read files that are in quarantine again, and wait
+    Retry {
+        table: String,
+        /// Their names, as `list` gives them [default: all]
+        #[arg(value_name = "FILE")]
+        files: Vec<String>,
+    },
 }

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tidemark_aws::{SecretsManager, Stack};
+use tidemark_aws::{S3Inboxes, SecretsManager, Stack};
 use tidemark_core::definition::{Definition, Table};
 use tidemark_core::{Error, Result};
 use tidemark_jobs::Context;
 use tidemark_jobs::drive::{Driver, Venue};
+use tidemark_local::Folders;
 use tidemark_sources::Databases;
 
 pub struct Session {
@@ -26,7 +27,8 @@ impl Session {
             }
             None => {
                 let definition = read_definition(config)?;
-                let context = Context::new(tidemark_local::ports(&definition.lake)?);
+                let inboxes = Arc::new(Folders { elsewhere: Some(Arc::new(S3Inboxes::default())) });
+                let context = Context { inboxes, ..Context::new(tidemark_local::ports(&definition.lake)?) };
                 (definition, context, Venue::Here)
             }
         };

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from harness.emulator import Emulator
+from harness.inbox import Inbox
 from harness.postgres import Cluster, Database
 from harness.project import Project
 
@@ -20,7 +21,7 @@ def pytest_configure():
 
 def pytest_collection_modifyitems(items):
     """The stack's tests mostly wait for its schedule, so they start first and the others run meanwhile."""
-    items.sort(key=lambda item: item.path.name != "test_stack.py")
+    items.sort(key=lambda item: not item.path.name.startswith("test_stack"))
 
 
 def pytest_runtest_setup(item):
@@ -45,6 +46,11 @@ def database(cluster):
 @pytest.fixture
 def project(tmp_path, database):
     return Project(tmp_path, database)
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    return Inbox(tmp_path)
 
 
 @pytest.fixture(scope="module")

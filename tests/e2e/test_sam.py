@@ -13,7 +13,7 @@ from harness import containers
 from harness.emulator import FUNCTIONS, Emulator
 from harness.machine import REPOSITORY, call
 from harness.postgres import PASSWORD, Cluster, Database
-from harness.runtime import sample_event
+from harness.runtime import SAMPLE_FEEDS, SAMPLE_FILES, sample_event
 
 pytestmark = pytest.mark.full
 
@@ -21,13 +21,19 @@ pytestmark = pytest.mark.full
 SAMPLES = {
     "scheduler/schedule": {"queued": ["shop.orders"]},
     "scheduler/run-now": {"queued": ["shop.orders"]},
-    "catalog/s3-definition": {"status": "ok", "tables": 1},
+    "catalog/s3-definition": {"status": "ok", "tables": 4},
     "extractor/sqs": {"status": "ok", "rows_extracted": 3},
     "extractor/direct": {"status": "ok", "rows_extracted": 0},
     "zone-processor/s3-test": {"results": []},
     "zone-processor/s3-manifest": {"status": "ok", "batches_waiting": 0},
     "zone-processor/sqs": {"status": "ok", "batches_waiting": 0},
     "catalog/sqs": {"status": "ok"},
+    "zone-processor/s3-file": {"status": "ok", "files_loaded": len(SAMPLE_FILES)},
+    "zone-processor/sqs-file": {"status": "ok", "files_loaded": 0},
+    "zone-processor/sns-file": {"status": "ok", "files_loaded": 0},
+    "zone-processor/eventbridge-file": {"status": "ok", "files_loaded": 0},
+    "zone-processor/kinesis": {"status": "ok", "rows_extracted": 2},
+    "zone-processor/kafka": {"status": "ok", "rows_extracted": 4},
 }
 
 
@@ -59,8 +65,10 @@ def test_sam_builds_the_functions_and_invokes_each_with_its_sample_events(tmp_pa
             "schedule": "rate(1 day)",
             "tables": {"orders": {"cursor": "id"}},
         }
-        bucket, definition = variables["TIDEMARK_BUCKET"], json.dumps({"sources": {"shop": source}})
+        bucket, definition = variables["TIDEMARK_BUCKET"], json.dumps({"sources": {"shop": source, **SAMPLE_FEEDS}})
         emulator.client("s3").put_object(Bucket=bucket, Key="config/tidemark.yaml", Body=definition)
+        for name in SAMPLE_FILES:
+            emulator.client("s3").put_object(Bucket=bucket, Key=f"inbox/prices/{name}", Body="id\n1\n")
 
         # SAM passes on only the variables that the template declares.
         template, endpoint = built / "template.yaml", {"AWS_EC2_METADATA_DISABLED": "true", **emulator.environment}

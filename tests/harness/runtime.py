@@ -103,3 +103,15 @@ def meddling(endpoint: str, meddle: Callable[[str, bytes], bool | None]) -> Iter
 
     with serving(Proxy) as address:
         yield f"http://{address}"
+
+
+# What the sample events of files and streams are about.
+SAMPLE_FILES = ["q1 sales+é.csv", "q2.csv", "q3.csv", "q4 late.csv"]
+SAMPLE_FEEDS = {
+    "partner": {"files": "./inbox", "schedule": "cron(0 0 1 1 ? 2199)", "tables": {"prices": {"match": "prices/**"}}},
+    "web": {"stream": "clicks", "tables": {"clicks": {}}},
+    "depot": {
+        "stream": "changes",
+        "tables": {"stock": {"match": "shop.public.stock", "key": "sku", "changes": "debezium"}},
+    },
+}

@@ -17,6 +17,11 @@ pub async fn apply(config: &Path, stack_name: Option<&str>, output: Output) -> R
     let stack_name =
         stack_name.ok_or_else(|| Error::invalid("no stack is named").remedy("Run `tidemark --stack NAME apply`."))?;
     let (stack, context) = connect_to_stack(stack_name).await?;
+    for connection in &definition.connections {
+        if let Engine::Files(location) = &connection.engine {
+            location.on_stack(&stack.bucket).map_err(|error| error.at(format!("source {}", connection.source)))?;
+        }
+    }
     context.objects.put(layout::DEFINITION, definition.resolved_text()?.into()).await?;
 
     output.line(format!("Applied {} to {stack_name}.", count(definition.tables.len() as u64, "table")));
@@ -69,9 +74,10 @@ fn secret_command(connection: &Connection) -> String {
 
 fn warnings(definition: &Definition, allowed: &str) -> Vec<String> {
     let mut warnings = Vec::new();
-    for Connection { source, secret, .. } in &definition.connections {
+    for Connection { source, secret, engine, .. } in &definition.connections {
         let is_allowed = |secret: &str| secret.rsplit(":secret:").next().is_some_and(|name| name.starts_with(allowed));
         match secret {
+            None if matches!(engine, Engine::Files(_) | Engine::Stream(_)) => {}
             None => warnings.push(format!("{source} names no `secret`, so the functions will log in with no password")),
             Some(secret) if !is_allowed(secret) => warnings.push(format!(
                 "the functions may read only secrets whose names start with {allowed}, and not {secret}. \
@@ -80,8 +86,12 @@ fn warnings(definition: &Definition, allowed: &str) -> Vec<String> {
             Some(_) => {}
         }
     }
-    let unscheduled: Vec<&str> =
-        definition.tables.iter().filter(|t| t.schedule.is_none()).map(|t| t.name.as_str()).collect();
+    let unscheduled: Vec<&str> = definition
+        .tables
+        .iter()
+        .filter(|t| t.schedule.is_none() && !t.strategy.is_fed())
+        .map(|t| t.name.as_str())
+        .collect();
     if !unscheduled.is_empty() {
         warnings.push(format!("with no `schedule`, these load only when asked: {}", unscheduled.join(", ")));
     }

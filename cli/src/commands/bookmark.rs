@@ -1,6 +1,6 @@
 use serde_json::json;
 use tidemark_core::bookmark::Value;
-use tidemark_core::definition::Table;
+use tidemark_core::definition::{Strategy, Table};
 use tidemark_core::run::{Action, Run};
 use tidemark_core::state::Backfill;
 use tidemark_core::{Error, Result};
@@ -76,6 +76,12 @@ fn report(table: &Table, run: &Run, output: Output) -> bool {
         (Action::Pause, _) => "runs go on loading changes, and the bookmark stays where it is".to_owned(),
         (Action::Resume, _) => "the bookmark advances again".to_owned(),
         (Action::Reload, _) => "the next run reads every row, and replaces the curated table".to_owned(),
+        (Action::Rebuild, _) if table.strategy.is_fed() => "the state is as the last batch left it".to_owned(),
+        (Action::Rewind, _) if table.strategy.is_fed() => "the next run reads the later files again".to_owned(),
+        (_, Some(mark)) if table.strategy.is_fed() => format!("the next run reads the files {mark}"),
+        (_, None) if table.strategy == Strategy::Stream => {
+            "records that are delivered again will be loaded again".to_owned()
+        }
         (_, Some(mark)) => format!("the next run reads rows {mark}"),
         (_, None) => "the next run reads every row".to_owned(),
     };

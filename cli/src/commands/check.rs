@@ -9,7 +9,7 @@ use crate::session::Session;
 pub async fn check(session: &Session, tables: &Tables, output: Output) -> Result<bool> {
     let (mut objects, mut all_pass) = (Vec::new(), true);
     for table in session.definition.select(&tables.names)? {
-        let outcome = advice::check(&session.databases, table).await;
+        let outcome = advice::check(&session.context, &session.databases, table).await;
         let error = outcome.as_ref().err().map(|error| error.for_operator());
         let status = if error.is_none() { "ok" } else { "failed" };
         all_pass &= error.is_none();

@@ -75,6 +75,7 @@ fn source_name(connection: &Connection) -> String {
     let name = match &connection.engine {
         Engine::Postgres(url) => url.path().trim_start_matches('/').to_owned(),
         Engine::Sqlite(file) => file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        Engine::Files(_) | Engine::Stream(_) => String::new(),
     };
     // It also names an environment variable, which cannot start with a digit.
     if name.starts_with(char::is_alphabetic) { lake_name(&name) } else { "db".to_owned() }

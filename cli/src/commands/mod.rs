@@ -5,6 +5,7 @@ mod bookmark;
 mod check;
 mod demo;
 mod init;
+mod quarantine;
 mod run;
 mod runs;
 mod show;
@@ -33,7 +34,10 @@ async fn on_tables(session: &Session, command: TableCommand, output: Output) -> 
         TableCommand::Run(arguments) => run::run(session, &arguments, output).await,
         TableCommand::Status(tables) => status::status(session, &tables, output).await,
         TableCommand::Runs { tables, limit } => runs::runs(session, &tables, limit, output).await,
-        TableCommand::Show { table, format, limit } => show::show(session, &table, format, limit, output).await,
+        TableCommand::Show { table, format, limit, provenance } => {
+            show::show(session, &table, format, limit, provenance, output).await
+        }
+        TableCommand::Quarantine(command) => quarantine::quarantine(session, command, output).await,
         TableCommand::Bookmark(command) => bookmark::bookmark(session, command, output).await,
         TableCommand::Backfill { target, from, to } => bookmark::backfill(session, &target, from, to, output).await,
         TableCommand::Verify { tables, repair, allow_deletes } => {

@@ -40,8 +40,15 @@ pub async fn drive(session: &Session, tables: &[&Table], request: Request, outpu
         } else {
             String::new()
         };
+        let files = Some(report.inflow.files_loaded)
+            .filter(|files| *files > 0)
+            .map(|files| format!(" from {}", count(files, "file")));
         let (name, verdict, rows) = (printable(&report.name), word(report.status), count(report.rows_extracted, "row"));
-        output.line(format!("{name:width$}  {verdict:7}  {rows}{deletes} in {:.1} s", report.seconds));
+        output.line(format!(
+            "{name:width$}  {verdict:7}  {rows}{deletes}{} in {:.1} s",
+            files.unwrap_or_default(),
+            report.seconds
+        ));
         output.problems(&report.name, &report.warnings, report.error.as_ref());
     };
     let at_once = if session.venue == Venue::Stack { TABLES_AT_ONCE_ON_A_STACK } else { 1 };

@@ -4,9 +4,10 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, TimestampMicrosecondType};
 use arrow_cast::display::array_value_to_string;
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Schema};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
+use tidemark_core::intake::PROVENANCE;
 use tidemark_core::{Error, Result};
 
 use crate::arguments::Format;
@@ -16,15 +17,24 @@ use crate::session::Session;
 const ROWS_IN_A_TABLE: usize = 100;
 const WIDEST_CELL: usize = 60;
 
-pub async fn show(session: &Session, name: &str, format: Format, limit: Option<usize>, output: Output) -> Result<bool> {
+pub async fn show(
+    session: &Session,
+    name: &str,
+    format: Format,
+    limit: Option<usize>,
+    provenance: bool,
+    output: Output,
+) -> Result<bool> {
     let table = session.definition.select_one(name)?;
     let curated = session.context.curated(&table.id);
     let version = curated.load().await?.ok_or_else(|| {
         Error::stopped(format!("{} has no curated table", table.name))
             .remedy(format!("Run `tidemark run {}`.", table.id))
     })?;
-    let names: Vec<String> = version.schema().fields().iter().map(|field| field.name().clone()).collect();
-    let mut batches = curated.read(&version, version.schema()).await?;
+    let mut fields = version.schema().fields().to_vec();
+    fields.retain(|field| provenance || !PROVENANCE.contains(&field.name().as_str()));
+    let names: Vec<String> = fields.iter().map(|field| field.name().clone()).collect();
+    let mut batches = curated.read(&version, Schema::new(fields).into()).await?;
     let is_grid = format == Format::Table && !output.json;
     let limit = limit.unwrap_or(if is_grid { ROWS_IN_A_TABLE } else { usize::MAX });
 

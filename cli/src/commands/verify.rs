@@ -34,6 +34,11 @@ pub async fn verify(
     };
     let mut verifications = Vec::new();
     for table in session.definition.select(&tables.names)? {
+        if table.strategy.is_fed() {
+            output.line(printable(&format!("{}  skipped  only a database's table can be compared", table.name)));
+            verifications.push(Verification { name: &table.name, status: "skipped", comparison: None, error: None });
+            continue;
+        }
         let outcome = compare(table).await;
         let status = match &outcome {
             Ok(comparison) if comparison.drift() == 0 => "ok",
@@ -47,7 +52,7 @@ pub async fn verify(
         verifications.push(verification);
     }
     output.tables(&verifications);
-    Ok(verifications.iter().all(|verification| matches!(verification.status, "ok" | "repaired")))
+    Ok(verifications.iter().all(|verification| matches!(verification.status, "ok" | "repaired" | "skipped")))
 }
 
 fn print(Verification { name, status, comparison, error }: &Verification, output: Output) {

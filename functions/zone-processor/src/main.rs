@@ -1,32 +1,123 @@
-//! Fired when a manifest lands in S3, and by the process queue. Applies batches to the curated table.
+//! Fired when a file or a manifest lands in S3, by streams, and by the process queue. Turns files and records into
+//! batches, and applies batches to the curated tables.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use tidemark_aws::events::Hint;
-use tidemark_aws::lambda::{Invocation, for_each_hint, own_key, serve};
-use tidemark_core::ports::Task;
-use tidemark_core::{Result, layout};
+use tidemark_aws::events::{self, Hint};
+use tidemark_aws::lambda::{Invocation, Reply, own_bucket, own_key, serve};
+use tidemark_aws::streams::{self, StreamEvent};
+use tidemark_core::definition::{Connection, Definition, Engine, Location};
+use tidemark_core::ports::{Look, Task};
+use tidemark_core::run::Run;
+use tidemark_core::{Error, Result, TableId, layout};
+use tidemark_jobs::ingest::{Ingester, deliver_records, tables_of_object};
 use tidemark_jobs::{Budget, Context, process};
+use tokio::sync::OnceCell;
 
 #[tokio::main]
 async fn main() -> ExitCode {
     serve(handle).await
 }
 
-async fn handle(invocation: Invocation) -> Result<Value> {
-    let context = Context::new(invocation.ports.clone());
-    for_each_hint(invocation.event, async |hint| {
-        let task = match hint {
-            Hint::Task(task) => task,
-            Hint::Object { bucket, key } => match layout::parse_manifest(own_key(&invocation.ports, &bucket, &key)?) {
-                Some((table, _)) => Task::new(&table),
-                None => return Ok(json!({"status": "ignored", "key": key})),
-            },
+struct Processor {
+    context: Context,
+    invocation: Invocation,
+    /// Applying a batch needs none.
+    definition: OnceCell<Definition>,
+}
+
+/// The files that one event names for one table, and the messages that named them.
+#[derive(Default)]
+struct Arrivals {
+    names: Vec<String>,
+    messages: Vec<Option<String>>,
+}
+
+async fn handle(mut invocation: Invocation) -> Result<Value> {
+    let (context, event) = (Context::new(invocation.ports.clone()), invocation.event.take());
+    let processor = Processor { context, invocation, definition: OnceCell::new() };
+    if let Some(event) = streams::parse(&event) {
+        return processor.stream(event?).await;
+    }
+    let (mut reply, mut arrivals) = (Reply::default(), BTreeMap::<TableId, Arrivals>::new());
+    for item in events::parse(event)? {
+        let outcome = async {
+            let (bucket, key) = match item.hint? {
+                Hint::Task(task) => return processor.task(task).await.map(Some),
+                Hint::Object { bucket, key } => (bucket, key),
+            };
+            let ports = &processor.invocation.ports;
+            if let Some((table, _)) = own_key(ports, &bucket, &key).ok().and_then(layout::parse_manifest) {
+                return processor.task(Task::new(&table)).await.map(Some);
+            }
+            let definition = processor.definition().await?;
+            let tables = tables_of_object(definition, &own_bucket(ports), &bucket, &key);
+            for (table, name) in &tables {
+                let arrivals = arrivals.entry(table.id.clone()).or_default();
+                arrivals.names.push(name.clone());
+                arrivals.messages.push(item.message_id.clone());
+            }
+            let is_known = |source: &Connection| matches!(&source.engine, Engine::Files(Location::Bucket { bucket: ours, .. }) if *ours == bucket);
+            if !definition.connections.iter().any(is_known) {
+                own_key(ports, &bucket, &key)?;
+            }
+            Ok(tables.is_empty().then(|| json!({"status": "ignored", "key": key})))
         };
-        let budget = Budget::new(&context, invocation.deadline);
-        let waiting = process::handle(&context, &task, &budget).await.map_err(|error| error.at(&task.table))?;
-        Ok(json!({"name": task.table, "status": "ok", "batches_waiting": waiting}))
+        if let Some(outcome) = outcome.await.transpose() {
+            reply.add(outcome, &[item.message_id]);
+        }
+    }
+    for (table, Arrivals { names, messages }) in arrivals {
+        reply.add(processor.task(Task { table, hop: 0, look: Some(Look::Files(names)) }).await, &messages);
+    }
+    reply.finish()
+}
+
+impl Processor {
+    async fn definition(&self) -> Result<&Definition> {
+        self.definition.get_or_try_init(|| self.context.required_definition()).await
+    }
+
+    fn budget(&self) -> Budget {
+        Budget::new(&self.context, self.invocation.deadline)
+    }
+
+    async fn task(&self, task: Task) -> Result<Value> {
+        let work = async {
+            let Some(look) = task.look.clone() else {
+                let waiting = process::handle(&self.context, &task, &self.budget()).await?;
+                return Ok(json!({"name": task.table, "status": "ok", "batches_waiting": waiting}));
+            };
+            let table = self
+                .definition()
+                .await?
+                .table(&task.table)
+                .ok_or_else(|| Error::stopped("it is not in the definition"))?;
+            let run = Ingester { context: &self.context, table }.handle(look, task.hop, &self.budget()).await?;
+            Ok(run.map_or_else(|| json!({"name": table.name, "status": "queued"}), |run| summary(&table.name, &run)))
+        };
+        work.await.map_err(|error: Error| error.at(&task.table))
+    }
+
+    /// Any failure fails the invocation, since a mapping moves past the records of one that succeeds.
+    async fn stream(&self, StreamEvent { names, records }: StreamEvent) -> Result<Value> {
+        let runs = deliver_records(&self.context, self.definition().await?, &names, &records, &self.budget()).await?;
+        Ok(
+            json!({"batchItemFailures": [], "results": runs.iter().map(|(name, run)| summary(name, run)).collect::<Vec<_>>()}),
+        )
+    }
+}
+
+fn summary(name: &str, run: &Run) -> Value {
+    json!({
+        "name": name,
+        "status": run.outcome,
+        "run": run.number,
+        "rows_extracted": run.rows_extracted(),
+        "files_loaded": run.inflow.files_loaded,
+        "files_quarantined": run.inflow.files_quarantined,
+        "rows_quarantined": run.inflow.rows_quarantined,
     })
-    .await
 }

@@ -8,6 +8,8 @@ use serde_json::Value;
 use tidemark_core::ports::Task;
 use tidemark_core::{Error, Result};
 
+const MOST_WRAPPINGS: u32 = 2;
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Hint {
     Task(Task),
@@ -21,29 +23,53 @@ pub struct Item {
     pub hint: Result<Hint>,
 }
 
-/// Reads an SQS batch of tasks, an S3 notification, S3's test event, or a bare task.
+/// Reads a task, an S3 notification, S3's test event or EventBridge's "Object Created": bare, or in SQS, SNS or both.
 pub fn parse(event: Value) -> Result<Vec<Item>> {
-    let direct = |hint| Item { message_id: None, hint };
-    match event.pointer("/Records/0/eventSource").and_then(Value::as_str) {
-        Some("aws:sqs") => {
-            let messages = typed::<SqsEvent>(event, "SQS event")?.records.into_iter();
-            let task = |body: Option<String>| {
-                typed(serde_json::from_str(&body.unwrap_or_default()).unwrap_or_default(), "task")
-            };
-            Ok(messages
-                .map(|message| Item { message_id: message.message_id, hint: task(message.body).map(Hint::Task) })
-                .collect())
-        }
-        Some("aws:s3") => {
-            let objects = typed::<S3Event>(event, "S3 notification")?.records.into_iter().map(|record| record.s3);
-            let hint = |bucket: Option<String>, key: Option<String>| {
-                Ok(Hint::Object { bucket: bucket.unwrap_or_default(), key: decode_key(&key.unwrap_or_default()) })
-            };
-            Ok(objects.map(|object| direct(hint(object.bucket.name, object.object.key))).collect())
-        }
-        _ if event["Event"] == "s3:TestEvent" => Ok(Vec::new()),
-        _ => Ok(vec![direct(Ok(Hint::Task(typed(event, "task")?)))]),
+    let item = |message_id: &Option<String>, hint| Item { message_id: message_id.clone(), hint };
+    if event.pointer("/Records/0/eventSource").is_none_or(|source| source != "aws:sqs") {
+        return Ok(hints(event, MOST_WRAPPINGS)?.into_iter().map(|hint| item(&None, Ok(hint))).collect());
     }
+    let mut items = Vec::new();
+    for message in typed::<SqsEvent>(event, "SQS event")?.records {
+        match unwrap(message.body.as_deref(), MOST_WRAPPINGS) {
+            Ok(hints) => items.extend(hints.into_iter().map(|hint| item(&message.message_id, Ok(hint)))),
+            Err(error) => items.push(item(&message.message_id, Err(error))),
+        }
+    }
+    Ok(items)
+}
+
+fn unwrap(body: Option<&str>, wrappings: u32) -> Result<Vec<Hint>> {
+    hints(serde_json::from_str(body.unwrap_or_default()).unwrap_or_default(), wrappings)
+}
+
+fn hints(event: Value, wrappings: u32) -> Result<Vec<Hint>> {
+    let text = |pointer: &str| event.pointer(pointer).and_then(Value::as_str);
+    let object =
+        |bucket: Option<&str>, key: String| Hint::Object { bucket: bucket.unwrap_or_default().to_owned(), key };
+    let from_sns = text("/Records/0/Sns/Message").or(text("/Message").filter(|_| event["Type"] == "Notification"));
+    if from_sns.is_some() && wrappings > 0 {
+        return unwrap(from_sns, wrappings - 1);
+    }
+    if event["Event"] == "s3:TestEvent" {
+        return Ok(Vec::new());
+    }
+    if event["source"] == "aws.s3" {
+        // AWS does not say whether this key is encoded. It is only a hint, so both readings are looked for.
+        let key = text("/detail/object/key").unwrap_or_default();
+        let mut keys = vec![key.to_owned(), decode_key(key)];
+        keys.dedup();
+        keys.retain(|_| event["detail-type"] == "Object Created");
+        return Ok(keys.into_iter().map(|key| object(text("/detail/bucket/name"), key)).collect());
+    }
+    if text("/Records/0/eventSource") != Some("aws:s3") {
+        return Ok(vec![Hint::Task(typed(event, "task")?)]);
+    }
+    let records = typed::<S3Event>(event.clone(), "S3 notification")?.records.into_iter();
+    let created = records.filter(|record| record.event_name.as_ref().is_none_or(|name| name.contains("ObjectCreated")));
+    Ok(created
+        .map(|it| object(it.s3.bucket.name.as_deref(), decode_key(&it.s3.object.key.unwrap_or_default())))
+        .collect())
 }
 
 pub fn typed<T: DeserializeOwned>(event: Value, what: &str) -> Result<T> {
@@ -53,7 +79,7 @@ pub fn typed<T: DeserializeOwned>(event: Value, what: &str) -> Result<T> {
 }
 
 /// Keys in notifications are form-encoded, exactly once.
-fn decode_key(key: &str) -> String {
+pub(crate) fn decode_key(key: &str) -> String {
     percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned()
 }
 

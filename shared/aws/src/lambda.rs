@@ -1,5 +1,6 @@
 //! What the four functions share: logging, the runtime's loop, and the reply to a batch of events.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ pub struct Invocation {
 }
 
 /// Builds the clients once, and then calls `handler` for each event.
-pub async fn serve<Reply: Future<Output = Result<Value>>>(handler: impl Fn(Invocation) -> Reply) -> ExitCode {
+pub async fn serve<Handling: Future<Output = Result<Value>>>(handler: impl Fn(Invocation) -> Handling) -> ExitCode {
     // Only our own messages: the libraries' could hold a query or a request's body. Lambda adds the time.
     let level = std::env::var("TIDEMARK_LOG").unwrap_or_else(|_| "info".to_owned());
     let filter = EnvFilter::new(format!("tidemark={level},lambda_runtime=error"));
@@ -57,36 +58,59 @@ pub async fn serve<Reply: Future<Output = Result<Value>>>(handler: impl Fn(Invoc
     )
 }
 
-/// Calls `handle` for each item of an event, whatever becomes of the others.
+/// The reply to a batch of events.
 ///
 /// A table that is busy or stopped is not tried again: its holder does the work, or its state shows the cause.
 /// Any other failure is, and in the end goes to the dead-letter queue.
-pub async fn for_each_hint(event: Value, handle: impl AsyncFn(Hint) -> Result<Value>) -> Result<Value> {
-    let (mut results, mut failed_messages, mut failure) = (Vec::new(), Vec::new(), None);
-    for item in events::parse(event)? {
-        let outcome = async { handle(item.hint?).await }.await;
-        results.push(outcome.unwrap_or_else(|error| {
-            let is_busy = error.kind() == ErrorKind::Busy;
-            if is_busy {
-                tracing::info!(%error, "busy")
-            } else {
-                tracing::error!(%error, "failed")
-            }
-            let result = json!({"status": if is_busy { "busy" } else { "failed" }, "error": error.to_string()});
-            match (error.kind(), item.message_id) {
-                (ErrorKind::Busy | ErrorKind::Stopped, _) => {}
-                (_, Some(id)) => failed_messages.push(json!({"itemIdentifier": id})),
-                (_, None) => failure = Some(error),
-            }
-            result
-        }));
+#[derive(Default)]
+pub struct Reply {
+    results: Vec<Value>,
+    failed_messages: BTreeSet<String>,
+    failure: Option<Error>,
+}
+
+impl Reply {
+    /// `messages` are the SQS messages that asked for the work, with none for an event that came directly.
+    pub fn add(&mut self, outcome: Result<Value>, messages: &[Option<String>]) {
+        let error = match outcome {
+            Ok(result) => return self.results.push(result),
+            Err(error) => error,
+        };
+        let is_busy = error.kind() == ErrorKind::Busy;
+        if is_busy {
+            tracing::info!(%error, "busy")
+        } else {
+            tracing::error!(%error, "failed")
+        }
+        self.results.push(json!({"status": if is_busy { "busy" } else { "failed" }, "error": error.to_string()}));
+        if !is_busy && error.kind() != ErrorKind::Stopped {
+            self.failed_messages.extend(messages.iter().flatten().cloned());
+            self.failure = messages.contains(&None).then_some(error).or(self.failure.take());
+        }
     }
-    failure.map_or_else(|| Ok(json!({"batchItemFailures": failed_messages, "results": results})), Err)
+
+    pub fn finish(self) -> Result<Value> {
+        let failures: Vec<Value> = self.failed_messages.iter().map(|id| json!({"itemIdentifier": id})).collect();
+        self.failure.map_or_else(|| Ok(json!({"batchItemFailures": failures, "results": self.results})), Err)
+    }
+}
+
+/// Calls `handle` for each item of an event, whatever becomes of the others.
+pub async fn for_each_hint(event: Value, handle: impl AsyncFn(Hint) -> Result<Value>) -> Result<Value> {
+    let mut reply = Reply::default();
+    for item in events::parse(event)? {
+        reply.add(async { handle(item.hint?).await }.await, &[item.message_id]);
+    }
+    reply.finish()
+}
+
+pub fn own_bucket(ports: &Ports) -> String {
+    ports.objects.root_url().trim_start_matches("s3://").to_owned()
 }
 
 /// An event cannot point a function at any bucket but its own.
 pub fn own_key<'a>(ports: &Ports, bucket: &str, key: &'a str) -> Result<&'a str> {
-    if ports.objects.root_url() == format!("s3://{bucket}") {
+    if own_bucket(ports) == bucket {
         return Ok(key);
     }
     Err(Error::stopped(format!("the event is about the bucket {bucket}, which is not this stack's")))

@@ -4,15 +4,18 @@ mod dynamodb;
 mod errors;
 pub mod events;
 mod glue;
+mod inbox;
 pub mod lambda;
 mod s3;
 mod secrets;
 mod sqs;
 mod stack;
+pub mod streams;
 
 pub use aws_config::SdkConfig;
 pub use dynamodb::DynamoState;
 pub use glue::GlueCatalog;
+pub use inbox::S3Inboxes;
 pub use s3::S3Objects;
 pub use secrets::SecretsManager;
 pub use sqs::SqsQueues;

@@ -21,11 +21,16 @@ pub struct S3Objects {
     bucket: String,
 }
 
+pub(crate) fn client(config: &SdkConfig) -> Client {
+    // An emulator's host name has no subdomain for each bucket.
+    Client::from_conf(
+        aws_sdk_s3::config::Builder::from(config).force_path_style(config.endpoint_url().is_some()).build(),
+    )
+}
+
 impl S3Objects {
     pub fn new(config: &SdkConfig, bucket: &str) -> Self {
-        // An emulator's host name has no subdomain for each bucket.
-        let own = aws_sdk_s3::config::Builder::from(config).force_path_style(config.endpoint_url().is_some());
-        Self { client: Client::from_conf(own.build()), bucket: bucket.to_owned() }
+        Self { client: client(config), bucket: bucket.to_owned() }
     }
 
     async fn fetch(&self, key: &str, range: Option<String>) -> Result<Option<Bytes>> {

@@ -7,7 +7,7 @@ use tidemark_core::ports::{Job, Ports, SystemClock};
 use tidemark_core::{Error, Result};
 
 use crate::errors::explain;
-use crate::{DynamoState, GlueCatalog, S3Objects, SqsQueues};
+use crate::{DynamoState, GlueCatalog, S3Inboxes, S3Objects, SqsQueues};
 
 #[derive(Debug, Clone)]
 pub struct Stack {
@@ -69,6 +69,7 @@ impl Stack {
             state: Arc::new(DynamoState::new(config, &self.state_table)),
             catalog: Arc::new(GlueCatalog::new(config, &self.database_prefix)),
             queue: Arc::new(SqsQueues::new(config, self)),
+            inboxes: Arc::new(S3Inboxes::new(config, &self.bucket)),
             clock: Arc::new(SystemClock),
         }
     }

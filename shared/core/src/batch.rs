@@ -46,6 +46,12 @@ pub struct Batch {
     /// Whether rows may have been delivered before. An `append` table then skips those that it has.
     pub replay: bool,
     pub replacement: Option<Replacement>,
+    /// Columns that rank the versions of a key: a row does not replace one that ranks higher, nor undo its delete.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rank: Vec<String>,
+    /// Columns whose type changes with this batch, in a way that the table's rows must be converted for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retyped: Vec<String>,
     /// The table's progress once this batch was committed, from which lost state is rebuilt.
     pub progress: Progress,
 }

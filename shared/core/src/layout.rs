@@ -3,6 +3,8 @@
 use crate::TableId;
 
 pub const DEFINITION: &str = "config/tidemark.yaml";
+/// Where files are dropped in a stack's own bucket.
+pub const INBOX: &str = "inbox/";
 
 fn folder(zone: &str, table: &TableId) -> String {
     format!("{zone}/{}/{}", table.source(), table.table())
@@ -23,6 +25,10 @@ pub fn curated(table: &TableId) -> String {
 
 pub fn digests(table: &TableId) -> String {
     folder("digests", table)
+}
+
+pub fn quarantine(table: &TableId) -> String {
+    folder("quarantine", table)
 }
 
 pub fn manifests(table: &TableId) -> String {

@@ -4,6 +4,7 @@ pub mod batch;
 pub mod bookmark;
 pub mod definition;
 pub mod error;
+pub mod intake;
 pub mod layout;
 pub mod names;
 pub mod ports;

@@ -21,6 +21,10 @@ pub enum Outcome {
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Extract,
+    /// Loads the files or the records that an event brought.
+    Arrival,
+    /// Looks for files whose events were lost.
+    Sweep,
     Backfill,
     Verify,
     Repair,
@@ -33,11 +37,12 @@ pub enum Action {
     Rebuild,
     OrderBackfill,
     AllowDeletes,
+    Retry,
 }
 
 impl Action {
     pub fn is_pass(self) -> bool {
-        matches!(self, Self::Extract | Self::Backfill | Self::Repair)
+        matches!(self, Self::Extract | Self::Arrival | Self::Sweep | Self::Backfill | Self::Repair)
     }
 }
 
@@ -59,6 +64,29 @@ pub struct Run {
     pub values_nulled: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Inflow::is_empty")]
+    pub inflow: Inflow,
+}
+
+/// What became of the files or the records that a run met.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inflow {
+    pub files_loaded: u64,
+    pub files_quarantined: u64,
+    /// Bad rows of files that were loaded, and bad records of a stream.
+    pub rows_quarantined: u64,
+}
+
+impl Inflow {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.files_loaded += more.files_loaded;
+        self.files_quarantined += more.files_quarantined;
+        self.rows_quarantined += more.rows_quarantined;
+    }
 }
 
 impl Run {
@@ -78,6 +106,7 @@ impl Run {
             values_nulled: BTreeMap::new(),
             warnings: Vec::new(),
             error: None,
+            inflow: Inflow::default(),
         }
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Timestamp;
 use crate::bookmark::{Bookmark, Mark, Position, Sighting, Value};
 use crate::definition::{DeleteMarker, Direction, Strategy, WriteMode};
+use crate::intake::Intake;
 use crate::schema::TableSchema;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -49,6 +50,16 @@ pub struct Progress {
     pub verified_at: Option<Timestamp>,
     /// How many rows differed at `verified_at`, and were not repaired.
     pub drift: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intake: Option<Intake>,
+}
+
+impl Progress {
+    /// Whether a run has left work for the next.
+    pub fn is_unfinished(&self) -> bool {
+        let has_files = self.intake.as_ref().is_some_and(|intake| intake.has_file_in_hand || intake.scan.is_some());
+        self.plan.is_some() || self.orders.backfill.is_some() || has_files
+    }
 }
 
 /// What an operator has asked of the coming passes.
@@ -72,9 +83,10 @@ pub struct Backfill {
 /// The settings that give a bookmark and a digest their meaning. If one changes, the table stops.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
-    /// The source's table or query.
+    /// The source's table or query, or where its files lie.
     pub relation: String,
     pub strategy: Strategy,
+    /// For files and streams, `order_by`.
     pub cursor: Vec<String>,
     pub direction: Direction,
     pub key: Vec<String>,

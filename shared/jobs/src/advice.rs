@@ -8,6 +8,7 @@ use tidemark_core::query::{Order, Predicate, Term};
 use tidemark_core::schema::{ColumnType, TableSchema};
 
 use crate::extract::{guarantee, resolve_shape};
+use crate::{Context, ingest};
 
 /// Up to here, comparing every row on every run takes seconds.
 const SMALL_TABLE_ROWS: u64 = 1_000_000;
@@ -20,7 +21,10 @@ pub struct Checkup {
 }
 
 /// Fails if the table cannot be read as it is defined.
-pub async fn check(connector: &dyn Connector, table: &Table) -> Result<Checkup> {
+pub async fn check(context: &Context, connector: &dyn Connector, table: &Table) -> Result<Checkup> {
+    if let Some(feed) = &table.feed {
+        return ingest::check(context, table, feed).await;
+    }
     let source = connector.open(table).await?;
     let sees_sequence = source.sequence().await?.is_some();
     try_reading(source.as_ref(), table).await?;

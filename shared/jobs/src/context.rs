@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidemark_core::definition::Definition;
-use tidemark_core::ports::{Catalog, Clock, Job, Ports, Queue, StateStore, Task};
+use tidemark_core::ports::{Catalog, Clock, Inboxes, Job, Ports, Queue, StateStore, Task};
 use tidemark_core::{Error, Result, TableId, Timestamp, layout};
 use tidemark_lake::Objects;
 use tidemark_lake::curated::Curated;
@@ -16,6 +16,7 @@ pub struct Context {
     pub state: Arc<dyn StateStore>,
     pub catalog: Arc<dyn Catalog>,
     pub queue: Arc<dyn Queue>,
+    pub inboxes: Arc<dyn Inboxes>,
     pub clock: Arc<dyn Clock>,
     pub limits: Limits,
 }
@@ -33,6 +34,15 @@ pub struct Limits {
     pub settle_wait: Duration,
     /// Deleting more than half of a table needs confirmation, from this many rows.
     pub mass_delete_rows: u64,
+    /// The most files in a batch, and the most in a part of a ledger.
+    pub batch_files: usize,
+    pub ledger_entries: usize,
+    /// How many of the older names one sweep lists.
+    pub swept_files: usize,
+    /// A file up to this size is fetched once, and loaded whole by one run.
+    pub small_file_bytes: u64,
+    /// How much of a file is parsed at a time.
+    pub block_bytes: usize,
 }
 
 impl Default for Limits {
@@ -43,13 +53,18 @@ impl Default for Limits {
             batch_bytes: 1 << 30,
             settle_wait: Duration::from_secs(1),
             mass_delete_rows: 1_000,
+            batch_files: 10_000,
+            ledger_entries: 2_000,
+            swept_files: 5_000,
+            small_file_bytes: 1 << 20,
+            block_bytes: 1 << 20,
         }
     }
 }
 
 impl Context {
-    pub fn new(Ports { objects, state, catalog, queue, clock }: Ports) -> Self {
-        Self { objects, state, catalog, queue, clock, limits: Limits::default() }
+    pub fn new(Ports { objects, state, catalog, queue, inboxes, clock }: Ports) -> Self {
+        Self { objects, state, catalog, queue, inboxes, clock, limits: Limits::default() }
     }
 
     pub fn records<'a>(&'a self, table: &'a TableId) -> Records<'a> {
@@ -77,11 +92,15 @@ impl Context {
     /// Queues the next invocation of a chain. A chain that reaches the cap ends, and the scheduler's sweep resumes
     /// the work: a fault can thus keep a function busy, but cannot make it spin without a pause.
     pub(crate) async fn continue_later(&self, job: Job, task: &Task) -> Result<()> {
+        self.continue_after(job, task, Duration::ZERO).await
+    }
+
+    pub(crate) async fn continue_after(&self, job: Job, task: &Task, delay: Duration) -> Result<()> {
         const MOST_HOPS: u32 = 100;
         if task.hop >= MOST_HOPS {
             return Ok(());
         }
-        self.queue.send(job, &Task { table: task.table.clone(), hop: task.hop + 1 }).await
+        self.queue.send_after(job, &Task { hop: task.hop + 1, ..task.clone() }, delay).await
     }
 }
 
@@ -117,7 +136,11 @@ impl Budget {
     }
 
     pub(crate) fn is_half_spent(&self) -> bool {
-        self.clock.now() >= self.started_at + self.slice()
+        self.has_spent_percent(50)
+    }
+
+    pub(crate) fn has_spent_percent(&self, percent: i32) -> bool {
+        self.clock.now() >= self.started_at + self.slice() * percent / 50
     }
 
     /// Like [`Budget::is_half_spent`], for work that gains nothing by stopping early unless there is a deadline.

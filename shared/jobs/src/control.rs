@@ -4,12 +4,12 @@ use tidemark_core::bookmark::{Bookmark, Mark, Position, Value};
 use tidemark_core::definition::{DeleteMarker, Strategy, Table, WriteMode};
 use tidemark_core::run::{Action, Run};
 use tidemark_core::state::{Backfill, Progress, TableState, Tally};
-use tidemark_core::{Error, ErrorKind, Result};
+use tidemark_core::{Error, ErrorKind, Result, TableId};
 use tidemark_lake::digest::Digest;
 use tidemark_lake::discard;
 
 use crate::lease::Claim;
-use crate::{Context, manifest};
+use crate::{Context, ingest, manifest};
 
 const MOST_CONFLICTS: u32 = 5;
 
@@ -28,6 +28,8 @@ pub enum Command {
     Reload,
     Backfill(Backfill),
     AllowDeletes,
+    /// Reads files that are in quarantine again: those named, or else all.
+    Retry(Vec<String>),
 }
 
 impl Command {
@@ -41,6 +43,7 @@ impl Command {
             Self::Reload => Action::Reload,
             Self::Backfill(_) => Action::OrderBackfill,
             Self::AllowDeletes => Action::AllowDeletes,
+            Self::Retry(_) => Action::Retry,
         }
     }
 
@@ -48,6 +51,15 @@ impl Command {
     pub fn consequence(&self, state: &TableState) -> Option<&'static str> {
         let shape = state.progress.shape.as_ref()?;
         let replays = matches!(self, Self::Set(_) | Self::Rewind(_) | Self::Reset | Self::Backfill(_));
+        match shape.strategy {
+            Strategy::Files => return None,
+            Strategy::Stream => {
+                let doubles = *self == Self::Reset && shape.write == WriteMode::Append;
+                return doubles
+                    .then_some("the table is not merged by a key, so a record that is delivered again is added again");
+            }
+            _ => {}
+        }
         (replays && shape.key.is_empty() && shape.write == WriteMode::Append).then_some(
             "the table has no key, so rows that are read again can be matched only by their values: one that is \
              unchanged is skipped, and one that has changed since it was loaded is added beside its old version",
@@ -67,13 +79,20 @@ pub async fn execute(context: &Context, table: &Table, command: &Command) -> Res
 
 async fn try_once(context: &Context, table: &Table, command: &Command) -> Result<Run> {
     let claim = Claim::read(context, &table.id).await?;
-    if let Err(error) = manifest::reconcile(context, &table.id, claim.state.sequence).await {
-        let has_moved = Claim::read(context, &table.id).await?.state.sequence != claim.state.sequence;
-        return Err(if has_moved { Error::busy("a run committed meanwhile") } else { error });
-    }
     let before = &claim.state.progress;
     let mut run = Run::begin(claim.state.epoch + 1, command.action(), context.clock.now(), &before.bookmark);
-    let progress = obey(context, table, &claim.state, command, run.number).await?;
+    let obeying = async {
+        manifest::reconcile(context, &table.id, claim.state.sequence).await?;
+        obey(context, table, &claim.state, command, run.number).await
+    };
+    let progress = match obeying.await {
+        Ok(progress) => progress,
+        // A run adds manifests and removes ledgers, which makes the state that was read look damaged.
+        Err(_) if Claim::read(context, &table.id).await?.state != claim.state => {
+            return Err(Error::busy("a run committed meanwhile"));
+        }
+        Err(error) => return Err(error),
+    };
     run.bookmark_after = progress.bookmark.clone();
     let dropped_digest = before.digest.clone().filter(|_| progress.digest.is_none());
     claim.commit(progress, None, &run).await?;
@@ -102,10 +121,13 @@ async fn obey(
         || refuse_if(is_replacing && state.sequence > 0, "a full load is under way", "Finish it with `tidemark run`.");
     let leading = table.cursor.first().and_then(|name| state.progress.schema.by_source_name(name));
     let check_fits = |value: &Value| leading.map_or(Ok(()), |column| value.check_fits(&column.column_type));
-    match command {
-        Command::Pause | Command::Resume => progress.orders.paused = *command == Command::Pause,
-        Command::AllowDeletes => progress.orders.allow_deletes = true,
-        Command::Set(position) => {
+    match (command, &table.feed) {
+        (Command::Pause | Command::Resume, _) => progress.orders.paused = *command == Command::Pause,
+        (Command::AllowDeletes, _) => progress.orders.allow_deletes = true,
+        (Command::Reload, _) => start_over(&mut progress),
+        (_, Some(feed)) => ingest::obey(context, table, feed, &mut progress, command, number).await?,
+        (Command::Retry(_), _) => refuse_if(true, "the table is not fed by files", "Name one that is.")?,
+        (Command::Set(position), _) => {
             needs_cursor().and(needs_whole_table())?;
             let remedy = format!("Give one value for each of {}, or for the first few.", table.cursor.join(", "));
             refuse_if(
@@ -120,21 +142,17 @@ async fn obey(
                 Bookmark { position: Some(position.clone()), settled: Some(Mark::After(position.clone())) },
             );
         }
-        Command::Rewind(to) => {
+        (Command::Rewind(to), _) => {
             needs_whole_table()?;
-            let run = context.records(&table.id).run(*to).await?.ok_or_else(|| {
-                Error::invalid(format!("there is no run {to}")).remedy(format!("See `tidemark runs {}`.", table.id))
-            })?;
-            let cause = format!("run {to} was before the table was last reloaded or its cursor changed");
-            refuse_if(run.number < progress.shaped_by, &cause, "Choose a later run, or use `bookmark set`.")?;
+            let run = earlier_run(context, &table.id, &progress, *to).await?;
             move_to(&mut progress, run.bookmark_after);
         }
-        Command::Reset if !is_replacing => {
+        (Command::Reset, _) if !is_replacing => {
             adopt_definition(&mut progress, table, number);
             move_to(&mut progress, Bookmark::default());
         }
-        Command::Reset | Command::Reload => start_over(&mut progress),
-        Command::Backfill(range) => {
+        (Command::Reset, _) => start_over(&mut progress),
+        (Command::Backfill(range), _) => {
             needs_cursor()?;
             refuse_if(is_replacing, "the table has not been loaded yet", "Run `tidemark run` first.")?;
             refuse_if(progress.orders.backfill.is_some(), "a backfill is under way", "Finish it with `tidemark run`.")?;
@@ -149,6 +167,18 @@ async fn obey(
         }
     }
     Ok(progress)
+}
+
+/// A run whose bookmark still has a meaning.
+pub(crate) async fn earlier_run(context: &Context, table: &TableId, progress: &Progress, number: u64) -> Result<Run> {
+    let missing =
+        || Error::invalid(format!("there is no run {number}")).remedy(format!("See `tidemark runs {table}`."));
+    let run = context.records(table).run(number).await?.ok_or_else(missing)?;
+    if run.number < progress.shaped_by {
+        let cause = format!("run {number} was before the table was last reloaded or its cursor changed");
+        return Err(Error::invalid(cause).remedy("Choose a later run, or use `bookmark set`."));
+    }
+    Ok(run)
 }
 
 /// Keeps only what must outlive a reload: the names that columns were given, and the orders that still apply.

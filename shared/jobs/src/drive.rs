@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tidemark_core::definition::Table;
-use tidemark_core::ports::{Connector, Job, Task};
-use tidemark_core::run::{Action, Outcome, Run};
+use tidemark_core::ports::{Connector, Job, Look, Task};
+use tidemark_core::run::{Action, Inflow, Outcome, Run};
 use tidemark_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 
 use crate::extract::{Comparison, Extractor, Goal, add_counts};
+use crate::ingest::Ingester;
 use crate::lease::{Claim, is_held};
 use crate::process::{Standing, apply_batches};
 use crate::register::register_batches;
@@ -47,6 +48,8 @@ pub enum Verdict {
     /// Stopped at the limit that was asked for.
     Partial,
     Busy,
+    /// Some files were refused. The others were loaded.
+    Quarantined,
     Failed,
 }
 
@@ -59,6 +62,8 @@ pub struct Report {
     pub rows_read: u64,
     pub bytes_written: u64,
     pub batches: u64,
+    #[serde(flatten)]
+    pub inflow: Inflow,
     pub bookmark: Option<BookmarkView>,
     pub values_nulled: BTreeMap<String, u64>,
     pub seconds: f64,
@@ -73,6 +78,7 @@ impl Report {
         self.rows_read += run.rows_read;
         self.bytes_written += run.files.iter().map(|file| file.bytes).sum::<u64>();
         self.batches += u64::from(run.batch.is_some());
+        self.inflow.add(run.inflow);
         self.bookmark = BookmarkView::of(&run.bookmark_after);
         self.warnings.extend(run.warnings.iter().cloned());
         add_counts(&mut self.values_nulled, &run.values_nulled);
@@ -94,6 +100,9 @@ impl Driver<'_> {
         if let Err(error) = self.drive(request, &mut report, on_progress).await {
             report.status = if error.kind() == ErrorKind::Busy { Verdict::Busy } else { Verdict::Failed };
             report.error = Some(error.for_operator());
+        }
+        if report.status == Verdict::Ok && report.inflow.files_quarantined > 0 {
+            report.status = Verdict::Quarantined;
         }
         for (column, count) in &report.values_nulled {
             report.warnings.push(format!(
@@ -122,11 +131,12 @@ impl Driver<'_> {
         let state = Claim::read(self.context, &self.table.id).await?.state;
         report.bookmark = BookmarkView::of(&state.progress.bookmark);
         let (mut last_seen, mut is_continuing) = (state.epoch - u64::from(state.lease.is_some()), false);
+        let order = Task::to_read(self.table, Look::Everything);
         let mut is_done = false;
-        while !is_done {
+        while let Some(order) = order.as_ref().filter(|_| !is_done) {
             let runs = match self.venue {
-                Venue::Here => vec![self.extractor().run(Goal::Extract, &Budget::new(self.context, None)).await?.run],
-                Venue::Stack => self.await_runs(last_seen, is_continuing).await?,
+                Venue::Here => vec![self.run_here(&order.1).await?],
+                Venue::Stack => self.await_runs(order, last_seen, is_continuing).await?,
             };
             for run in runs {
                 (last_seen, is_continuing) = (run.number, run.outcome == Outcome::Partial);
@@ -156,9 +166,17 @@ impl Driver<'_> {
         }
     }
 
+    async fn run_here(self, task: &Task) -> Result<Run> {
+        let budget = Budget::new(self.context, None);
+        Ok(match &task.look {
+            Some(look) => Ingester { context: self.context, table: self.table }.run(look, &budget).await?.0,
+            None => self.extractor().run(Goal::Extract, &budget).await?.run,
+        })
+    }
+
     /// The runs after `last_seen`, oldest first, once there is one.
-    async fn await_runs(self, last_seen: u64, is_continuing: bool) -> Result<Vec<Run>> {
-        let mut nudger = Nudger::new(self, Job::Extract, is_continuing);
+    async fn await_runs(self, order: &(Job, Task), last_seen: u64, is_continuing: bool) -> Result<Vec<Run>> {
+        let mut nudger = Nudger::new(self, order.clone(), is_continuing);
         loop {
             let state = Claim::read(self.context, &self.table.id).await?.state;
             let mut runs =
@@ -182,7 +200,7 @@ impl Driver<'_> {
         let (records, mut standing) = (context.records(table), Standing::read(context, table).await?);
         let (goal, old_error) = (standing.state.sequence, records.curated().await?.error);
         // The manifest's own event is on its way, unless the processor has met these batches and failed.
-        let mut nudger = Nudger::new(self, Job::Process, old_error.is_none());
+        let mut nudger = Nudger::new(self, (Job::Process, Task::new(table)), old_error.is_none());
         while standing.next <= goal {
             match records.curated().await?.error {
                 Some(error) if Some(&error) != old_error.as_ref() || nudger.has_waited(RESEND_AFTER / 4) => {
@@ -192,7 +210,7 @@ impl Driver<'_> {
             }
             let before = std::mem::replace(&mut standing, Standing::read(context, table).await?);
             if before.next != standing.next {
-                nudger = Nudger::new(self, Job::Process, true);
+                nudger = Nudger::new(self, (Job::Process, Task::new(table)), true);
             }
         }
         Ok(())
@@ -202,14 +220,14 @@ impl Driver<'_> {
 /// Queues a job on a stack, and again while nothing comes of it.
 struct Nudger<'a> {
     driver: Driver<'a>,
-    job: Job,
+    order: (Job, Task),
     started: Instant,
     sent: Option<Instant>,
 }
 
 impl<'a> Nudger<'a> {
-    fn new(driver: Driver<'a>, job: Job, is_on_its_way: bool) -> Self {
-        Self { driver, job, started: Instant::now(), sent: is_on_its_way.then(Instant::now) }
+    fn new(driver: Driver<'a>, order: (Job, Task), is_on_its_way: bool) -> Self {
+        Self { driver, order, started: Instant::now(), sent: is_on_its_way.then(Instant::now) }
     }
 
     fn has_waited(&self, span: Duration) -> bool {
@@ -223,7 +241,7 @@ impl<'a> Nudger<'a> {
             );
         }
         if may_send && self.sent.is_none_or(|sent| sent.elapsed() > RESEND_AFTER) {
-            self.driver.context.queue.send(self.job, &Task::new(&self.driver.table.id)).await?;
+            self.driver.context.queue.send(self.order.0, &self.order.1).await?;
             self.sent = Some(Instant::now());
         }
         sleep(POLL_INTERVAL).await;

@@ -11,7 +11,7 @@ use tidemark_lake::digest::Digest;
 use crate::control::{move_to, start_over};
 use crate::lease::Claim;
 use crate::records::{BATCHES, CURATED, REGISTERED, RUNS, Records, SCHEDULE, STATE, numbered};
-use crate::{Context, manifest};
+use crate::{Context, ingest, manifest};
 
 pub async fn rebuild(context: &Context, table: &TableId) -> Result<Run> {
     let records = context.records(table);
@@ -46,6 +46,7 @@ pub async fn rebuild(context: &Context, table: &TableId) -> Result<Run> {
     if !is_digest_whole(context, table, &progress).await? {
         forget_digest(&mut progress);
     }
+    ingest::check_ledger(context, table, &mut progress).await?;
     mend(&records, CURATED, CuratedState::default()).await?;
     mend(&records, REGISTERED, RegisteredState::default()).await?;
     mend(&records, SCHEDULE, ScheduleState { handled_until: context.clock.now() }).await?;

@@ -29,6 +29,10 @@ pub async fn register_sources(context: &Context, connector: &dyn Connector, tabl
 }
 
 async fn register_source(context: &Context, connector: &dyn Connector, table: &Table) -> Result<()> {
+    if table.strategy.is_fed() {
+        // Its schema comes with its rows.
+        return register_batches(context, &table.id).await;
+    }
     let description = connector.open(table).await?.description();
     let known = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
     let schema = known.follow(&description.columns, false).or_else(|_| known.follow(&description.columns, true))?;

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use futures::{StreamExt, stream};
 use serde::Serialize;
 use tidemark_core::definition::Table;
-use tidemark_core::ports::{Job, Task};
+use tidemark_core::ports::{Job, Look, Task};
 use tidemark_core::run::Outcome;
 use tidemark_core::state::ScheduleState;
 use tidemark_core::{Result, TableId};
@@ -29,7 +29,7 @@ pub async fn tick(context: &Context, tables: &[Table]) -> Tick {
         .iter()
         .map(|table| async move {
             let queued = queue_if_due(context, table).await;
-            (&table.id, sweep(context, &table.id, matches!(queued, Ok(true))).await, queued)
+            (&table.id, sweep(context, table, matches!(queued, Ok(true))).await, queued)
         })
         .collect();
     let mut tick = Tick::default();
@@ -45,8 +45,8 @@ pub async fn tick(context: &Context, tables: &[Table]) -> Tick {
 }
 
 pub async fn queue_now(context: &Context, tables: &[&Table]) -> Result<Tick> {
-    for table in tables {
-        context.queue.send(Job::Extract, &Task::new(&table.id)).await?;
+    for (job, task) in tables.iter().filter_map(|table| Task::to_read(table, Look::Everything)) {
+        context.queue.send(job, &task).await?;
     }
     Ok(Tick { queued: tables.iter().map(|table| table.id.clone()).collect(), ..Tick::default() })
 }
@@ -59,8 +59,8 @@ async fn queue_if_due(context: &Context, table: &Table) -> Result<bool> {
     let is_due =
         handled.as_ref().map_or(schedule.starts_at_once(), |handled| schedule.is_due(handled.handled_until, now));
     // Queued before it is recorded: a crash between the two then costs an idle run, and not a missed one.
-    if is_due {
-        context.queue.send(Job::Extract, &Task::new(&table.id)).await?;
+    if let Some((job, task)) = Task::to_read(table, Look::Sweep).filter(|_| is_due) {
+        context.queue.send(job, &task).await?;
     }
     if is_due || handled.is_none() {
         records.overwrite(SCHEDULE, &ScheduleState { handled_until: now }).await?;
@@ -68,29 +68,29 @@ async fn queue_if_due(context: &Context, table: &Table) -> Result<bool> {
     Ok(is_due)
 }
 
-async fn sweep(context: &Context, table: &TableId, is_queued: bool) -> Result<bool> {
-    let records = context.records(table);
+async fn sweep(context: &Context, table: &Table, is_queued: bool) -> Result<bool> {
+    let records = context.records(&table.id);
     let Some(state) = records.state().await? else { return Ok(false) };
     let is_old = |moment| context.clock.now() - moment > GRACE;
     let mut jobs = Vec::new();
 
-    let is_unfinished = state.progress.plan.is_some() || state.progress.orders.backfill.is_some();
+    let is_unfinished = state.progress.is_unfinished();
     if !is_queued && !is_held(context, state.lease.as_ref()) && (is_unfinished || state.lease.is_some()) {
         // A run that failed waits for its schedule; one that crashed has left its lease behind.
         let last = records.runs(1).await?.pop();
         if state.lease.is_some() || last.is_none_or(|run| run.outcome != Outcome::Failed && is_old(run.finished_at)) {
-            jobs.push(Job::Extract);
+            jobs.extend(Task::to_read(table, Look::Sweep));
         }
     }
     for (job, done) in
         [(Job::Process, records.curated().await?.sequence), (Job::Register, records.registered().await?.sequence)]
     {
         if done < state.sequence && is_old(records.batch(done + 1).await?.committed_at) {
-            jobs.push(job);
+            jobs.push((job, Task::new(&table.id)));
         }
     }
-    for job in &jobs {
-        context.queue.send(*job, &Task::new(table)).await?;
+    for (job, task) in &jobs {
+        context.queue.send(*job, task).await?;
     }
     Ok(!jobs.is_empty())
 }

@@ -25,6 +25,8 @@ pub enum Health {
     Paused,
     /// The last verification found rows that differ.
     Drifted,
+    /// Some files are refused, or have bad rows.
+    Quarantined,
     Failed,
 }
 
@@ -57,6 +59,9 @@ pub struct TableStatus {
     pub paused: bool,
     /// Rows in the open window, which every run reads again.
     pub open_rows: u64,
+    /// Files that have been met, and those of them that are in quarantine.
+    pub files: u64,
+    pub files_quarantined: u64,
     pub batches: u64,
     pub batches_waiting: u64,
     pub metadata_location: Option<String>,
@@ -78,6 +83,8 @@ pub async fn status(context: &Context, table: &Table) -> TableStatus {
         bookmark: None,
         paused: false,
         open_rows: 0,
+        files: 0,
+        files_quarantined: 0,
         batches: 0,
         batches_waiting: 0,
         metadata_location: None,
@@ -103,6 +110,7 @@ async fn fill(context: &Context, table: &Table, status: &mut TableStatus) -> Res
     (status.paused, status.batches) = (progress.orders.paused, state.sequence);
     (status.verified_at, status.drift) = (progress.verified_at, progress.drift);
     status.open_rows = progress.digest.as_ref().map_or(0, |digest| digest.rows);
+    (status.files, status.files_quarantined) = progress.intake.as_ref().map_or((0, 0), |it| (it.files, it.quarantined));
     if let Some(run) = records.runs(RUNS_CONSULTED).await?.into_iter().find(|run| run.action.is_pass()) {
         (status.last_run_at, status.last_rows_extracted) = (Some(run.finished_at), Some(run.rows_extracted()));
         (status.warnings, status.error) = (run.warnings, run.error.filter(|_| run.outcome == Outcome::Failed));
@@ -111,11 +119,15 @@ async fn fill(context: &Context, table: &Table, status: &mut TableStatus) -> Res
     if status.error.is_none() && status.batches_waiting > 0 {
         status.error = records.curated().await?.error;
     }
+    if status.files_quarantined > 0 {
+        status.warnings.push(format!("`tidemark quarantine list {}` shows what is in quarantine", table.id));
+    }
     status.status = match () {
         () if is_held(context, state.lease.as_ref()) => Health::Busy,
         () if status.error.is_some() => Health::Failed,
+        () if status.files_quarantined > 0 => Health::Quarantined,
         () if state.sequence == 0 => Health::New,
-        () if status.batches_waiting > 0 || progress.plan.is_some() || progress.shape.is_none() => Health::Behind,
+        () if status.batches_waiting > 0 || progress.is_unfinished() || progress.shape.is_none() => Health::Behind,
         () if progress.drift > 0 => Health::Drifted,
         () if progress.orders.paused => Health::Paused,
         () => Health::Ok,

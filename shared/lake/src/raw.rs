@@ -60,6 +60,10 @@ impl RawWriter {
         file.write(&RecordBatch::try_new(self.schema.clone(), columns)?).await
     }
 
+    pub fn uploaded(&self) -> u64 {
+        self.file.as_ref().map_or(0, ParquetWriter::uploaded)
+    }
+
     /// Does most of the work of finishing, without making the file appear.
     pub async fn flush(&mut self) -> Result<()> {
         match &mut self.file {

@@ -65,7 +65,7 @@ fn publish(file: NamedTempFile, path: &Path, replace: bool) -> io::Result<bool> 
     Ok(true)
 }
 
-fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     outcome.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 

@@ -3,6 +3,7 @@
 mod catalog;
 mod database;
 mod folder;
+mod inbox;
 mod queue;
 mod state;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 pub use database::Database;
 pub use folder::Folder;
+pub use inbox::Folders;
 pub use queue::MemoryQueue;
 use tidemark_core::ports::{Ports, SystemClock};
 use tidemark_core::{Error, Result};
@@ -19,7 +21,14 @@ use tidemark_core::{Error, Result};
 pub fn ports(lake: &Path) -> Result<Ports> {
     let database = Arc::new(Database::open(lake)?);
     let (objects, queue) = (Arc::new(database.folder()), Arc::new(MemoryQueue::default()));
-    Ok(Ports { objects, state: database.clone(), catalog: database, queue, clock: Arc::new(SystemClock) })
+    Ok(Ports {
+        objects,
+        state: database.clone(),
+        catalog: database,
+        queue,
+        inboxes: Arc::new(Folders::default()),
+        clock: Arc::new(SystemClock),
+    })
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

@@ -1,4 +1,5 @@
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tidemark_core::Result;
@@ -16,7 +17,7 @@ impl MemoryQueue {
 
 #[async_trait]
 impl Queue for MemoryQueue {
-    async fn send(&self, job: Job, task: &Task) -> Result<()> {
+    async fn send_after(&self, job: Job, task: &Task, _: Duration) -> Result<()> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).push((job, task.clone()));
         Ok(())
     }

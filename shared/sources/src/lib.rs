@@ -9,9 +9,9 @@ mod values;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidemark_core::Result;
 use tidemark_core::definition::{Connection, Engine, Table};
 use tidemark_core::ports::{Connector, Secrets, Source};
+use tidemark_core::{Error, Result};
 
 pub struct Databases {
     secrets: Arc<dyn Secrets>,
@@ -32,6 +32,7 @@ impl Connector for Databases {
                 Arc::new(postgres::PostgresTable::open(server, table).await?)
             }
             Engine::Sqlite(path) => Arc::new(sqlite::SqliteTable::open(path, table).await?),
+            Engine::Files(_) | Engine::Stream(_) => return Err(no_database()),
         })
     }
 
@@ -42,6 +43,11 @@ impl Connector for Databases {
                 postgres::list_tables(&*server.connect().await?).await
             }
             Engine::Sqlite(path) => sqlite::list_tables(&sqlite::connect(path)?),
+            Engine::Files(_) | Engine::Stream(_) => Err(no_database()),
         }
     }
+}
+
+fn no_database() -> Error {
+    Error::stopped("the source is not a database")
 }

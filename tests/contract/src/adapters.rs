@@ -2,7 +2,8 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 use tidemark_aws::Stack;
-use tidemark_core::ports::{Job, Ports, Task, unique_id};
+use tidemark_core::definition::Location;
+use tidemark_core::ports::{Inbox, Job, Ports, Task, unique_id};
 use tidemark_local::MemoryQueue;
 
 pub struct Adapters {
@@ -31,6 +32,16 @@ impl Adapters {
         let (config, stack) = (tidemark_aws::load_config().await, Stack::from_environment().unwrap());
         let client = aws_sdk_sqs::Client::new(&config);
         Self { ports: stack.ports(&config), name: unique_id(), queues: Queues::Aws { client, stack } }
+    }
+
+    pub async fn drop_file(&self, name: &str, body: &'static str) {
+        self.ports.objects.put(&format!("inbox/{}/{name}", self.name), body.into()).await.unwrap();
+    }
+
+    pub async fn inbox(&self) -> Arc<dyn Inbox> {
+        let written = format!("inbox/{}", self.name);
+        let path = self.ports.objects.url(&written).trim_start_matches("file://").into();
+        self.ports.inboxes.open(&Location::Folder { written, path }).await.unwrap()
     }
 
     pub async fn received(&self, job: Job) -> Vec<Task> {

@@ -5,6 +5,7 @@
 
 mod adapters;
 mod catalog;
+mod inbox;
 mod objects;
 mod queue;
 mod state;
@@ -43,4 +44,6 @@ contract! {
     catalog::a_stale_version_is_refused,
     catalog::partitions_can_be_added_twice,
     queue::a_task_reaches_the_queue_of_its_job,
+    inbox::files_list_in_the_order_of_their_bytes_from_any_name,
+    inbox::a_file_that_has_changed_is_not_read_as_its_old_version,
 }

@@ -10,7 +10,7 @@ use tidemark_core::{TableId, layout, stored};
 use tidemark_jobs::Context;
 
 use crate::cloud::Contents;
-use crate::database::{Database, Row};
+use crate::database::Row;
 
 pub const WRONG_ROWS: &str = "wrong rows";
 
@@ -35,19 +35,18 @@ pub async fn curated_rows(context: &Context, table: &TableId) -> Verdict<Vec<Row
 }
 
 /// At any moment: no row that the source never committed, none more often than it did, and no key twice.
-pub fn nothing_doubled(rows: &[Row], database: &Database, keyed: bool) -> Verdict {
+pub fn nothing_doubled(rows: &[Row], history: &HashMap<Row, usize>, keyed: bool) -> Verdict {
     let (mut copies, mut keys) = (HashMap::new(), HashMap::new());
     for row in rows {
         let (copies, keys) = (copies.entry(row).or_insert(0), keys.entry(row[0]).or_insert(0));
         (*copies, *keys) = (*copies + 1, *keys + 1);
-        let is_possible = *copies <= database.history.get(row).copied().unwrap_or(0) && (!keyed || *keys == 1);
+        let is_possible = *copies <= history.get(row).copied().unwrap_or(0) && (!keyed || *keys == 1);
         ensure(is_possible, || format!("{WRONG_ROWS}: {row:?} is doubled or made up"))?;
     }
     Ok(())
 }
 
-pub fn equals_source(mut rows: Vec<Row>, database: &Database) -> Verdict {
-    let mut expected = database.rows();
+pub fn are_equal(mut rows: Vec<Row>, mut expected: Vec<Row>) -> Verdict {
     rows.sort();
     expected.sort();
     let only_in = |a: &[Row], b: &[Row]| a.iter().filter(|row| !b.contains(row)).copied().collect::<Vec<_>>();

@@ -3,15 +3,19 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use tidemark_core::definition::Location;
 use tidemark_core::ports::*;
 use tidemark_core::{Result, TableId, layout};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::faults::Faults;
-use crate::scenario::Fencing;
+use crate::stack::Fencing;
 
 #[derive(Clone, Default)]
 pub struct Contents {
@@ -19,6 +23,7 @@ pub struct Contents {
     pub records: BTreeMap<String, Record>,
     pub tables: HashMap<Zone, CatalogEntry>,
     pub partitions: BTreeMap<String, String>,
+    pub inbox: BTreeMap<String, (FileInfo, Bytes)>,
 }
 
 #[derive(Clone)]
@@ -33,7 +38,14 @@ pub struct Cloud {
 impl Cloud {
     pub fn ports(&self, clock: Arc<dyn Clock>) -> Ports {
         let cloud = Arc::new(self.clone());
-        Ports { objects: cloud.clone(), state: cloud.clone(), catalog: cloud.clone(), queue: cloud, clock }
+        Ports {
+            objects: cloud.clone(),
+            state: cloud.clone(),
+            catalog: cloud.clone(),
+            queue: cloud.clone(),
+            inboxes: cloud,
+            clock,
+        }
     }
 
     async fn call<T: Send + 'static>(&self, effect: impl Fn(&mut Contents) -> T + Send + Sync + 'static) -> Result<T> {
@@ -190,8 +202,60 @@ impl Catalog for Cloud {
 
 #[async_trait]
 impl Queue for Cloud {
-    async fn send(&self, job: Job, task: &Task) -> Result<()> {
+    async fn send_after(&self, job: Job, task: &Task, delay: Duration) -> Result<()> {
         let (events, task) = (self.events.clone(), task.clone());
-        self.call(move |_| _ = events.send((job, task.clone()))).await
+        self.call(move |_| {
+            let (events, task) = (events.clone(), task.clone());
+            tokio::spawn(async move {
+                tokio::time::sleep(delay).await;
+                let _ = events.send((job, task));
+            });
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Inboxes for Cloud {
+    async fn open(&self, _: &Location) -> Result<Arc<dyn Inbox>> {
+        Ok(Arc::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl Inbox for Cloud {
+    /// A page at a time, so that files come and go during a listing.
+    fn list(&self, _: &str, after: Option<&str>) -> BoxStream<'static, Result<FileInfo>> {
+        let page = |(cloud, after): (Self, String)| async move {
+            let files: Vec<FileInfo> = cloud
+                .call(move |contents| {
+                    contents
+                        .inbox
+                        .values()
+                        .map(|(file, _)| file)
+                        .filter(|file| file.name > after)
+                        .take(8)
+                        .cloned()
+                        .collect()
+                })
+                .await?;
+            let last = files.last().map(|file| file.name.clone());
+            Result::<_>::Ok(last.map(|last| (stream::iter(files).map(Ok), (cloud, last))))
+        };
+        stream::try_unfold((self.clone(), after.unwrap_or_default().to_owned()), page).try_flatten().boxed()
+    }
+
+    async fn find(&self, name: &str) -> Result<Option<FileInfo>> {
+        let name = name.to_owned();
+        self.call(move |contents| contents.inbox.get(&name).map(|(file, _)| file.clone())).await
+    }
+
+    async fn read(&self, file: &FileInfo, range: Range<u64>) -> Result<Option<Bytes>> {
+        let wanted = file.clone();
+        self.call(move |contents| {
+            let (_, bytes) = contents.inbox.get(&wanted.name).filter(|(file, _)| file.version == wanted.version)?;
+            Some(bytes.slice(range.start as usize..range.end as usize))
+        })
+        .await
     }
 }

@@ -36,7 +36,7 @@ pub async fn demo(folder: &Path, output: Output) -> Result<bool> {
     }
     if !output.json {
         output.line("\n4. The curated Iceberg table, shop.orders:\n");
-        show::show(&session, "shop.orders", Format::Table, None, output).await?;
+        show::show(&session, "shop.orders", Format::Table, None, false, output).await?;
     }
     let config = config.display();
     output.line(format!("\nThe shop and its lake are in {}. Try:\n", folder.display()));

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::Location;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -19,6 +20,9 @@ pub struct Connection {
 pub enum Engine {
     Postgres(Url),
     Sqlite(PathBuf),
+    Files(Location),
+    /// The name or ARN of a Kinesis stream or an MSK cluster, or a Kafka broker's address.
+    Stream(String),
 }
 
 impl Connection {
@@ -70,6 +74,8 @@ fn decode(text: &str) -> String {
 impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Files(location) => write!(f, "{location}"),
+            Self::Stream(name) => f.write_str(name),
             Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
             Self::Postgres(url) => {
                 let mut public = url.clone();

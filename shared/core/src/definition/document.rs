@@ -8,7 +8,9 @@ use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_saphyr::Spanned;
 
-use super::{Direction, OutOfRange, Overlap, Strategy, WriteMode};
+use super::{
+    Changes, DateOrder, DecimalMark, Direction, Format, OnChange, OutOfRange, Overlap, Quoting, Strategy, WriteMode,
+};
 use crate::error::suggest;
 use crate::{Error, Result};
 
@@ -55,7 +57,12 @@ pub(super) struct Document {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SourceEntry {
-    pub url: Lined<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Key<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Key<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,6 +116,22 @@ optional_keys!(TableEntry {
     types: IndexMap<String, String>,
     out_of_range: OutOfRange,
     batch_rows: u64,
+    r#match: String,
+    format: Format,
+    encoding: String,
+    delimiter: String,
+    quoting: Quoting,
+    skip_rows: u64,
+    names: Names,
+    sheet: String,
+    decimal: DecimalMark,
+    date_order: DateOrder,
+    nulls: Names,
+    infer: bool,
+    changes: Changes,
+    order_by: Names,
+    on_change: OnChange,
+    bad_rows: String,
 });
 
 /// A list of names, or one name by itself.

@@ -2,7 +2,9 @@
 
 mod connection;
 mod document;
+mod files;
 mod resolve;
+mod resolve_feed;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +13,7 @@ use std::time::Duration;
 
 use chrono_tz::Tz;
 pub use connection::{Connection, Engine};
+pub use files::{Changes, DateOrder, DecimalMark, Feed, Format, Location, OnChange, Parsing, Pattern, Quoting};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +29,9 @@ pub enum Strategy {
     Xmin,
     Hash,
     Full,
+    /// These two follow from the source, and are not written.
+    Files,
+    Stream,
 }
 
 impl Strategy {
@@ -35,7 +41,14 @@ impl Strategy {
             Self::Xmin => "xmin",
             Self::Hash => "hash",
             Self::Full => "full",
+            Self::Files => "files",
+            Self::Stream => "stream",
         }
+    }
+
+    /// Whether rows are brought to the table, and not read from a database.
+    pub fn is_fed(self) -> bool {
+        matches!(self, Self::Files | Self::Stream)
     }
 }
 
@@ -107,6 +120,7 @@ pub struct Table {
     pub out_of_range: OutOfRange,
     pub batch_rows: u64,
     pub connections: usize,
+    pub feed: Option<Feed>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

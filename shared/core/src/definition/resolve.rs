@@ -6,7 +6,9 @@ use std::path::Path;
 use chrono_tz::Tz;
 
 use super::document::{Document, Key, Lined, Names, SourceEntry, TableEntry};
-use super::{Connection, Definition, DeleteMarker, Engine, Overlap, Relation, Strategy, Table, Variables, WriteMode};
+use super::{
+    Connection, Definition, DeleteMarker, Engine, Location, Overlap, Relation, Strategy, Table, Variables, WriteMode,
+};
 use crate::error::suggest;
 use crate::schedule::Schedule;
 use crate::schema::ColumnType;
@@ -15,6 +17,7 @@ use crate::{Error, Result, TableId};
 
 const DEFAULT_BATCH_ROWS: u64 = 10_000_000;
 const DEFAULT_CONNECTIONS: usize = 2;
+const DEFAULT_SWEEP: &str = "rate(5 minutes)";
 const MOST_CONNECTIONS: usize = 16;
 
 pub(super) fn definition(mut document: Document, path: &Path, variables: Option<Variables>) -> Result<Definition> {
@@ -33,9 +36,7 @@ pub(super) fn definition(mut document: Document, path: &Path, variables: Option<
             let error = Error::invalid(format!("the source name `{source_name}` holds a dot")).remedy("Rename it.");
             return Err(file.at(source.line, error));
         }
-        let (url, secret) = (&source.value.url, value(&source.value.secret));
-        let connection = Connection::new(source_name, &url.value, secret, file.folder())
-            .map_err(|error| file.at(url.line, error))?;
+        let connection = file.connection(source_name, source)?;
         for (name, entry) in &source.value.tables {
             let table = file.table(name, entry, &source.value, &connection)?;
             if let Some(other) = catalog_names.insert(table.id.catalog_name(), table.name.clone()) {
@@ -57,12 +58,13 @@ pub(super) fn definition(mut document: Document, path: &Path, variables: Option<
 fn texts(document: &mut Document) -> Vec<&mut Lined<String>> {
     let mut texts: Vec<_> = document.lake.iter_mut().collect();
     for source in document.sources.values_mut() {
-        let SourceEntry { url, secret, schedule, schedule_timezone, timezone, tables, .. } = &mut source.value;
-        texts.push(url);
-        texts.extend([secret, schedule, schedule_timezone, timezone].into_iter().flatten());
+        let SourceEntry { url, files, stream, secret, schedule, schedule_timezone, timezone, tables, .. } =
+            &mut source.value;
+
+        texts.extend([url, files, stream, secret, schedule, schedule_timezone, timezone].into_iter().flatten());
         for entry in tables.values_mut().filter_map(|entry| entry.value.as_mut()) {
-            let TableEntry { table, query, filter, start, lookback, timezone, .. } = entry;
-            texts.extend([table, query, filter, start, lookback, timezone].into_iter().flatten());
+            let TableEntry { table, query, filter, start, lookback, timezone, r#match, .. } = entry;
+            texts.extend([table, query, filter, start, lookback, timezone, r#match].into_iter().flatten());
             let schedules =
                 [&mut entry.schedule, &mut entry.schedule_timezone, &mut entry.find_deletes, &mut entry.verify];
             texts.extend(schedules.into_iter().flatten());
@@ -92,15 +94,15 @@ fn expand(text: &str, variables: Variables) -> Result<String> {
     Ok(expanded + rest)
 }
 
-fn value<T: Clone>(key: &Key<T>) -> Option<T> {
+pub(super) fn value<T: Clone>(key: &Key<T>) -> Option<T> {
     key.as_ref().map(|lined| lined.value.clone())
 }
 
-fn line<T>(key: &Key<T>) -> Option<u64> {
+pub(super) fn line<T>(key: &Key<T>) -> Option<u64> {
     key.as_ref().map(|lined| lined.line)
 }
 
-struct File<'a> {
+pub(super) struct File<'a> {
     path: &'a Path,
 }
 
@@ -109,12 +111,41 @@ impl File<'_> {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
-    fn at(&self, line: u64, error: Error) -> Error {
+    pub(super) fn at(&self, line: u64, error: Error) -> Error {
         error.at(format!("{}:{line}", self.path.display()))
     }
 
-    fn parse<T, U>(&self, key: Option<&Lined<T>>, parse: impl FnOnce(&T) -> Result<U>) -> Result<Option<U>> {
+    pub(super) fn parse<T, U>(&self, key: Option<&Lined<T>>, parse: impl FnOnce(&T) -> Result<U>) -> Result<Option<U>> {
         key.map(|key| parse(&key.value).map_err(|error| self.at(key.line, error))).transpose()
+    }
+
+    pub(super) fn refuse(&self, line: Option<u64>, broken: bool, cause: &str, remedy: &str) -> Result<()> {
+        match line {
+            Some(line) if broken => Err(self.at(line, Error::invalid(cause).remedy(remedy))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn clash(&self, key: &str, line: Option<u64>, broken: bool, other: &str) -> Result<()> {
+        self.refuse(line, broken, &format!("`{key}` does not go with `{other}`"), "Remove one of them.")
+    }
+
+    fn connection(&self, name: &str, Lined { value: source, line }: &Lined<SourceEntry>) -> Result<Connection> {
+        let engine = match (&source.url, &source.files, &source.stream) {
+            (Some(url), None, None) => {
+                let connection = Connection::new(name, &url.value, value(&source.secret), self.folder());
+                return connection.map_err(|error| self.at(url.line, error));
+            }
+            (None, Some(files), None) => {
+                Engine::Files(Location::parse(&files.value, self.folder()).map_err(|error| self.at(files.line, error))?)
+            }
+            (None, None, Some(stream)) => Engine::Stream(stream.value.clone()),
+            _ => {
+                let error = Error::invalid("a source needs exactly one of the keys `url`, `files` and `stream`");
+                return Err(self.at(*line, error.remedy("Give the one that says where its rows come from.")));
+            }
+        };
+        Ok(Connection { source: name.to_owned(), engine, secret: None, folder: self.folder().to_owned() })
     }
 
     fn table(
@@ -124,12 +155,18 @@ impl File<'_> {
         source: &SourceEntry,
         connection: &Connection,
     ) -> Result<Table> {
-        let entry = &entry.value.clone().unwrap_or_default();
-        let strategy = value(&entry.strategy).unwrap_or(match entry.cursor {
-            Some(_) => Strategy::Cursor,
-            None => Strategy::Hash,
-        });
-        self.check_rules(entry, strategy, connection)?;
+        let (entry_line, entry) = (entry.line, &entry.value.clone().unwrap_or_default());
+        let strategy = match (&connection.engine, value(&entry.strategy).filter(|given| !given.is_fed())) {
+            (Engine::Files(_), _) => Strategy::Files,
+            (Engine::Stream(_), _) => Strategy::Stream,
+            (_, Some(given)) => given,
+            _ if entry.cursor.is_some() => Strategy::Cursor,
+            _ => Strategy::Hash,
+        };
+        let feed = self.feed(entry, entry_line, source, strategy)?;
+        if feed.is_none() {
+            self.check_rules(entry, strategy, connection)?;
+        }
 
         let zone = |own: &Key<String>, inherited: &Key<String>| {
             self.parse(own.as_ref().or(inherited.as_ref()), |name| parse_zone(name))
@@ -137,7 +174,10 @@ impl File<'_> {
         let schedule_zone = zone(&entry.schedule_timezone, &source.schedule_timezone)?.unwrap_or(Tz::UTC);
         let schedule = |key: Option<&Lined<String>>| self.parse(key, |text| Schedule::parse(text, schedule_zone));
         let types = self.parse(entry.types.as_ref(), |types| {
-            types.iter().map(|(column, declared)| Ok((column.clone(), parse_type(declared)?))).collect()
+            types
+                .iter()
+                .map(|(column, declared)| Ok((column.clone(), parse_type(declared, strategy.is_fed())?)))
+                .collect()
         })?;
         let connections = self.parse(source.connections.as_ref(), |count| match count {
             1..=MOST_CONNECTIONS => Ok(*count),
@@ -147,6 +187,7 @@ impl File<'_> {
             1..=1_000_000_000 => Ok(*rows),
             _ => Err(Error::invalid("`batch_rows` is out of range").remedy("Give 1 to 1000000000.")),
         })?;
+        let sweep = (strategy == Strategy::Files).then(|| Lined { value: DEFAULT_SWEEP.to_owned(), line: entry_line });
         Ok(Table {
             id: TableId::new(&connection.source, name),
             name: format!("{}.{name}", connection.source),
@@ -172,26 +213,29 @@ impl File<'_> {
             find_deletes: schedule(entry.find_deletes.as_ref())?,
             verify: schedule(entry.verify.as_ref())?,
             repair: value(&entry.repair).unwrap_or(false),
-            schedule: schedule(entry.schedule.as_ref().or(source.schedule.as_ref()))?,
+            schedule: schedule(entry.schedule.as_ref().or(source.schedule.as_ref()).or(sweep.as_ref()))?,
             types: types.unwrap_or_default(),
             out_of_range: value(&entry.out_of_range).unwrap_or_default(),
             batch_rows: batch_rows.unwrap_or(DEFAULT_BATCH_ROWS),
             connections: connections.unwrap_or(DEFAULT_CONNECTIONS),
+            feed,
         })
     }
 
     /// A key that would have no effect is an error too: it shows that its writer expects something else.
     fn check_rules(&self, entry: &TableEntry, strategy: Strategy, connection: &Connection) -> Result<()> {
-        let refuse = |line: Option<u64>, broken: bool, cause: &str, remedy: &str| match line {
-            Some(line) if broken => Err(self.at(line, Error::invalid(cause).remedy(remedy))),
-            _ => Ok(()),
-        };
-        let clash = |key: &str, line: Option<u64>, broken: bool, other: &str| {
-            refuse(line, broken, &format!("`{key}` does not go with `{other}`"), "Remove one of them.")
-        };
+        let refuse = |line, broken, cause: &str, remedy: &str| self.refuse(line, broken, cause, remedy);
+        let clash = |key: &str, line, broken, other: &str| self.clash(key, line, broken, other);
         let (strategy_line, is_cursor) = (line(&entry.strategy), strategy == Strategy::Cursor);
         let needs = "`strategy: cursor` needs a cursor";
         refuse(strategy_line, is_cursor && entry.cursor.is_none(), needs, "Add, for example, `cursor: updated_at`.")?;
+        let is_fed = value(&entry.strategy).is_some_and(Strategy::is_fed);
+        refuse(
+            strategy_line,
+            is_fed,
+            "that is no strategy for a database",
+            "Give the source `files` or `stream` for its `url`.",
+        )?;
         let no_xmin = strategy == Strategy::Xmin && !matches!(connection.engine, Engine::Postgres(_));
         refuse(strategy_line, no_xmin, "only PostgreSQL has `xmin`", "Use `cursor` or `hash`.")?;
         clash("cursor", line(&entry.cursor), !is_cursor, &format!("strategy: {}", strategy.name()))?;
@@ -225,7 +269,7 @@ impl File<'_> {
     }
 }
 
-fn parse_names(Names(names): &Names, fewest: usize) -> Result<Vec<String>> {
+pub(super) fn parse_names(Names(names): &Names, fewest: usize) -> Result<Vec<String>> {
     if names.len() < fewest {
         return Err(Error::invalid("the list is empty").remedy("Name a column, or remove the key."));
     }
@@ -262,13 +306,27 @@ fn parse_lookback(text: &str) -> Result<std::time::Duration> {
     })
 }
 
-fn parse_type(declared: &str) -> Result<ColumnType> {
+/// A database's column can only be given a type that holds more than its own.
+fn parse_type(declared: &str, is_fed: bool) -> Result<ColumnType> {
     let decimal = || {
         let (precision, scale) = declared.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
         ColumnType::decimal(precision.trim().parse().ok()?, scale.trim().parse().ok()?)
     };
-    (declared == "text").then_some(ColumnType::String).or_else(decimal).ok_or_else(|| {
+    let named = match declared {
+        "text" | "string" => Some(ColumnType::String),
+        _ if !is_fed => None,
+        "boolean" | "bool" => Some(ColumnType::Boolean),
+        "int" => Some(ColumnType::Int),
+        "bigint" | "long" | "integer" => Some(ColumnType::Long),
+        "double" | "float" => Some(ColumnType::Double),
+        "date" => Some(ColumnType::Date),
+        "timestamp" => Some(ColumnType::Timestamp),
+        "timestamptz" => Some(ColumnType::Timestamptz),
+        _ => None,
+    };
+    named.or_else(decimal).ok_or_else(|| {
+        let others = if is_fed { " boolean, int, bigint, double, date, timestamp, timestamptz," } else { "" };
         Error::invalid(format!("`{declared}` is not a type that a column can be given"))
-            .remedy("Write text, or \"decimal(18,4)\" in quotes, with up to 38 digits.")
+            .remedy(format!("Write text,{others} or \"decimal(18,4)\" in quotes, with up to 38 digits."))
     })
 }

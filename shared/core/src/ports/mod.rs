@@ -1,19 +1,23 @@
 //! What the jobs need from the world. `tidemark-aws` and `tidemark-local` each provide all but the sources.
 
 mod catalog;
+mod inbox;
 mod objects;
 mod source;
 mod state;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 pub use catalog::*;
+pub use inbox::*;
 pub use objects::*;
 use serde::{Deserialize, Serialize};
 pub use source::*;
 pub use state::*;
 
+use crate::definition::{Strategy, Table};
 use crate::{Result, TableId, Timestamp};
 
 #[derive(Clone)]
@@ -22,6 +26,7 @@ pub struct Ports {
     pub state: Arc<dyn StateStore>,
     pub catalog: Arc<dyn Catalog>,
     pub queue: Arc<dyn Queue>,
+    pub inboxes: Arc<dyn Inboxes>,
     pub clock: Arc<dyn Clock>,
 }
 
@@ -52,17 +57,43 @@ pub struct Task {
     /// How many invocations in a row have queued their own successor.
     #[serde(default)]
     pub hop: u32,
+    /// For a table of files: which to look for. With none, the task is about batches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub look: Option<Look>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Look {
+    /// Those that events have named.
+    Files(Vec<String>),
+    /// The newest names, and the next stretch of the older ones. It also continues whatever is unfinished.
+    Sweep,
+    Everything,
 }
 
 impl Task {
     pub fn new(table: &TableId) -> Self {
-        Self { table: table.clone(), hop: 0 }
+        Self { table: table.clone(), hop: 0, look: None }
+    }
+
+    /// What has a table's changes read. `look` is for a table of files; a stream cannot be asked.
+    pub fn to_read(table: &Table, look: Look) -> Option<(Job, Self)> {
+        match table.strategy {
+            Strategy::Stream => None,
+            Strategy::Files => Some((Job::Process, Self { look: Some(look), ..Self::new(&table.id) })),
+            _ => Some((Job::Extract, Self::new(&table.id))),
+        }
     }
 }
 
 #[async_trait]
 pub trait Queue: Send + Sync {
-    async fn send(&self, job: Job, task: &Task) -> Result<()>;
+    async fn send_after(&self, job: Job, task: &Task, delay: Duration) -> Result<()>;
+
+    async fn send(&self, job: Job, task: &Task) -> Result<()> {
+        self.send_after(job, task, Duration::ZERO).await
+    }
 }
 
 #[async_trait]

@@ -8,8 +8,8 @@ use tidemark_lake::curated::Version;
 
 use super::Goal;
 use super::compare::{Comparison, Purpose, compare};
-use super::draft::Draft;
 use super::pass::Pass;
+use crate::draft::Draft;
 
 /// The comparisons to make. A scheduled one that cannot be made now stays due.
 pub fn purposes(pass: &mut Pass<'_>, goal: Goal, state: &TableState) -> Vec<Purpose> {

@@ -170,7 +170,7 @@ fn transaction_mark(table: &Table, bookmark: &Bookmark, horizon: Horizon) -> Res
     }
 }
 
-fn reload_remedy(table: &Table) -> String {
+pub fn reload_remedy(table: &Table) -> String {
     format!("Run `tidemark bookmark reset {} --reload` to load the table again.", table.id)
 }
 

@@ -13,9 +13,9 @@ use tidemark_lake::hash::hash_columns;
 use tidemark_lake::raw::RawWriter;
 use tokio::task::JoinHandle;
 
-use super::draft::Draft;
 use super::pass::Pass;
 use super::reading::{Counts, Reading};
+use crate::draft::Draft;
 
 struct Piece {
     writer: Option<RawWriter>,

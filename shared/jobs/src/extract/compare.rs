@@ -23,8 +23,8 @@ use tidemark_lake::hash::{Hash, hash_columns};
 use tidemark_lake::known::{KnownRows, Met, describe_key, entries, identities, stored_hashes};
 use tidemark_lake::raw::{self, RawWriter};
 
-use super::draft::Draft;
 use super::pass::Pass;
+use crate::draft::Draft;
 
 const RANGES: usize = 1 << 16;
 const MOST_NAMED: usize = 1_000;

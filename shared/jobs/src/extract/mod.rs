@@ -7,27 +7,29 @@ mod audit;
 mod begin;
 mod closing;
 mod compare;
-mod draft;
+
 mod open;
 mod pass;
 mod reading;
 mod settle;
 mod shape;
 
+pub(crate) use begin::reload_remedy;
 pub use compare::{Comparison, Difference, Drift};
-use draft::Draft;
-pub(crate) use reading::add_counts;
+pub(crate) use reading::{add_counts, marked_rows};
 pub use settle::guarantee;
+pub(crate) use settle::guarantee_of;
+pub(crate) use shape::check_unchanged;
 pub use shape::resolve as resolve_shape;
-use tidemark_core::batch::Batch;
+
 use tidemark_core::definition::Table;
 use tidemark_core::ports::{Connector, Job, Task};
-use tidemark_core::run::{Action, Outcome, Run};
+use tidemark_core::run::{Action, Run};
 use tidemark_core::state::{Progress, TableState};
-use tidemark_core::{Error, ErrorKind, Result};
-use tidemark_lake::discard;
+use tidemark_core::{Error, Result};
 
-use crate::lease::Claim;
+use crate::draft::Draft;
+use crate::running::{Running, Work};
 use crate::{Budget, Context, manifest};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -44,15 +46,6 @@ pub struct Extracted {
     pub comparison: Option<Comparison>,
     /// Whether a pass or a backfill is left to do.
     pub has_more: bool,
-}
-
-/// What a run has to commit.
-struct Work {
-    progress: Progress,
-    batch: Option<Batch>,
-    comparison: Option<Comparison>,
-    /// Objects that nothing will refer to after the commit.
-    superseded: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -72,47 +65,18 @@ impl Extractor<'_> {
         Ok(extracted.run)
     }
 
-    /// One run. If it fails, the bookmark stays where it was and the failure is in the table's history.
     pub async fn run(self, goal: Goal, budget: &Budget) -> Result<Extracted> {
-        let (context, id) = (self.context, &self.table.id);
-        let claim = Claim::take_lease(context, id, budget.lease_end()).await?;
         let action = match goal {
             Goal::Extract => Action::Extract,
             Goal::Verify => Action::Verify,
             Goal::Repair => Action::Repair,
         };
-        let mut run = Run::begin(claim.state.epoch, action, context.clock.now(), &claim.state.progress.bookmark);
-        let mut draft = Draft::new(&context.objects, id, claim.state.sequence + 1);
-        let work = budget.job(self.work(goal, &claim.state, budget, &mut run, &mut draft)).await;
+        let mut running = Running::start(self.context, &self.table.id, action, budget).await?;
+        let Running { claim, run, draft, .. } = &mut running;
+        let work = budget.job(self.work(goal, &claim.state, budget, run, draft)).await;
         let work = work.and_then(|work| work.ok_or_else(too_slow));
-        run.finished_at = context.clock.now();
-
-        let Work { progress, batch, comparison, superseded } = match work {
-            Ok(work) => work,
-            Err(error) => {
-                let error = record_failure(claim, run, error).await;
-                draft.discard().await;
-                return Err(error);
-            }
-        };
-        run.bookmark_after = progress.bookmark.clone();
-        run.batch = batch.as_ref().map(|batch| batch.sequence);
-        run.files = batch.as_ref().map(|batch| batch.files.clone()).unwrap_or_default();
-        let has_more = progress.plan.is_some() || progress.orders.backfill.is_some();
-        if let Err(error) = claim.commit(progress, batch.as_ref(), &run).await {
-            if error.kind() == ErrorKind::Busy {
-                draft.discard().await;
-            }
-            return Err(error);
-        }
-        if let Some(batch) = &batch
-            && let Err(error) = manifest::publish(context, batch).await
-        {
-            tracing::warn!(table = %id, %error, "the batch is committed; its manifest is left to the next job");
-        }
-        discard(&context.objects, superseded).await;
-        let (rows, batch) = (run.rows_extracted(), run.batch);
-        tracing::info!(table = %id, run = run.number, batch, rows, outcome = ?run.outcome, "extracted");
+        let has_more = work.as_ref().is_ok_and(|(work, _)| work.progress.is_unfinished());
+        let (run, comparison) = running.finish(work).await?;
         Ok(Extracted { run, comparison, has_more })
     }
 
@@ -123,7 +87,7 @@ impl Extractor<'_> {
         budget: &Budget,
         run: &mut Run,
         draft: &mut Draft,
-    ) -> Result<Work> {
+    ) -> Result<(Work, Option<Comparison>)> {
         manifest::reconcile(self.context, &self.table.id, state.sequence).await?;
         let mut pass = begin::begin(self, state.progress.clone(), budget, run).await?;
         let purposes = audit::purposes(&mut pass, goal, state);
@@ -133,30 +97,13 @@ impl Extractor<'_> {
         if goal == Goal::Verify {
             let Progress { verified_at, drift, .. } = pass.progress;
             let progress = Progress { verified_at, drift, ..state.progress.clone() };
-            return Ok(Work { progress, batch: None, comparison, superseded: draft.keys().to_vec() });
+            return Ok((Work { progress, batch: None, superseded: draft.keys().to_vec() }, comparison));
         }
-        Ok(Work { comparison, ..pass.conclude(is_complete, draft).await? })
+        Ok((pass.conclude(is_complete, draft).await?, comparison))
     }
 }
 
 fn too_slow() -> Error {
     Error::stopped("the source did not answer within one invocation")
         .remedy("Index the cursor or the key, or raise the stack's TimeoutSeconds.")
-}
-
-/// Returns the error to report.
-async fn record_failure(claim: Claim<'_>, mut run: Run, error: Error) -> Error {
-    let mut progress = claim.state.progress.clone();
-    if run.action == Action::Backfill && error.kind() != ErrorKind::Transient {
-        // Left in place, a backfill that cannot succeed would hold up the table for good.
-        (progress.orders.backfill, progress.plan) = (None, None);
-    }
-    (run.outcome, run.error) = (Outcome::Failed, Some(error.for_operator()));
-    match claim.commit(progress, None, &run).await {
-        Ok(()) => error,
-        // A run that was fenced may have failed only because its successor moved things.
-        Err(fenced) if fenced.kind() == ErrorKind::Busy => fenced,
-        // So may one that cannot tell whether it was, and the cause is not final until a run has recorded it.
-        Err(unsure) => Error::transient(format!("{unsure}, while recording that the run had failed: {error}")),
-    }
 }

@@ -16,9 +16,9 @@ use tidemark_lake::hash::{Hash, hash_columns};
 use tidemark_lake::known::{KnownRows, Met, describe_key, entries, entry_schema, identities, stored_hashes};
 use tidemark_lake::raw::RawWriter;
 
-use super::draft::Draft;
 use super::pass::Pass;
 use super::reading::{Counts, Reading};
+use crate::draft::Draft;
 
 /// Returns whether the stage, and with it the pass, is complete.
 pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {

@@ -11,9 +11,10 @@ use tidemark_core::state::{Plan, Progress, Stage};
 use tidemark_core::{Error, Result};
 use tidemark_lake::digest::Digest;
 
-use super::draft::Draft;
 use super::reading::Reading;
-use super::{Work, closing, open, too_slow};
+use super::{closing, open, too_slow};
+use crate::draft::Draft;
+use crate::running::Work;
 use crate::{Budget, Context};
 
 const LARGE_WINDOW_ROWS: u64 = 1_000_000;
@@ -127,21 +128,14 @@ impl Pass<'_> {
             (run.outcome, progress.plan) = (Outcome::Partial, Some(plan));
         }
         let batch = has_batch.then(|| Batch {
-            table: table.id.clone(),
-            sequence: draft.sequence,
-            id: draft.id.clone(),
-            run: run.number,
-            committed_at: context.clock.now(),
-            folder: draft.folder.clone(),
-            files: draft.files.clone(),
             write: reading.shape.write,
             key: reading.key.clone(),
             unique_keys: reading.unique_keys,
             replay,
             replacement,
-            progress: progress.clone(),
+            ..draft.batch(context, &table.id, run.number, &progress)
         });
-        Ok(Work { progress, batch, comparison: None, superseded })
+        Ok(Work { progress, batch, superseded })
     }
 }
 

@@ -74,22 +74,26 @@ impl Reading {
 
     /// Which rows the delete marker makes tombstones.
     pub fn deleted(&self, rows: &RecordBatch) -> BooleanBuffer {
-        let Some(column) = self.marker_column().and_then(|name| rows.column_by_name(name)) else {
-            return BooleanBuffer::new_unset(rows.num_rows());
-        };
-        let is_one_of = |row, words: &[&str]| {
-            let text = array_value_to_string(column, row).unwrap_or_default();
-            words.iter().any(|word| text.trim().eq_ignore_ascii_case(word))
-        };
-        let is_set = |row| match (&self.shape.delete_marker, column.data_type()) {
-            (Some(DeleteMarker::Operation(_)), _) => is_one_of(row, &["d", "delete", "deleted"]),
-            (_, DataType::Boolean) => column.as_boolean().value(row),
-            (_, DataType::Int32) => column.as_primitive::<Int32Type>().value(row) != 0,
-            (_, DataType::Int64) => column.as_primitive::<Int64Type>().value(row) != 0,
-            _ => !is_one_of(row, &["", "0", "f", "false", "n", "no"]),
-        };
-        BooleanBuffer::collect_bool(rows.num_rows(), |row| column.is_valid(row) && is_set(row))
+        let marked =
+            self.shape.delete_marker.as_ref().zip(self.marker_column().and_then(|name| rows.column_by_name(name)));
+        marked.map_or_else(|| BooleanBuffer::new_unset(rows.num_rows()), |(marker, column)| marked_rows(marker, column))
     }
+}
+
+/// The rows that a marker's column makes tombstones.
+pub fn marked_rows(marker: &DeleteMarker, column: &dyn Array) -> BooleanBuffer {
+    let is_one_of = |row, words: &[&str]| {
+        let text = array_value_to_string(column, row).unwrap_or_default();
+        words.iter().any(|word| text.trim().eq_ignore_ascii_case(word))
+    };
+    let is_set = |row| match (marker, column.data_type()) {
+        (DeleteMarker::Operation(_), _) => is_one_of(row, &["d", "delete", "deleted"]),
+        (_, DataType::Boolean) => column.as_boolean().value(row),
+        (_, DataType::Int32) => column.as_primitive::<Int32Type>().value(row) != 0,
+        (_, DataType::Int64) => column.as_primitive::<Int64Type>().value(row) != 0,
+        _ => !is_one_of(row, &["", "0", "0.0", "f", "false", "n", "no"]),
+    };
+    BooleanBuffer::collect_bool(column.len(), |row| column.is_valid(row) && is_set(row))
 }
 
 /// What was read for one piece. It counts only if the piece is kept.

@@ -36,20 +36,26 @@ fn lookback(table: &Table, description: &Description) -> Duration {
     table.lookback.unwrap_or(if is_needed { DEFAULT_LOOKBACK } else { Duration::ZERO })
 }
 
+/// What a strategy promises, unless that depends on the table.
+pub fn guarantee_of(strategy: Strategy) -> Option<&'static str> {
+    match strategy {
+        Strategy::Hash | Strategy::Full => Some("exact: every insert, update and delete"),
+        Strategy::Xmin => Some("exact: every insert and update"),
+        Strategy::Files => Some("exact: the latest version of every file, once"),
+        Strategy::Stream => Some("exact: every record, once"),
+        Strategy::Cursor => None,
+    }
+}
+
 /// What the table's strategy promises, in a sentence.
 pub fn guarantee(table: &Table, description: &Description) -> String {
     let seconds = lookback(table, description).as_secs();
-    match table.strategy {
-        Strategy::Hash | Strategy::Full => "exact: every insert, update and delete".to_owned(),
-        Strategy::Xmin => "exact: every insert and update".to_owned(),
-        Strategy::Cursor if table.overlap == Overlap::None => {
-            "strict: rows that commit out of order are lost".to_owned()
-        }
-        Strategy::Cursor if !description.sees_writers => format!("lookback: rows that commit within {seconds} s"),
-        Strategy::Cursor if seconds == 0 => "settled: rows that commit late, however late".to_owned(),
-        Strategy::Cursor => {
-            format!("settled: rows that commit late, and values made up to {seconds} s before their transaction")
-        }
+    match guarantee_of(table.strategy) {
+        Some(guarantee) => guarantee.to_owned(),
+        None if table.overlap == Overlap::None => "strict: rows that commit out of order are lost".to_owned(),
+        None if !description.sees_writers => format!("lookback: rows that commit within {seconds} s"),
+        None if seconds == 0 => "settled: rows that commit late, however late".to_owned(),
+        None => format!("settled: rows that commit late, and values made up to {seconds} s before their transaction"),
     }
 }
 

@@ -61,9 +61,12 @@ pub fn check_unchanged(table: &Table, stored: &Shape, now: &Shape) -> Result<()>
     )?;
     changed(
         &[
-            (stored.cursor != now.cursor, "cursor"),
+            (stored.cursor != now.cursor, if now.strategy.is_fed() { "`order_by`" } else { "cursor" }),
             (stored.direction != now.direction, "order"),
-            (stored.relation != now.relation, "table or query"),
+            (
+                stored.relation != now.relation,
+                if now.strategy.is_fed() { "`files` or `stream`" } else { "table or query" },
+            ),
             (stored.filter != now.filter, "filter"),
             (stored.delete_marker != now.delete_marker, "`soft_delete` or `operation`"),
         ],

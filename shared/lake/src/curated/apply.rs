@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use arrow_array::BooleanArray;
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
-use futures::TryStreamExt;
+use futures::{Stream, StreamExt, TryStreamExt};
 use iceberg::spec::{
-    DataFile, FormatVersion, MAIN_BRANCH, PartitionSpec, Schema, SchemaRef, SortOrder, TableMetadata,
-    TableMetadataBuilder,
+    DataFile, FormatVersion, MAIN_BRANCH, PartitionSpec, PrimitiveType, Schema, SchemaRef, SortOrder, TableMetadata,
+    TableMetadataBuilder, Type,
 };
 use roaring::RoaringTreemap;
 use tidemark_core::batch::Batch;
@@ -15,10 +15,10 @@ use tidemark_core::ports::unique_id;
 use tidemark_core::{Error, Result, layout, stored};
 
 use super::checkpoint::{Checkpoint, PROPERTY};
-use super::locate::locate;
+use super::locate::{Held, locate};
 use super::scan::without;
 use super::snapshot::SnapshotDraft;
-use super::{Curated, STAGING_BRANCH, Version, explain, files, schema};
+use super::{Curated, STAGING_BRANCH, Version, explain, files, graves, scan, schema};
 use crate::parquet_file::{Match, ParquetWriter, conform};
 use crate::{discard, raw};
 
@@ -37,7 +37,10 @@ impl Attempt {
     }
 
     pub fn record(&mut self, path: String) -> String {
-        let key = format!("{}/{path}", self.folder);
+        self.record_key(format!("{}/{path}", self.folder))
+    }
+
+    pub fn record_key(&mut self, key: String) -> String {
         self.keys.push(key.clone());
         key
     }
@@ -69,7 +72,7 @@ impl Curated {
     async fn prepare(&self, current: Option<&Version>, batch: &Batch, attempt: &mut Attempt) -> Result<TableMetadata> {
         let afresh = batch.replacement.is_some_and(|replacement| replacement.first);
         let staged = batch.replacement.is_some_and(|replacement| !replacement.last);
-        let base = current.and_then(Version::head).filter(|_| !afresh);
+        let mut base = current.and_then(Version::head).filter(|_| !afresh);
         let metadata = match current {
             Some(current) => current.check_writable().map(|()| current.metadata.clone())?,
             None => self.new_table(batch)?,
@@ -79,12 +82,34 @@ impl Curated {
             Some(base) => base.schema(&metadata).map_err(explain)?,
             None => metadata.current_schema().clone(),
         };
-        let wanted =
-            schema::follow(base_schema.as_struct().fields(), metadata.last_column_id(), batch.schema(), afresh)?;
+        let wanted = schema::follow(
+            base_schema.as_struct().fields(),
+            metadata.last_column_id(),
+            batch.schema(),
+            afresh,
+            &batch.retyped,
+        )?;
         let (metadata, schema) = with_schema(metadata, wanted)?;
 
-        let located = locate(&self.objects, batch, base, &schema).await?;
-        let data = self.write_rows(batch, &located.skipped, &schema, attempt).await?;
+        let mut data = Vec::new();
+        // A column that was text and is retyped had no values, and its new field reads as NULL in the old files.
+        let had_values = |name: &String| {
+            base_schema
+                .field_by_name(name)
+                .is_some_and(|field| *field.field_type != Type::Primitive(PrimitiveType::String))
+        };
+        if base.is_some() && batch.retyped.iter().any(had_values) {
+            let rows = scan::rows(
+                &self.objects,
+                files::live(&self.objects, base.take()).await?,
+                schema::arrow(&base_schema, None),
+            );
+            data = self.write_files(rows, schema::arrow(&schema, None), &schema, attempt).await?;
+        }
+        let graves = current.filter(|_| !afresh).map(|current| current.checkpoint.graves.clone()).unwrap_or_default();
+        let located = locate(&self.objects, batch, Held { base, rewritten: &data, graves: &graves }, &schema).await?;
+        let graves = graves::bury(&self.objects, batch, &located.skipped, graves, attempt).await?;
+        data.extend(self.write_rows(batch, located.skipped, &schema, attempt).await?);
         let mut deletes = Vec::new();
         for (path, positions) in &located.removed {
             let key = attempt.new_key("data", "deletes.parquet");
@@ -110,14 +135,14 @@ impl Curated {
             builder = builder.remove_ref(STAGING_BRANCH).set_current_schema(schema.schema_id()).map_err(explain)?;
         }
         let (sequence, batch_id, commit_id) = (batch.sequence, batch.id.clone(), attempt.id.clone());
-        let checkpoint = Checkpoint { sequence, batch_id, commit_id, snapshot_id, snapshot_sequence, staged };
+        let checkpoint = Checkpoint { sequence, batch_id, commit_id, snapshot_id, snapshot_sequence, staged, graves };
         let properties = HashMap::from([(PROPERTY.to_owned(), stored::encode(&checkpoint)?)]);
         Ok(builder.set_properties(properties).and_then(TableMetadataBuilder::build).map_err(explain)?.metadata)
     }
 
     fn new_table(&self, batch: &Batch) -> Result<TableMetadata> {
         let builder = TableMetadataBuilder::new(
-            schema::follow(&[], 0, batch.schema(), true)?,
+            schema::follow(&[], 0, batch.schema(), true, &[])?,
             PartitionSpec::unpartition_spec(),
             SortOrder::unsorted_order(),
             self.objects.url(&layout::curated(&self.table)),
@@ -130,17 +155,40 @@ impl Curated {
     async fn write_rows(
         &self,
         batch: &Batch,
-        skipped: &RoaringTreemap,
+        skipped: RoaringTreemap,
         schema: &Schema,
         attempt: &mut Attempt,
     ) -> Result<Vec<DataFile>> {
-        let target = schema::arrow(schema, Some(&batch.schema().names()));
-        let mut batches = raw::read(&self.objects, &batch.files, batch.schema().columns.iter().map(|c| c.field()));
-        let (mut written, mut open, mut position) = (Vec::new(), None, 0);
-        while let Some(all) = batches.try_next().await? {
-            let rows = without(&all, position, skipped)?;
-            position += all.num_rows() as u64;
-            let rows = filter_record_batch(&rows, &BooleanArray::new(!raw::deleted(&rows), None))?;
+        let mut position = 0;
+        let rows =
+            raw::read(&self.objects, &batch.files, batch.schema().columns.iter().map(|c| c.field())).map(|all| {
+                let (all, first) = (all?, position);
+                position += all.num_rows() as u64;
+                let rows = without(&all, first, &skipped)?;
+                Ok(filter_record_batch(&rows, &BooleanArray::new(!raw::deleted(&rows), None))?)
+            });
+        let written =
+            self.write_files(rows, schema::arrow(schema, Some(&batch.schema().names())), schema, attempt).await?;
+        if position != batch.rows() {
+            return Err(Error::stopped(format!(
+                "batch {} has {position} rows, and not {}",
+                batch.sequence,
+                batch.rows()
+            ))
+            .remedy("Its files were changed. Load the table again with `tidemark bookmark reset TABLE --reload`."));
+        }
+        Ok(written)
+    }
+
+    async fn write_files(
+        &self,
+        mut batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
+        target: arrow_schema::SchemaRef,
+        schema: &Schema,
+        attempt: &mut Attempt,
+    ) -> Result<Vec<DataFile>> {
+        let (mut written, mut open) = (Vec::new(), None);
+        while let Some(rows) = batches.try_next().await? {
             if rows.num_rows() == 0 {
                 continue;
             }
@@ -159,14 +207,6 @@ impl Curated {
         }
         if let Some(file) = open {
             written.push(file.finish().await?);
-        }
-        if position != batch.rows() {
-            return Err(Error::stopped(format!(
-                "batch {} has {position} rows, and not {}",
-                batch.sequence,
-                batch.rows()
-            ))
-            .remedy("Its files were changed. Load the table again with `tidemark bookmark reset TABLE --reload`."));
         }
         written.iter().map(|file| files::describe_data(&self.objects, file, schema)).collect()
     }

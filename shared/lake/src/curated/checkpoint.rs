@@ -1,5 +1,6 @@
 use iceberg::spec::{SnapshotRef, TableMetadata};
 use serde::{Deserialize, Serialize};
+use tidemark_core::batch::RawFile;
 use tidemark_core::{Result, TableId, stored};
 
 use super::{STAGING_BRANCH, Version};
@@ -19,6 +20,8 @@ pub struct Checkpoint {
     pub(super) snapshot_sequence: i64,
     /// Whether that snapshot is on the staging branch, where readers do not see it.
     pub staged: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) graves: Vec<RawFile>,
 }
 
 impl Checkpoint {

@@ -6,6 +6,7 @@ mod apply;
 mod checkpoint;
 mod commit;
 mod files;
+mod graves;
 mod locate;
 mod scan;
 mod schema;

@@ -8,7 +8,7 @@ use roaring::RoaringTreemap;
 use tidemark_core::{Error, Result};
 
 use super::files::{LiveFile, open};
-use crate::parquet_file::{Bounds, Match};
+use crate::parquet_file::{Bounds, Match, ParquetReader};
 use crate::{Objects, Rows};
 
 pub fn rows(objects: &Objects, files: Vec<LiveFile>, schema: SchemaRef) -> Rows {
@@ -50,26 +50,36 @@ pub async fn visit_file(
     live: &LiveFile,
     schema: &SchemaRef,
     interest: Option<&Interest>,
-    mut visit: impl FnMut(&RecordBatch, u64) -> Result<()>,
+    visit: impl FnMut(&RecordBatch, u64) -> Result<()>,
 ) -> Result<()> {
-    let is_dull = |bounds: &dyn Fn(&Interest) -> Option<Bounds>| {
-        interest.is_some_and(|interest| bounds(interest).is_some_and(|held| !held.may_overlap(&interest.bounds)))
-    };
     let file_bounds = |Interest { field_id, .. }: &Interest| {
         let (lower, upper) = (live.file.lower_bounds().get(field_id)?, live.file.upper_bounds().get(field_id)?);
         Some(Bounds { lower: lower.clone(), upper: upper.clone() })
     };
-    if live.deleted.len() == live.file.record_count() || is_dull(&file_bounds) {
+    if live.deleted.len() == live.file.record_count() || is_dull(interest, file_bounds) {
         return Ok(());
     }
-    let reader = open(objects, &live.file).await?;
+    visit_groups(&open(objects, &live.file).await?, schema, Match::ById, interest, visit).await
+}
+
+fn is_dull(interest: Option<&Interest>, bounds: impl Fn(&Interest) -> Option<Bounds>) -> bool {
+    interest.is_some_and(|interest| bounds(interest).is_some_and(|held| !held.may_overlap(&interest.bounds)))
+}
+
+pub async fn visit_groups(
+    reader: &ParquetReader,
+    schema: &SchemaRef,
+    matching: Match,
+    interest: Option<&Interest>,
+    mut visit: impl FnMut(&RecordBatch, u64) -> Result<()>,
+) -> Result<()> {
     let mut position = 0;
     for (index, group) in reader.row_groups().iter().enumerate() {
-        if is_dull(&|interest| Bounds::of([group], interest.field_id, interest.bounds.lower.data_type())) {
+        if is_dull(interest, |interest| Bounds::of([group], interest.field_id, interest.bounds.lower.data_type())) {
             position += group.num_rows() as u64;
             continue;
         }
-        let mut batches = reader.read_group(index, schema.clone(), Match::ById)?;
+        let mut batches = reader.read_group(index, schema.clone(), matching)?;
         while let Some(rows) = batches.try_next().await? {
             visit(&rows, position)?;
             position += rows.num_rows() as u64;

@@ -68,14 +68,20 @@ pub fn arrow(schema: &Schema, columns: Option<&[String]>) -> SchemaRef {
 }
 
 /// The schema that a table must have to take a batch. Columns that the source dropped stay, unless the batch
-/// starts `afresh` and replaces every row.
-pub fn follow(current: &[NestedFieldRef], mut last_id: i32, batch: &TableSchema, afresh: bool) -> Result<Schema> {
+/// starts `afresh` and replaces every row. A column that is `retyped` gets a new field.
+pub fn follow(
+    current: &[NestedFieldRef],
+    mut last_id: i32,
+    batch: &TableSchema,
+    afresh: bool,
+    retyped: &[String],
+) -> Result<Schema> {
     let mut fields = if afresh { Vec::new() } else { current.to_vec() };
     for column in &batch.columns {
         let existing = current.iter().find(|field| field.name == column.name);
         let field = match existing.and_then(|field| widened(field, column)) {
             Some(field) => field,
-            None if afresh || (existing.is_none() && column.added_later) => {
+            None if afresh || retyped.contains(&column.name) || (existing.is_none() && column.added_later) => {
                 let id = take_id(&mut last_id);
                 let element_id = column.element_id.map_or(0, |_| take_id(&mut last_id));
                 NestedField::optional(id, &column.name, iceberg_type(&column.column_type, element_id))

@@ -1,15 +1,20 @@
 //! Works out which rows of a table a batch removes, and which of its own rows it must not add.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+mod ranked;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_schema::Field;
 use futures::TryStreamExt;
-use iceberg::spec::{Schema, SnapshotRef};
+use iceberg::spec::{DataFile, Datum, Schema, SnapshotRef};
 use roaring::RoaringTreemap;
 use tidemark_core::Result;
-use tidemark_core::batch::Batch;
+use tidemark_core::batch::{Batch, RawFile};
 use tidemark_core::definition::WriteMode;
+use tidemark_core::intake::FILE_NUMBER;
 
 use super::files::{self, LiveFile};
 use super::scan::{Interest, visit_file};
@@ -21,6 +26,7 @@ use crate::{Objects, raw};
 
 /// A larger batch is matched in several rounds, each over a share of the hashes, so that memory stays bounded.
 const ROWS_IN_A_ROUND: u64 = 1_500_000;
+const RANKED_ROWS_IN_A_ROUND: u64 = 800_000;
 
 #[derive(Default)]
 pub struct Located {
@@ -30,24 +36,39 @@ pub struct Located {
     pub skipped: RoaringTreemap,
 }
 
-pub async fn locate(objects: &Objects, batch: &Batch, base: Option<&SnapshotRef>, schema: &Schema) -> Result<Located> {
+/// What the table has.
+pub struct Held<'a> {
+    pub base: Option<&'a SnapshotRef>,
+    /// Files that no snapshot has yet.
+    pub rewritten: &'a [DataFile],
+    pub graves: &'a [RawFile],
+}
+
+pub async fn locate(objects: &Objects, batch: &Batch, held: Held<'_>, schema: &Schema) -> Result<Located> {
     let mut located = Located::default();
     let by_key = batch.write == WriteMode::Merge && !batch.key.is_empty();
     let by_row = !by_key && batch.deletes() > 0;
     let deduplicate = batch.replay && batch.write == WriteMode::Append;
-    let nothing_to_meet = base.is_none() && (batch.unique_keys || !by_key);
+    let nothing_to_meet = held.base.is_none() && held.rewritten.is_empty() && (batch.unique_keys || !by_key);
     if batch.rows() == 0 || nothing_to_meet || !(by_key || by_row || deduplicate) {
         return Ok(located);
     }
-    let files = files::live(objects, base).await?;
-    let rounds = batch.rows().div_ceil(ROWS_IN_A_ROUND);
+    let mut files = files::live(objects, held.base).await?;
+    files.extend(held.rewritten.iter().map(|file| LiveFile { file: file.clone(), deleted: RoaringTreemap::new() }));
+    let is_of_files = batch.schema().columns.iter().any(|column| column.name == FILE_NUMBER);
+    let rounds = match () {
+        () if by_row && is_of_files => 1,
+        () if batch.rank.is_empty() => batch.rows().div_ceil(ROWS_IN_A_ROUND),
+        () => batch.rows().div_ceil(RANKED_ROWS_IN_A_ROUND),
+    };
     for round in 0..rounds {
         let search = Search { objects, batch, files: &files, schema, round: (round, rounds) };
-        if by_key {
-            search.replace_by_key(&mut located).await?;
-        }
-        if by_row {
-            search.remove_by_row(&mut located).await?;
+        match () {
+            () if by_key && batch.rank.is_empty() => search.replace_by_key(&mut located).await?,
+            () if by_key => search.replace_by_rank(held.graves, &mut located).await?,
+            () if by_row && is_of_files => search.remove_by_file(&mut located).await?,
+            () if by_row => search.remove_by_row(&mut located).await?,
+            () => {}
         }
         if deduplicate {
             search.skip_rows_held(&mut located).await?;
@@ -74,6 +95,30 @@ impl Search<'_> {
         self.visit_batch(key, by_key, |key, (), position| located.skipped.extend(last.insert(key, position))).await?;
         self.visit_table(key, self.interest().await?, by_key, |key, (), path, position| {
             if last.contains_key(&key) {
+                located.remove(path, position);
+            }
+        })
+        .await
+    }
+
+    /// Each tombstone removes all rows of one version of a file.
+    async fn remove_by_file(&self, located: &mut Located) -> Result<()> {
+        let (column, mut gone) = ([FILE_NUMBER.to_owned()], BTreeSet::new());
+        let numbers = |rows: &RecordBatch| rows.column(0).as_primitive::<Int64Type>().values().to_vec();
+        let tombstones =
+            |rows: &RecordBatch| Ok(numbers(rows).into_iter().zip(raw::deleted(rows)).map(|row| (0, row)).collect());
+        self.visit_batch(&column, tombstones, |_, (number, is_tombstone), _| {
+            gone.extend(is_tombstone.then_some(number))
+        })
+        .await?;
+        let field = self.schema.field_by_name(FILE_NUMBER);
+        let interest = field.zip(gone.first().zip(gone.last())).map(|(field, (first, last))| Interest {
+            field_id: field.id,
+            bounds: Bounds { lower: Datum::long(*first), upper: Datum::long(*last) },
+        });
+        let by_number = |rows: &RecordBatch| Ok(numbers(rows).into_iter().map(|number| (0, number)).collect());
+        self.visit_table(&column, interest, by_number, |_, number, path, position| {
+            if gone.contains(&number) {
                 located.remove(path, position);
             }
         })

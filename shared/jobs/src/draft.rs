@@ -1,9 +1,13 @@
-use tidemark_core::batch::RawFile;
+use tidemark_core::batch::{Batch, RawFile};
+use tidemark_core::definition::WriteMode;
 use tidemark_core::ports::unique_id;
 use tidemark_core::schema::TableSchema;
+use tidemark_core::state::Progress;
 use tidemark_core::{Result, TableId, layout};
 use tidemark_lake::raw::RawWriter;
 use tidemark_lake::{Objects, discard};
+
+use crate::Context;
 
 /// What a run has written and not yet committed.
 pub struct Draft {
@@ -53,6 +57,27 @@ impl Draft {
 
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    /// The batch of these files, which appends them unless its fields are set to say otherwise.
+    pub fn batch(&self, context: &Context, table: &TableId, run: u64, progress: &Progress) -> Batch {
+        Batch {
+            table: table.clone(),
+            sequence: self.sequence,
+            id: self.id.clone(),
+            run,
+            committed_at: context.clock.now(),
+            folder: self.folder.clone(),
+            files: self.files.clone(),
+            write: WriteMode::Append,
+            key: Vec::new(),
+            unique_keys: false,
+            replay: false,
+            replacement: None,
+            rank: Vec::new(),
+            retyped: Vec::new(),
+            progress: progress.clone(),
+        }
     }
 
     pub async fn discard(self) {

@@ -1,0 +1,45 @@
+use serde_json::json;
+use tidemark_core::Result;
+use tidemark_core::run::Action;
+use tidemark_jobs::control::{Command, execute};
+use tidemark_jobs::drive::Request;
+use tidemark_jobs::ingest::quarantine::{Item, list};
+
+use super::run;
+use crate::arguments::{QuarantineCommand, Tables};
+use crate::output::{Output, count, printable};
+use crate::session::Session;
+
+pub async fn quarantine(session: &Session, command: QuarantineCommand, output: Output) -> Result<bool> {
+    match command {
+        QuarantineCommand::List { tables, limit } => print(session, &tables, limit, output).await,
+        QuarantineCommand::Retry { table, files } => {
+            let table = session.definition.select_one(&table)?;
+            execute(&session.context, table, &Command::Retry(files)).await.map_err(|error| error.at(&table.name))?;
+            let request = Request { pass: Action::Extract, stop_after_raw: false, max_batches: None };
+            Ok(run::finish(&run::drive(session, &[table], request, output).await, output))
+        }
+    }
+}
+
+async fn print(session: &Session, tables: &Tables, limit: usize, output: Output) -> Result<bool> {
+    let (mut objects, mut is_empty) = (Vec::new(), true);
+    for table in session.definition.select(&tables.names)?.into_iter().filter(|table| table.strategy.is_fed()) {
+        let items = list(&session.context, table, limit).await.map_err(|error| error.at(&table.name))?;
+        for Item { file, bad_rows, line, reason, reports } in &items {
+            let extent =
+                bad_rows.map_or_else(|| "not loaded".to_owned(), |rows| format!("{} not loaded", count(rows, "row")));
+            let line = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+            output.line(printable(&format!("{}  {file}  {extent}", table.name)));
+            output.line(printable(&format!("  {line}{reason}")));
+            reports.iter().for_each(|report| output.line(printable(&format!("  kept in {report}"))));
+        }
+        is_empty &= items.is_empty();
+        objects.push(json!({"name": table.name, "quarantine": items}));
+    }
+    if is_empty {
+        output.line("The quarantine is empty.");
+    }
+    output.tables(&objects);
+    Ok(true)
+}

@@ -1,0 +1,179 @@
+//! The second reading of a file: its cells as Arrow, in the table's types.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{BinaryBuilder, StringBuilder};
+use arrow_array::types::{
+    Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType,
+};
+use arrow_array::{
+    ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, RecordBatch, RecordBatchOptions, new_null_array,
+};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer};
+use arrow_schema::SchemaRef;
+use arrow_select::filter::filter_record_batch;
+use tidemark_core::Result;
+use tidemark_core::intake::{PROVENANCE, Problem};
+use tidemark_core::schema::{ColumnType, TableSchema};
+
+use crate::cells::{Cells, Column, Kind, Reject, identity};
+use crate::expected::{Expected, Target};
+use crate::survey::{Findings, RowProblems};
+use crate::value::{Spelling, Value};
+
+/// How one file's columns become the table's.
+pub struct Conversion {
+    expected: Arc<Expected>,
+    schema: SchemaRef,
+    columns: Vec<(String, Target, Spelling)>,
+}
+
+pub struct Converted {
+    /// Without the columns that say which file they came from.
+    pub rows: RecordBatch,
+    pub deleted: BooleanBuffer,
+    /// In the order of their lines.
+    pub rejects: Vec<Reject>,
+}
+
+impl Conversion {
+    pub fn new(expected: &Arc<Expected>, schema: &TableSchema, findings: &Findings) -> Self {
+        let mut schema = schema.clone();
+        schema.columns.retain(|column| !PROVENANCE.contains(&column.name.as_str()));
+        let columns = schema.columns.iter().map(|column| {
+            let identity = identity(&column.source_name);
+            let is_declared = expected.targets.get(&identity).is_some_and(|target| target.is_declared);
+            let spelling = expected.spellings[findings.columns.get(&identity).map_or(0, |found| found.spelling)];
+            (identity, Target { column_type: column.column_type.clone(), is_declared, wider: None }, spelling)
+        });
+        Self { expected: expected.clone(), columns: columns.collect(), schema: schema.arrow() }
+    }
+
+    pub fn convert(&self, mut cells: Cells) -> Result<Converted> {
+        let mut problems = cells.unfit_rows(&self.expected);
+        let by_identity: std::collections::HashMap<&str, &Column> =
+            cells.columns.iter().map(|column| (column.identity.as_str(), column)).collect();
+        let arrays = self.columns.iter().map(|(identity, target, spelling)| match by_identity.get(identity.as_str()) {
+            Some(column) => Builder { cells: &cells, column, expected: &self.expected, target, spelling: *spelling }
+                .build(&mut problems),
+            None => new_null_array(&target.column_type.arrow(None), cells.rows.len()),
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(cells.rows.len()));
+        let mut rows = RecordBatch::try_new_with_options(self.schema.clone(), arrays.collect(), &options)?;
+
+        let is_good = |row: &usize| problems.0.is_empty() || !problems.0.contains_key(&(*row as u32));
+        let deleted = (0..cells.rows.len()).filter(is_good).map(|row| cells.rows[row].is_delete).collect();
+        if !problems.0.is_empty() {
+            let good = BooleanBuffer::collect_bool(cells.rows.len(), |row| is_good(&row));
+            rows = filter_record_batch(&rows, &BooleanArray::new(good, None))?;
+        }
+        let mut rejects = std::mem::take(&mut cells.rejects);
+        rejects.extend(problems.0.into_iter().map(|(row, problem)| Reject {
+            problem,
+            rows: 1,
+            record: cells.record(row as usize),
+        }));
+        rejects.sort_by_key(|reject| reject.problem.line);
+        if self.expected.selected.is_some() {
+            // A record's text holds the columns that were meant to be left out.
+            rejects.iter_mut().for_each(|reject| reject.record.clear());
+        }
+        Ok(Converted { rows, deleted, rejects })
+    }
+}
+
+struct Builder<'a> {
+    cells: &'a Cells,
+    column: &'a Column,
+    expected: &'a Expected,
+    target: &'a Target,
+    spelling: Spelling,
+}
+
+impl Builder<'_> {
+    fn build(&self, problems: &mut RowProblems) -> ArrayRef {
+        let (target, zone) = (self.target, self.expected.zone);
+        match target.column_type {
+            ColumnType::Boolean => {
+                let (values, nulls) = self.values(problems, |value, text| target.boolean(value, text));
+                Arc::new(BooleanArray::new(values.into(), Some(nulls)))
+            }
+            ColumnType::Int => self.primitive::<Int32Type>(problems, |value| target.long(value)?.try_into().ok()),
+            ColumnType::Long => self.primitive::<Int64Type>(problems, |value| target.long(value)),
+            ColumnType::Float => self.primitive::<Float32Type>(problems, |value| Some(target.double(value)? as f32)),
+            ColumnType::Double => self.primitive::<Float64Type>(problems, |value| target.double(value)),
+            ColumnType::Decimal { precision, scale } => {
+                self.primitive::<Decimal128Type>(problems, |value| target.decimal(value, precision, scale))
+            }
+            ColumnType::Date => self.primitive::<Date32Type>(problems, |value| target.date(value)),
+            ColumnType::Timestamp => {
+                self.primitive::<TimestampMicrosecondType>(problems, |value| target.timestamp(value))
+            }
+            ColumnType::Timestamptz => {
+                self.primitive::<TimestampMicrosecondType>(problems, |value| target.instant(value, zone))
+            }
+            ColumnType::Binary => {
+                // Parquet's bytes come as hexadecimal.
+                let is_hex = self.column.hint == Some(ColumnType::Binary);
+                let bytes = |text: &str| hex::decode(text).ok().filter(|_| is_hex).unwrap_or_else(|| text.into());
+                let mut values = BinaryBuilder::new();
+                values.extend(self.texts().map(|text| text.map(bytes)));
+                Arc::new(values.finish())
+            }
+            ColumnType::String | ColumnType::List(_) => {
+                let bytes = self.column.cells.iter().map(|cell| (cell.end - cell.start) as usize).sum();
+                let mut values = StringBuilder::with_capacity(self.cells.rows.len(), bytes);
+                values.extend(self.texts());
+                Arc::new(values.finish())
+            }
+        }
+    }
+
+    /// One for each row.
+    fn texts(&self) -> impl Iterator<Item = Option<&str>> {
+        let mut cells = self.column.cells.iter().peekable();
+        (0..self.cells.rows.len() as u32).map(move |row| {
+            let (text, kind): (_, Kind) =
+                cells.next_if(|cell| cell.row == row).map(|cell| (self.cells.value(cell), cell.kind))?;
+            (!self.expected.is_null(text, kind)).then_some(text)
+        })
+    }
+
+    fn primitive<T: ArrowPrimitiveType>(
+        &self,
+        problems: &mut RowProblems,
+        fit: impl Fn(&Value) -> Option<T::Native>,
+    ) -> ArrayRef {
+        let (values, nulls) = self.values(problems, |value, _| fit(value));
+        Arc::new(
+            PrimitiveArray::<T>::new(values.into(), Some(nulls)).with_data_type(self.target.column_type.arrow(None)),
+        )
+    }
+
+    fn values<T: Copy + Default>(
+        &self,
+        problems: &mut RowProblems,
+        fit: impl Fn(&Value, &str) -> Option<T>,
+    ) -> (Vec<T>, NullBuffer) {
+        let rows = self.cells.rows.len();
+        let (mut values, mut is_valid) = (vec![T::default(); rows], BooleanBufferBuilder::new(rows));
+        is_valid.append_n(rows, false);
+        for cell in &self.column.cells {
+            let (row, text) = (cell.row as usize, self.cells.value(cell));
+            let (value, _) = Value::read(text, cell.kind, self.spelling);
+            if matches!(value, Value::Blank) || self.expected.is_null(text, cell.kind) {
+                continue;
+            }
+            match fit(&value, text) {
+                Some(value) => {
+                    values[row] = value;
+                    is_valid.set_bit(row, true);
+                }
+                None => problems.note(cell.row, || {
+                    Problem::at(self.cells.rows[row].line, self.target.misfit(&self.column.name, text))
+                }),
+            }
+        }
+        (values, NullBuffer::new(is_valid.finish()))
+    }
+}

@@ -1,0 +1,200 @@
+//! What a table asks of its files: its definition, and the columns that it has so far.
+
+use std::collections::HashMap;
+
+use chrono::TimeZone;
+use chrono_tz::Tz;
+use tidemark_core::definition::{Changes, Feed, Parsing, Table};
+use tidemark_core::intake::PROVENANCE;
+use tidemark_core::schema::{Column, ColumnType, TableSchema};
+
+use crate::cells::{Kind, identity};
+use crate::envelope::DMS_OPERATION;
+use crate::excerpt;
+use crate::value::{Moment, Spelling, Value};
+
+/// How a column's type was settled, which is kept as its source type.
+pub(crate) mod origin {
+    pub const DECLARED: &str = "declared";
+    pub const INFERRED: &str = "inferred";
+    /// Whole numbers, some of which a double could not hold.
+    pub const LARGE: &str = "inferred, large";
+    /// No value has been seen, so the first one decides.
+    pub const OPEN: &str = "no values yet";
+}
+
+/// Columns are named by their [`identity`] throughout.
+#[derive(Debug, Clone)]
+pub struct Expected {
+    pub(crate) parsing: Parsing,
+    pub(crate) spellings: [Spelling; 2],
+    pub(crate) zone: Option<Tz>,
+    pub(crate) known: Vec<Column>,
+    pub(crate) targets: HashMap<String, Target>,
+    pub(crate) key: Vec<String>,
+    /// The columns that no row may lack, each with the definition's name for it.
+    pub(crate) required: Vec<(String, String)>,
+    pub(crate) selected: Option<Vec<String>>,
+}
+
+/// A type that values must fit.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Target {
+    pub column_type: ColumnType,
+    pub is_declared: bool,
+    /// The type that the column becomes if values need it.
+    pub wider: Option<ColumnType>,
+}
+
+impl Expected {
+    /// `may_retype` is whether the curated table is small enough to be rewritten for a wider type.
+    pub fn new(table: &Table, feed: &Feed, schema: &TableSchema, may_retype: bool) -> Self {
+        let is_data = |name: &str| !PROVENANCE.contains(&name);
+        let known: Vec<Column> = schema.columns.iter().filter(|column| is_data(&column.name)).cloned().collect();
+        let inferred = known.iter().filter(|column| column.source_type != origin::OPEN).map(|column| {
+            let wider = match column.column_type {
+                _ if !may_retype || column.source_type != origin::INFERRED => None,
+                ColumnType::Long => Some(ColumnType::Double),
+                ColumnType::Date => Some(ColumnType::Timestamp),
+                _ => None,
+            };
+            (
+                identity(&column.source_name),
+                Target { column_type: column.column_type.clone(), is_declared: false, wider },
+            )
+        });
+        let declared = table.types.iter().map(|(name, column_type)| {
+            (identity(name), Target { column_type: column_type.clone(), is_declared: true, wider: None })
+        });
+        let key = table.key.clone().unwrap_or_default();
+        let required = key.iter().chain(&feed.order_by).filter(|name| is_data(name));
+        Self {
+            parsing: feed.parsing.clone(),
+            spellings: Spelling::both(&feed.parsing),
+            zone: table.timezone,
+            targets: inferred.chain(declared).collect(),
+            required: required.map(|name| (identity(name), name.clone())).collect(),
+            key: key.iter().map(|name| identity(name)).collect(),
+            selected: table.columns.as_ref().map(|names| names.iter().map(|name| identity(name)).collect()),
+            known,
+        }
+    }
+
+    pub(crate) fn is_selected(&self, identity: &str) -> bool {
+        self.selected.as_ref().is_none_or(|selected| selected.iter().any(|name| name == identity))
+    }
+
+    /// Whether a column is loaded, or says what to do with its row.
+    pub(crate) fn is_wanted(&self, identity: &str) -> bool {
+        self.is_selected(identity) || (self.parsing.changes == Some(Changes::Dms) && identity == DMS_OPERATION)
+    }
+
+    /// Whether the table has a column of this name, or the definition speaks of one.
+    pub(crate) fn has_heard_of(&self, name: &str) -> bool {
+        let name = identity(name);
+        self.targets.contains_key(&name)
+            || self.required.iter().any(|(required, _)| *required == name)
+            || self.selected.iter().flatten().any(|selected| *selected == name)
+    }
+
+    #[inline]
+    pub(crate) fn is_null(&self, text: &str, kind: Kind) -> bool {
+        kind != Kind::Literal && self.parsing.nulls.iter().any(|null| null == text.trim())
+    }
+}
+
+/// Each of these gives none if the value does not fit. A declared type may round, and drops leading zeros.
+impl Target {
+    pub fn boolean(&self, value: &Value, text: &str) -> Option<bool> {
+        let is_among = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
+        match value {
+            Value::Boolean(value) => Some(*value),
+            _ if self.is_declared && is_among(["1", "t", "y", "yes"]) => Some(true),
+            _ => (self.is_declared && is_among(["0", "f", "n", "no"])).then_some(false),
+        }
+    }
+
+    #[inline]
+    pub fn long(&self, value: &Value) -> Option<i64> {
+        match value {
+            Value::Number(number) if self.is_declared || !number.is_code => number.long(),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn double(&self, value: &Value) -> Option<f64> {
+        match value {
+            Value::Number(number) if self.is_declared => Some(number.double()).filter(|double| double.is_finite()),
+            Value::Number(number) if !number.is_code && number.fits_double() => Some(number.double()),
+            Value::Unbounded(value) => Some(*value),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn decimal(&self, value: &Value, precision: u8, scale: u8) -> Option<i128> {
+        match value {
+            Value::Number(number) if self.is_declared || !number.is_code => number.scaled(precision, scale),
+            _ => None,
+        }
+    }
+
+    fn moment<'a>(&self, value: &'a Value) -> Option<&'a Moment> {
+        match value {
+            Value::Time(moment) if self.is_declared || !moment.is_finer => Some(moment),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn date(&self, value: &Value) -> Option<i32> {
+        const MICROS_A_DAY: i64 = 86_400_000_000;
+        self.timestamp(value).filter(|micros| micros % MICROS_A_DAY == 0).map(|micros| (micros / MICROS_A_DAY) as i32)
+    }
+
+    #[inline]
+    pub fn timestamp(&self, value: &Value) -> Option<i64> {
+        self.moment(value)
+            .filter(|moment| moment.offset.is_none())
+            .map(|moment| moment.local.and_utc().timestamp_micros())
+    }
+
+    /// A time without an offset needs a zone in which it happens exactly once.
+    #[inline]
+    pub fn instant(&self, value: &Value, zone: Option<Tz>) -> Option<i64> {
+        let moment = self.moment(value)?;
+        match moment.offset {
+            Some(offset) => Some(moment.local.and_utc().timestamp_micros() - i64::from(offset) * 1_000_000),
+            None => Some(zone?.from_local_datetime(&moment.local).single()?.timestamp_micros()),
+        }
+    }
+
+    #[inline]
+    pub fn admits(&self, value: &Value, text: &str, zone: Option<Tz>) -> bool {
+        let fits = |column_type: &ColumnType| match column_type {
+            ColumnType::Boolean => self.boolean(value, text).is_some(),
+            ColumnType::Int => self.long(value).is_some_and(|long| i32::try_from(long).is_ok()),
+            ColumnType::Long => self.long(value).is_some(),
+            ColumnType::Float | ColumnType::Double => self.double(value).is_some(),
+            ColumnType::Decimal { precision, scale } => self.decimal(value, *precision, *scale).is_some(),
+            ColumnType::Date => self.date(value).is_some(),
+            ColumnType::Timestamp => self.timestamp(value).is_some(),
+            ColumnType::Timestamptz => self.instant(value, zone).is_some(),
+            ColumnType::String | ColumnType::Binary | ColumnType::List(_) => true,
+        };
+        *value == Value::Blank || fits(&self.column_type) || self.wider.as_ref().is_some_and(fits)
+    }
+
+    pub fn misfit(&self, column: &str, text: &str) -> String {
+        let (type_name, remedy) = match self.column_type {
+            ColumnType::Timestamptz => ("timestamptz".to_owned(), "if it has no offset, set `timezone`"),
+            ref other => (other.to_string(), "if it stands for no value, list it in `nulls`"),
+        };
+        format!(
+            "`{column}` holds {}, which its type, {type_name}, cannot keep. Mend the value; {remedy}; or give the \
+             column another type in `types` and reload the table",
+            excerpt(text)
+        )
+    }
+}

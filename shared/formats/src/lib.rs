@@ -1,0 +1,100 @@
+//! Readers for dropped files and stream records.
+//!
+//! Every format is first cut into [`Cells`]: values as text, by column. A file is read twice. The [`Survey`] sees all
+//! of it, and finds its columns, their spellings and its bad rows. Only a file that passes is converted to Arrow, so
+//! no type is guessed from a sample, and no file fails half loaded.
+
+mod cells;
+mod convert;
+mod csv;
+mod envelope;
+mod expected;
+mod header;
+mod json;
+mod layout;
+mod object;
+mod parquet_rows;
+mod reader;
+mod shape;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod text;
+mod typing;
+mod value;
+mod xlsx;
+
+pub use cells::{Cells, Reject, identity};
+pub use convert::{Conversion, Converted};
+pub use expected::Expected;
+pub use json::stream_cells;
+pub use layout::{Layout, is_data_file};
+pub use object::{Fingerprint, Object};
+pub use reader::{Place, Reader};
+pub use survey::{Findings, Survey};
+use tidemark_core::Error;
+use tidemark_core::intake::Problem;
+pub use typing::{Typed, Typing};
+
+/// The most that one row may take up, and so one field.
+const LONGEST_RECORD: usize = 32 << 20;
+const MOST_COLUMNS: usize = 2_000;
+const DEEPEST_NESTING: usize = 100;
+/// A compressed file may expand to this much, or else by the ratio, up to the most.
+const FREE_EXPANSION: u64 = 128 << 20;
+const EXPANSION_RATIO: u64 = 1_000;
+const MOST_EXPANDED: u64 = 256 << 30;
+/// A workbook is read whole, and these are its limits as stored and as expanded.
+const LARGEST_WORKBOOK: u64 = 128 << 20;
+const LARGEST_EXPANDED_WORKBOOK: u64 = 1 << 30;
+
+/// Why a file was not read to its end.
+#[derive(Debug)]
+pub enum Failure {
+    /// The file itself is at fault.
+    Bad(Problem),
+    /// It was replaced or deleted meanwhile.
+    Changed,
+    Store(Error),
+}
+
+pub type Outcome<T> = Result<T, Failure>;
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::Bad(problem)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+// So that a failure can pass through a decompressor, or the Parquet library, and be recovered.
+impl std::error::Error for Failure {}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the file could not be read")
+    }
+}
+
+fn too_many_columns() -> Problem {
+    Problem::new(format!("there are more than {MOST_COLUMNS} columns, which is the limit. Name fewer in `columns`"))
+}
+
+fn too_long(line: u64) -> Problem {
+    let limit = LONGEST_RECORD >> 20;
+    Problem::at(
+        line,
+        format!("a row is longer than {limit} MiB, which is the limit. Look for an unclosed quote or bracket"),
+    )
+}
+
+/// The start of a value, for a message.
+fn excerpt(value: &str) -> String {
+    const LETTERS: usize = 40;
+    value.char_indices().nth(LETTERS).map_or_else(|| format!("{value:?}"), |(end, _)| format!("{:?}…", &value[..end]))
+}

@@ -1,0 +1,237 @@
+//! Reads a file block by block. Blocks are cut in order, and parsed and worked on side by side.
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+use tidemark_core::intake::Problem;
+use tokio::sync::mpsc;
+
+use crate::cells::{Cells, identity};
+use crate::convert::{Conversion, Converted};
+use crate::expected::Expected;
+use crate::layout::{Layout, Syntax};
+use crate::object::{Object, spawned};
+use crate::survey::{Findings, Survey};
+use crate::text::{Letters, Text, count_lines, decode};
+use crate::{Failure, LONGEST_RECORD, Outcome, csv, json, parquet_rows, too_long, xlsx};
+
+const BLOCKS_AT_ONCE: usize = 4;
+/// In a table with more columns than this, blocks are smaller: a short row still takes a place in each.
+const ROOMY_COLUMNS: usize = 64;
+
+/// Where a block starts. Reading can be taken up there by another process.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    /// In the text, once that is decompressed and in UTF-8.
+    pub(crate) offset: u64,
+    /// In a format that is not text, the row.
+    pub(crate) line: u64,
+}
+
+impl Default for Place {
+    fn default() -> Self {
+        Self { offset: 0, line: 1 }
+    }
+}
+
+impl Place {
+    /// Whether nothing is known to follow.
+    pub fn is_end(self) -> bool {
+        self == END
+    }
+}
+
+enum Block {
+    Text { bytes: Vec<u8>, start: Place, is_last: bool },
+    Cells(Cells),
+}
+
+type Blocks<T> = BoxStream<'static, Outcome<(T, Place)>>;
+
+pub struct Reader {
+    pub object: Object,
+    pub layout: Layout,
+    pub expected: Arc<Expected>,
+    pub block_bytes: usize,
+}
+
+impl Reader {
+    /// Adds to the survey from `place` on, until the file ends or `is_time_up`. Returns whether it has ended.
+    pub async fn survey(
+        &mut self,
+        survey: &mut Survey,
+        place: &mut Place,
+        is_time_up: impl Fn() -> bool,
+    ) -> Outcome<bool> {
+        let expected = self.expected.clone();
+        let mut blocks = self.work(*place, move |cells, letters| Ok((Survey::of(&cells, &expected), letters)));
+        while let Some(((later, letters), end)) = blocks.try_next().await? {
+            self.layout.letters = match (self.layout.letters, letters) {
+                (Letters::Ascii, letters) | (letters, Letters::Ascii) => letters,
+                (before, now) if before == now => now,
+                _ => return Err(Problem::at(
+                    place.line,
+                    "UTF-8 is mixed with another encoding, here or soon after. Mend the file, or name its `encoding`",
+                )
+                .into()),
+            };
+            survey.add(later, &self.expected)?;
+            *place = end;
+            if is_time_up() {
+                return Ok(false);
+            }
+        }
+        let mut unhashed = self.object.unhashed();
+        while unhashed.try_next().await?.is_some() {
+            if is_time_up() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn conclude(&self, survey: Survey) -> Result<Findings, Problem> {
+        let may_be_european = matches!(self.layout.syntax, Syntax::Csv(dialect, _) if dialect.delimiter == b';');
+        let mut findings = survey.conclude(&self.expected, may_be_european)?;
+        findings.has_header = self.layout.header().is_some();
+        findings.folders = folders(&self.object.file.name).iter().map(|(name, _)| identity(name)).collect();
+        findings.notes.extend(self.layout.header().iter().flat_map(|header| header.notes.clone()));
+        if self.layout.letters == Letters::Windows1252 {
+            findings.notes.push("it is not UTF-8, and is read as Windows-1252. `encoding` settles that".to_owned());
+        }
+        Ok(findings)
+    }
+
+    /// Each block comes with the place after it.
+    pub fn convert(&self, conversion: Conversion, from: Place) -> Blocks<Converted> {
+        self.work(from, move |cells, _| Ok(conversion.convert(cells)?))
+    }
+
+    fn work<T: Send + 'static>(
+        &self,
+        from: Place,
+        work: impl Fn(Cells, Letters) -> Outcome<T> + Send + Sync + 'static,
+    ) -> Blocks<T> {
+        let (layout, expected, folders) = (self.layout.clone(), self.expected.clone(), folders(&self.object.file.name));
+        let work = Arc::new(move |block: Block| {
+            let (mut cells, letters) = parse(block, &layout, &expected)?;
+            folders.iter().for_each(|(name, value)| cells.add_constant(name, value.as_deref()));
+            cells.select(&expected);
+            work(cells, letters)
+        });
+        let start = move |block: Outcome<(Block, Place)>| {
+            let work = work.clone();
+            spawned(async move { block.and_then(|(block, end)| Ok((work(block)?, end))) })
+        };
+        self.blocks(from).map(start).buffered(BLOCKS_AT_ONCE).boxed()
+    }
+
+    fn blocks(&self, from: Place) -> Blocks<Block> {
+        let (object, layout) = (self.object.clone(), self.layout.clone());
+        let size = (self.block_bytes * ROOMY_COLUMNS / self.expected.known.len().max(ROOMY_COLUMNS)).max(1);
+        match layout.syntax.clone() {
+            _ if from.is_end() => stream::empty().boxed(),
+            Syntax::Empty => stream::empty().boxed(),
+            Syntax::Parquet => on_a_thread(move |send| parquet_rows::read(object, from.line, size, send)),
+            Syntax::Xlsx { sheet, header } => {
+                let read = async move {
+                    let bytes = object.read(0..object.file.bytes).await?;
+                    Ok::<_, Failure>(on_a_thread(move |send| xlsx::read(bytes, &sheet, &header, from.line, size, send)))
+                };
+                stream::once(read).try_flatten().boxed()
+            }
+            syntax => {
+                let open = async move {
+                    let text = Text::open(&object, &layout.coding, from.offset).await?;
+                    let cutter = Cutter { text, syntax, place: from, size };
+                    Ok::<_, Failure>(stream::try_unfold(Some(cutter), Cutter::next))
+                };
+                stream::once(open).try_flatten().boxed()
+            }
+        }
+    }
+}
+
+/// The place after the last block of a text.
+const END: Place = Place { offset: u64::MAX, line: 0 };
+
+struct Cutter {
+    text: Text,
+    syntax: Syntax,
+    place: Place,
+    size: usize,
+}
+
+impl Cutter {
+    async fn next(cutter: Option<Self>) -> Outcome<Option<((Block, Place), Option<Self>)>> {
+        let Some(mut cutter) = cutter else { return Ok(None) };
+        let (start, mut wanted) = (cutter.place, cutter.size);
+        let end = loop {
+            cutter.text.fill(wanted).await?;
+            if cutter.text.has_ended {
+                return Ok(Some(((Block::Text { bytes: cutter.text.buffer, start, is_last: true }, END), None)));
+            }
+            let end = match &cutter.syntax {
+                Syntax::Csv(dialect, _) => dialect.last_record_end(&cutter.text.buffer),
+                Syntax::Json(framing) => framing.last_record_end(&cutter.text.buffer),
+                _ => None,
+            };
+            match end {
+                Some(end) => break end,
+                None if wanted > LONGEST_RECORD => return Err(too_long(start.line).into()),
+                None => wanted = (wanted * 2).min(LONGEST_RECORD + 2),
+            }
+        };
+        let mut rest = Vec::with_capacity(cutter.size);
+        rest.extend(cutter.text.buffer.drain(end..));
+        let bytes = std::mem::replace(&mut cutter.text.buffer, rest);
+        cutter.place = Place { offset: start.offset + end as u64, line: start.line + count_lines(&bytes) };
+        Ok(Some(((Block::Text { bytes, start, is_last: false }, cutter.place), Some(cutter))))
+    }
+}
+
+fn parse(block: Block, layout: &Layout, expected: &Expected) -> Outcome<(Cells, Letters)> {
+    let (bytes, start, is_last) = match block {
+        Block::Cells(cells) => return Ok((cells, Letters::Ascii)),
+        Block::Text { bytes, start, is_last } => (bytes, start, is_last),
+    };
+    let (text, letters) = decode(bytes, layout.coding.encoding.is_none(), start.line, start.offset)?;
+    let cells = match &layout.syntax {
+        Syntax::Csv(dialect, header) => csv::cells(text, start.line, *dialect, header, expected),
+        Syntax::Json(framing) => json::cells(&text, start.line, *framing, is_last, expected)?,
+        _ => Cells::default(),
+    };
+    Ok((cells, letters))
+}
+
+/// Hands over some rows and the number of the row after them. False means that no more are wanted.
+pub(crate) type Sink<'a> = &'a dyn Fn(Cells, u64) -> bool;
+
+/// For libraries that block. If one panics on a damaged file, that is the file's failure and not the run's.
+fn on_a_thread(read: impl FnOnce(Sink) -> Outcome<()> + Send + 'static) -> Blocks<Block> {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let send = move |cells, line| sender.blocking_send(Ok((Block::Cells(cells), Place { offset: 0, line }))).is_ok();
+    let failure = stream::once(blocking(move || read(&send))).filter_map(|outcome| async { outcome.err().map(Err) });
+    stream::poll_fn(move |context| receiver.poll_recv(context)).chain(failure).boxed()
+}
+
+pub(crate) fn blocking<T: Send + 'static, Work: FnOnce() -> Outcome<T> + Send + 'static>(
+    work: Work,
+) -> impl Future<Output = Outcome<T>> + use<T, Work> {
+    let task = tokio::task::spawn_blocking(work);
+    async { task.await.map_err(|_| Problem::new("it is damaged. Upload it again"))? }
+}
+
+/// Hive's `key=value` folders.
+fn folders(name: &str) -> Vec<(String, Option<String>)> {
+    let decoded = |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), Into::into);
+    let pairs = name.rsplit('/').skip(1).filter_map(|folder| folder.split_once('=')).filter(|(key, _)| !key.is_empty());
+    let mut folders: Vec<_> = pairs
+        .map(|(key, value)| (decoded(key), (value != "__HIVE_DEFAULT_PARTITION__").then(|| decoded(value))))
+        .collect();
+    folders.reverse();
+    folders
+}

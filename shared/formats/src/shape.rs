@@ -1,0 +1,124 @@
+//! What the values of a column have in common, and the type that holds them all.
+
+use serde::{Deserialize, Serialize};
+use tidemark_core::schema::ColumnType;
+
+use crate::cells::Kind;
+use crate::value::Value;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    #[default]
+    Empty,
+    Boolean,
+    Numbers(Numbers),
+    Times(Times),
+    Text,
+}
+
+/// Each flag says that some value is so.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Numbers {
+    whole_digits: u32,
+    scale: u32,
+    has_point: bool,
+    pub exceeds_long: bool,
+    pub exceeds_double: bool,
+    is_unbounded: bool,
+    is_code: bool,
+    may_be_code: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Times {
+    has_time: bool,
+    pub exceeds_date: bool,
+    is_zoned: bool,
+    is_local: bool,
+    is_finer: bool,
+    pub has_short_year: bool,
+}
+
+impl Shape {
+    #[inline]
+    pub(crate) fn of(value: &Value, kind: Kind) -> Self {
+        match value {
+            Value::Blank => Self::Empty,
+            Value::Boolean(_) if kind != Kind::Text => Self::Boolean,
+            Value::Boolean(_) | Value::Text => Self::Text,
+            Value::Number(number) => Self::Numbers(Numbers {
+                whole_digits: number.whole_digits(),
+                scale: number.scale.max(0) as u32,
+                has_point: number.has_point,
+                exceeds_long: number.long().is_none(),
+                exceeds_double: !number.fits_double(),
+                is_unbounded: false,
+                is_code: number.is_code || kind == Kind::Text,
+                may_be_code: number.may_be_code,
+            }),
+            Value::Unbounded(_) => Self::Numbers(Numbers {
+                has_point: true,
+                exceeds_long: true,
+                is_unbounded: true,
+                is_code: kind == Kind::Text,
+                ..Numbers::default()
+            }),
+            Value::Time(moment) => Self::Times(Times {
+                has_time: moment.has_time,
+                exceeds_date: moment.local.time() != chrono::NaiveTime::MIN,
+                is_zoned: moment.offset.is_some(),
+                is_local: moment.offset.is_none(),
+                is_finer: moment.is_finer,
+                has_short_year: moment.has_short_year,
+            }),
+        }
+    }
+
+    #[inline]
+    pub fn join(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Empty, shape) | (shape, Self::Empty) => shape,
+            (Self::Boolean, Self::Boolean) => self,
+            (Self::Numbers(a), Self::Numbers(b)) => Self::Numbers(Numbers {
+                whole_digits: a.whole_digits.max(b.whole_digits),
+                scale: a.scale.max(b.scale),
+                has_point: a.has_point | b.has_point,
+                exceeds_long: a.exceeds_long | b.exceeds_long,
+                exceeds_double: a.exceeds_double | b.exceeds_double,
+                is_unbounded: a.is_unbounded | b.is_unbounded,
+                is_code: a.is_code | b.is_code,
+                may_be_code: a.may_be_code | b.may_be_code,
+            }),
+            (Self::Times(a), Self::Times(b)) => Self::Times(Times {
+                has_time: a.has_time | b.has_time,
+                exceeds_date: a.exceeds_date | b.exceeds_date,
+                is_zoned: a.is_zoned | b.is_zoned,
+                is_local: a.is_local | b.is_local,
+                is_finer: a.is_finer | b.is_finer,
+                has_short_year: a.has_short_year | b.has_short_year,
+            }),
+            _ => Self::Text,
+        }
+    }
+
+    /// Text, wherever any other type would lose something.
+    pub fn column_type(&self) -> ColumnType {
+        match self {
+            Self::Boolean => ColumnType::Boolean,
+            Self::Numbers(numbers) if numbers.is_code || (numbers.may_be_code && !numbers.has_point) => {
+                ColumnType::String
+            }
+            Self::Numbers(numbers) if !numbers.has_point && !numbers.exceeds_long => ColumnType::Long,
+            Self::Numbers(numbers) if numbers.has_point && !numbers.exceeds_double => ColumnType::Double,
+            Self::Numbers(numbers) if !numbers.is_unbounded && numbers.whole_digits + numbers.scale <= 38 => {
+                ColumnType::Decimal { precision: 38, scale: numbers.scale as u8 }
+            }
+            Self::Times(times) if times.is_finer || (times.is_zoned && times.is_local) => ColumnType::String,
+            Self::Times(times) if times.is_zoned => ColumnType::Timestamptz,
+            Self::Times(times) if times.has_time => ColumnType::Timestamp,
+            Self::Times(_) => ColumnType::Date,
+            Self::Empty | Self::Numbers(_) | Self::Text => ColumnType::String,
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! The first reading of a file: what its columns hold, how they are spelt, and which rows are bad.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use tidemark_core::error::suggest;
+use tidemark_core::intake::Problem;
+use tidemark_core::schema::ColumnType;
+
+use crate::cells::{Cells, Column};
+use crate::expected::{Expected, Target};
+use crate::shape::Shape;
+use crate::value::Value;
+use crate::{MOST_COLUMNS, excerpt, too_many_columns};
+
+/// It is built block by block, and can be stored between them.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Survey {
+    columns: IndexMap<String, Evidence>,
+    good_rows: u64,
+    bad_rows: u64,
+    first_problem: Option<Problem>,
+}
+
+/// Each pair has one entry for each spelling.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct Evidence {
+    name: String,
+    hint: Option<ColumnType>,
+    shapes: [Shape; 2],
+    /// The first value that fits the column's type only in the other spelling.
+    misfits: [Option<Problem>; 2],
+    /// The line and the text of the first value that the two read differently.
+    ambiguous: Option<(u64, String)>,
+    has_ambiguous_comma: bool,
+}
+
+/// What a file that has passed its survey holds.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Findings {
+    pub(crate) columns: IndexMap<String, Found>,
+    /// The columns that come from its path.
+    pub(crate) folders: Vec<String>,
+    pub(crate) has_header: bool,
+    pub rows: u64,
+    pub bad_rows: u64,
+    pub first_problem: Option<Problem>,
+    /// Guesses that a person should know of.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Found {
+    pub name: String,
+    pub hint: Option<ColumnType>,
+    pub shape: Shape,
+    pub spelling: usize,
+}
+
+impl Survey {
+    pub fn of(cells: &Cells, expected: &Expected) -> Self {
+        let mut problems = cells.unfit_rows(expected);
+        let observe = |column: &Column| (column.identity.clone(), Evidence::of(cells, column, expected, &mut problems));
+        let columns = cells.columns.iter().map(observe).collect();
+        let rejected = cells.rejects.iter().map(|reject| &reject.problem);
+        let first_problem = rejected.chain(problems.first()).min_by_key(|problem| problem.line).cloned();
+        Self {
+            columns,
+            good_rows: (cells.rows.len() - problems.len()) as u64,
+            bad_rows: problems.len() as u64 + cells.rejects.iter().map(|reject| reject.rows).sum::<u64>(),
+            first_problem,
+        }
+    }
+
+    /// Fails as soon as the file is known to be refused.
+    pub fn add(&mut self, later: Self, expected: &Expected) -> Result<(), Problem> {
+        for (identity, evidence) in later.columns {
+            match self.columns.get_mut(&identity) {
+                Some(known) => known.add(evidence),
+                None => _ = self.columns.insert(identity, evidence),
+            }
+        }
+        self.good_rows += later.good_rows;
+        self.bad_rows += later.bad_rows;
+        self.first_problem = self.first_problem.take().or(later.first_problem);
+        if self.columns.len() > MOST_COLUMNS {
+            return Err(too_many_columns());
+        }
+        if expected.parsing.bad_rows == 0.0 { self.check_rows(expected) } else { Ok(()) }
+    }
+
+    fn check_rows(&self, expected: &Expected) -> Result<(), Problem> {
+        let rows = self.good_rows + self.bad_rows;
+        let is_tolerable = self.bad_rows as f64 <= expected.parsing.bad_rows * rows as f64 + 1e-9;
+        let Some(problem) = self.first_problem.clone().filter(|_| !is_tolerable) else { return Ok(()) };
+        if let Some((_, name)) = expected.required.iter().find(|(identity, _)| !self.columns.contains_key(identity))
+            && !self.columns.is_empty()
+        {
+            let remedy = suggest(name, self.columns.values().map(|column| column.name.as_str()));
+            return Err(Problem::new(format!(
+                "there is no column `{name}`, which `key` or `order_by` names. {remedy}"
+            )));
+        }
+        let share = match expected.parsing.bad_rows {
+            0.0 => "To load the other rows, allow a share of bad ones, such as `bad_rows: 1%`".to_owned(),
+            _ => format!("{} of {rows} rows are bad, which is more than `bad_rows` allows", self.bad_rows),
+        };
+        Err(Problem { reason: format!("{}. {share}", problem.reason), ..problem })
+    }
+
+    /// `may_be_european` is whether the file's form hints at decimal commas, as semicolons do.
+    pub fn conclude(self, expected: &Expected, may_be_european: bool) -> Result<Findings, Problem> {
+        self.check_rows(expected)?;
+        let Self { columns, good_rows: rows, bad_rows, first_problem } = &self;
+        let mut findings =
+            Findings { rows: *rows, bad_rows: *bad_rows, first_problem: first_problem.clone(), ..Findings::default() };
+        for (identity, evidence) in columns {
+            let target = expected.targets.get(identity);
+            let spelling = self.spelling(evidence, target, may_be_european)?;
+            if let Some(problem) = evidence.misfits[spelling].clone() {
+                return Err(problem);
+            }
+            let shape = evidence.shapes[spelling];
+            let is_text = target.is_none() && shape != Shape::Empty && shape.column_type() == ColumnType::String;
+            if matches!(shape, Shape::Times(times) if times.has_short_year && !is_text) {
+                findings.notes.push(format!("years of two digits in `{}` are read as 1950 to 2049", evidence.name));
+            }
+            let (name, hint) = (evidence.name.clone(), evidence.hint.clone());
+            let found = Found { name, hint, shape: if is_text { Shape::Text } else { shape }, spelling };
+            findings.columns.insert(identity.clone(), found);
+        }
+        Ok(findings)
+    }
+
+    fn spelling(&self, evidence: &Evidence, target: Option<&Target>, may_be_european: bool) -> Result<usize, Problem> {
+        let is_text = target.is_none() && evidence.shapes.iter().all(|shape| shape.column_type() == ColumnType::String);
+        let (None, Some((line, text)), false) = (evidence.only_spelling(), &evidence.ambiguous, is_text) else {
+            return Ok(evidence.only_spelling().unwrap_or(0));
+        };
+        // The file's other columns settle it, if they agree.
+        let is_number = matches!(evidence.shapes[0], Shape::Numbers(_));
+        let shown = |other: &Evidence| {
+            let spelling = other.only_spelling()?;
+            (matches!(other.shapes[spelling], Shape::Numbers(_)) == is_number).then_some(spelling)
+        };
+        let votes = [0, 1].map(|spelling| self.columns.values().any(|other| shown(other) == Some(spelling)));
+        // As in 1.234, which is a fraction unless something says otherwise.
+        let is_usual = is_number && !evidence.has_ambiguous_comma && !may_be_european;
+        let (name, text) = (&evidence.name, excerpt(text));
+        match votes {
+            _ if evidence.shapes[0] == Shape::Text => Ok(0),
+            [true, false] => Ok(0),
+            [false, true] if !is_usual => Ok(1),
+            [false, false] if is_usual => Ok(0),
+            _ if is_number => Err(Problem::at(
+                *line,
+                format!(
+                    "`{name}` holds {text}, whose mark may stand for decimals or for thousands. Set `decimal: point` or `decimal: comma`"
+                ),
+            )),
+            _ => Err(Problem::at(
+                *line,
+                format!(
+                    "`{name}` holds {text}, which may have the day or the month first. Set `date_order: dmy` or `date_order: mdy`"
+                ),
+            )),
+        }
+    }
+}
+
+impl Evidence {
+    fn of(cells: &Cells, column: &Column, expected: &Expected, problems: &mut RowProblems) -> Self {
+        let mut evidence = Self { name: column.name.clone(), hint: column.hint.clone(), ..Self::default() };
+        let target = expected.targets.get(&column.identity);
+        let is_text = match target.map(|target| &target.column_type) {
+            Some(column_type) => matches!(column_type, ColumnType::String | ColumnType::Binary),
+            None => expected.parsing.all_text && column.hint.is_none(),
+        };
+        if is_text {
+            evidence.shapes = [Shape::Text; 2];
+            return evidence;
+        }
+        for cell in &column.cells {
+            let (text, line) = (cells.value(cell), || cells.rows[cell.row as usize].line);
+            if expected.is_null(text, cell.kind) {
+                continue;
+            }
+            // A spelling that has failed once need not be tried again, unless a type depends on it.
+            if let (None, Some(only)) = (target, evidence.shapes.iter().position(|shape| *shape == Shape::Text)) {
+                let shape = &mut evidence.shapes[1 - only];
+                if *shape == Shape::Text {
+                    break;
+                }
+                *shape =
+                    shape.join(Shape::of(&Value::read(text, cell.kind, expected.spellings[1 - only]).0, cell.kind));
+                continue;
+            }
+            let (first, may_differ) = Value::read(text, cell.kind, expected.spellings[0]);
+            let second = if may_differ { Value::read(text, cell.kind, expected.spellings[1]).0 } else { first };
+            if let Some(target) = target {
+                let fits = target.admits(&first, text, expected.zone);
+                let fits = [fits, if may_differ { target.admits(&second, text, expected.zone) } else { fits }];
+                let problem = || Problem::at(line(), target.misfit(&column.name, text));
+                match fits {
+                    [true, true] => {}
+                    [false, false] => {
+                        problems.note(cell.row, problem);
+                        continue;
+                    }
+                    [fits_first, _] => _ = evidence.misfits[usize::from(fits_first)].get_or_insert_with(problem),
+                }
+            }
+            let shape = Shape::of(&first, cell.kind);
+            let shapes = [shape, if may_differ { Shape::of(&second, cell.kind) } else { shape }];
+            evidence.shapes = [0, 1].map(|spelling| evidence.shapes[spelling].join(shapes[spelling]));
+            if may_differ && first != second && !shapes.contains(&Shape::Text) {
+                evidence.ambiguous.get_or_insert_with(|| (line(), text.to_owned()));
+                evidence.has_ambiguous_comma |= text.contains(',');
+            }
+        }
+        evidence
+    }
+
+    fn add(&mut self, later: Self) {
+        for (spelling, misfit) in later.misfits.into_iter().enumerate() {
+            self.shapes[spelling] = self.shapes[spelling].join(later.shapes[spelling]);
+            self.misfits[spelling] = self.misfits[spelling].take().or(misfit);
+        }
+        self.hint = self.hint.take().filter(|hint| later.hint.as_ref() == Some(hint));
+        self.ambiguous = self.ambiguous.take().or(later.ambiguous);
+        self.has_ambiguous_comma |= later.has_ambiguous_comma;
+    }
+
+    fn only_spelling(&self) -> Option<usize> {
+        match self.shapes.map(|shape| shape == Shape::Text) {
+            [false, true] => Some(0),
+            [true, false] => Some(1),
+            _ => None,
+        }
+    }
+}
+
+/// The first problem of each bad row.
+#[derive(Default)]
+pub(crate) struct RowProblems(pub std::collections::BTreeMap<u32, Problem>);
+
+impl RowProblems {
+    pub fn note(&mut self, row: u32, problem: impl FnOnce() -> Problem) {
+        self.0.entry(row).or_insert_with(problem);
+    }
+
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn first(&self) -> Option<&Problem> {
+        self.0.values().next()
+    }
+}
+
+impl Cells {
+    /// The rows that are bad whatever the types, such as those with no key.
+    pub(crate) fn unfit_rows(&self, expected: &Expected) -> RowProblems {
+        let mut problems = RowProblems::default();
+        problems.0.extend(self.rows.iter().zip(0..).filter_map(|(row, index)| Some((index, *row.problem.clone()?))));
+        for (identity, name) in &expected.required {
+            let mut has_value = vec![false; self.rows.len()];
+            for cell in self.column(identity).iter().flat_map(|column| &column.cells) {
+                let text = self.value(cell);
+                has_value[cell.row as usize] = !text.trim().is_empty() && !expected.is_null(text, cell.kind);
+            }
+            for row in (0..self.rows.len()).filter(|row| !has_value[*row]) {
+                let reason = || format!("the row has no `{name}`, which `key` or `order_by` needs. Give it one");
+                problems.note(row as u32, || Problem::at(self.rows[row].line, reason()));
+            }
+        }
+        problems
+    }
+}

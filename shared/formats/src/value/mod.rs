@@ -1,0 +1,80 @@
+//! What a cell's text can mean.
+
+mod number;
+mod time;
+
+pub use number::Number;
+use tidemark_core::definition::{DateOrder, DecimalMark, Parsing};
+pub use time::Moment;
+
+use crate::cells::Kind;
+
+/// A way to read numbers and dates. Each column is tried in two, and keeps to the one that suits all of its values.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Spelling {
+    mark: DecimalMark,
+    order: DateOrder,
+    /// Whether the definition gives the order, which then holds even for dates with dots.
+    is_order_given: bool,
+}
+
+impl Spelling {
+    /// The first has decimal points and the day first, unless the definition says otherwise.
+    pub fn both(parsing: &Parsing) -> [Self; 2] {
+        [(DecimalMark::Point, DateOrder::Dmy), (DecimalMark::Comma, DateOrder::Mdy)].map(|(mark, order)| Self {
+            mark: parsing.decimal.unwrap_or(mark),
+            order: parsing.date_order.unwrap_or(order),
+            is_order_given: parsing.date_order.is_some(),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Value {
+    /// Nothing, or only spaces: NULL in any column but one of text.
+    Blank,
+    Boolean(bool),
+    Number(Number),
+    /// NaN or an infinity.
+    Unbounded(f64),
+    Time(Moment),
+    Text,
+}
+
+impl Value {
+    /// Also says whether another spelling could read the text differently.
+    #[inline]
+    pub fn read(text: &str, kind: Kind, spelling: Spelling) -> (Self, bool) {
+        let is_bare = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
+        let text = if is_bare(text.as_bytes().first()) && is_bare(text.as_bytes().last()) { text } else { text.trim() };
+        // No number or time is this long, and long text is not worth looking through.
+        if text.len() > 80 {
+            return (Self::Text, false);
+        }
+        let is_literal = kind == Kind::Literal;
+        let mark = if is_literal { DecimalMark::Point } else { spelling.mark };
+        if let Some(mut number) = Number::parse(text.as_bytes(), mark) {
+            number.is_code &= !is_literal;
+            return (Self::Number(number), !is_literal && (number.has_point || number.is_grouped));
+        }
+        if let Some((moment, has_order)) = Moment::parse(text.as_bytes(), spelling) {
+            return (Self::Time(moment), has_order);
+        }
+        let value = match text {
+            "" => Self::Blank,
+            "NaN" => Self::Unbounded(f64::NAN),
+            "Infinity" | "inf" => Self::Unbounded(f64::INFINITY),
+            "-Infinity" | "-inf" => Self::Unbounded(f64::NEG_INFINITY),
+            _ if text.eq_ignore_ascii_case("true") => Self::Boolean(true),
+            _ if text.eq_ignore_ascii_case("false") => Self::Boolean(false),
+            _ => return (Self::Text, true),
+        };
+        (value, false)
+    }
+
+    /// Whether the text is a number or a time in some spelling.
+    pub fn is_datum(text: &str) -> bool {
+        let is_datum = |spelling| matches!(Self::read(text, Kind::Loose, spelling).0, Self::Number(_) | Self::Time(_));
+        Spelling::both(&Parsing::default()).into_iter().any(is_datum)
+    }
+}

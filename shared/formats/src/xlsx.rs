@@ -1,0 +1,230 @@
+//! Excel workbooks. The file is held whole, and one sheet is streamed out of it.
+
+use std::io::{self, Cursor, Read};
+
+use bytes::Bytes;
+use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
+use chrono::NaiveTime;
+use tidemark_core::error::suggest;
+use tidemark_core::intake::Problem;
+
+use crate::cells::{Cells, Kind, Reject};
+use crate::expected::Expected;
+use crate::header::{Header, Line, SAMPLE_ROWS, find_header};
+use crate::layout::Syntax;
+use crate::object::Object;
+use crate::reader::{Place, Sink, blocking};
+use crate::{
+    LARGEST_EXPANDED_WORKBOOK, LARGEST_WORKBOOK, LONGEST_RECORD, MOST_COLUMNS, Outcome, too_long, too_many_columns,
+};
+
+type Workbook = Xlsx<Cursor<Bytes>>;
+/// A row's values that are not empty, each with its column.
+type Values = Vec<(usize, Kind, String)>;
+
+fn damaged(error: impl std::fmt::Display) -> Problem {
+    Problem::new(format!(
+        "it is not a readable xlsx workbook ({error}). Save it again; if it is a zip of other files, upload those"
+    ))
+}
+
+fn too_large() -> Problem {
+    let (stored, expanded) = (LARGEST_WORKBOOK >> 20, LARGEST_EXPANDED_WORKBOOK >> 20);
+    Problem::new(format!("a workbook may take {stored} MiB, and {expanded} MiB once expanded. Save it as CSV"))
+}
+
+/// Chooses the sheet, finds its header, and sets `start` to the row below that.
+pub(crate) async fn find_table(object: &Object, expected: &Expected, start: &mut Place) -> Outcome<Syntax> {
+    if object.file.bytes > LARGEST_WORKBOOK {
+        return Err(too_large().into());
+    }
+    let (bytes, expected) = (object.read(0..object.file.bytes).await?, expected.clone());
+    let syntax;
+    (syntax, start.line) = blocking(move || Ok(choose_sheet(bytes, &expected)?)).await?;
+    Ok(syntax)
+}
+
+fn choose_sheet(bytes: Bytes, expected: &Expected) -> Result<(Syntax, u64), Problem> {
+    check_size(bytes.clone())?;
+    let mut workbook = Workbook::new(Cursor::new(bytes)).map_err(damaged)?;
+    let sheets = workbook.sheets_metadata().to_vec();
+    let is_wanted = |sheet: &&calamine::Sheet| match &expected.parsing.sheet {
+        Some(name) => sheet.name.trim().to_lowercase() == name.trim().to_lowercase(),
+        None => sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible,
+    };
+    if let Some(name) = expected.parsing.sheet.as_ref().filter(|_| !sheets.iter().any(|sheet| is_wanted(&sheet))) {
+        let remedy = suggest(name, sheets.iter().map(|sheet| sheet.name.as_str()));
+        return Err(Problem::new(format!("there is no sheet `{name}`. {remedy}")));
+    }
+    let mut filled = Vec::new();
+    for sheet in sheets.iter().filter(is_wanted) {
+        let lines = sample(&mut workbook, &sheet.name, expected)?;
+        filled.extend((!lines.is_empty()).then_some((&sheet.name, lines)));
+    }
+    // A sheet of notes beside the table is passed over. Of two tables, neither is guessed at.
+    let is_table = |lines: &[Line]| lines.iter().filter(|line| line.filled().count() > 1).count() > 1;
+    let is_ours = |lines: &[Line]| lines.iter().any(|line| line.filled().any(|value| expected.has_heard_of(value)));
+    let sheet_count = filled.len();
+    for test in [&is_ours as &dyn Fn(&[Line]) -> bool, &is_table] {
+        if filled.iter().any(|(_, lines)| test(lines)) {
+            filled.retain(|(_, lines)| test(lines));
+        }
+    }
+    let (sheet, lines) = match &filled[..] {
+        [] => return Ok((Syntax::Empty, 1)),
+        [only] => only,
+        several => {
+            let names: Vec<&str> = several.iter().map(|(name, _)| name.as_str()).collect();
+            return Err(Problem::new(format!(
+                "several sheets hold a table: {}. Name one as `sheet`",
+                names.join(", ")
+            )));
+        }
+    };
+    let Some((mut header, first_row)) = find_header(lines, expected)? else { return Ok((Syntax::Empty, 1)) };
+    if sheet_count > 1 {
+        header.notes.push(format!("only the sheet `{sheet}` is read. `sheet` settles that"));
+    }
+    let line = lines.get(first_row).map_or_else(|| lines[first_row - 1].number + 1, |line| line.number);
+    Ok((Syntax::Xlsx { sheet: (*sheet).clone(), header }, line))
+}
+
+/// The sizes that an archive declares can be false, so its parts are expanded and counted too.
+fn check_size(bytes: Bytes) -> Result<(), Problem> {
+    let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
+    let mut left = LARGEST_EXPANDED_WORKBOOK;
+    for index in 0..archive.len() {
+        let part = archive.by_index(index).map_err(damaged)?;
+        let declared = Some(part.size()).filter(|size| *size <= left).ok_or_else(too_large)?;
+        if io::copy(&mut part.take(declared + 1), &mut io::sink()).map_err(damaged)? > declared {
+            return Err(damaged("a part is larger than it says"));
+        }
+        left -= declared;
+    }
+    Ok(())
+}
+
+/// The first rows, all as wide as the widest, with one blank line for each gap.
+fn sample(workbook: &mut Workbook, sheet: &str, expected: &Expected) -> Result<Vec<Line>, Problem> {
+    let mut lines: Vec<Line> = Vec::new();
+    visit_rows(workbook, sheet, expected.parsing.skip_rows.unwrap_or(0).saturating_add(1), |number, values| {
+        if lines.last().is_some_and(|last| last.number + 1 < number) {
+            lines.push(Line { number: number - 1, values: Vec::new(), is_broken: false });
+        }
+        let mut line = Line { number, values: Vec::new(), is_broken: false };
+        for (column, _, text) in values {
+            line.values.resize(line.values.len().max(column + 1), String::new());
+            line.values[column] = text;
+        }
+        lines.push(line);
+        Ok(lines.len() < SAMPLE_ROWS)
+    })?;
+    let width = lines.iter().map(|line| line.values.len()).max().unwrap_or(0);
+    lines.iter_mut().for_each(|line| line.values.resize(width, String::new()));
+    Ok(lines)
+}
+
+pub fn read(bytes: Bytes, sheet: &str, header: &Header, first: u64, block_bytes: usize, send: Sink) -> Outcome<()> {
+    let blank = || {
+        let mut cells = Cells::default();
+        header.names.iter().for_each(|name| _ = cells.add_column(name, None));
+        cells
+    };
+    let hand_over = |mut cells: Cells, next: u64| {
+        header.drop_unused(&mut cells);
+        send(cells, next)
+    };
+    let (mut cells, mut next) = (blank(), first);
+    visit_rows(&mut Workbook::new(Cursor::new(bytes)).map_err(damaged)?, sheet, first, |line, values| {
+        next = line + 1;
+        if values.iter().any(|(column, ..)| *column >= header.names.len()) {
+            let problem =
+                Problem::at(line, "a value stands to the right of the header. Give its column a name, or remove it");
+            let record = serde_json::Value::from_iter(values.into_iter().map(|(_, _, text)| text)).to_string();
+            cells.rejects.push(Reject { problem, rows: 1, record });
+        } else if !header.is_repeated_by(values.iter().map(|(_, _, text)| text.as_str())) {
+            values.iter().for_each(|(column, kind, text)| cells.put(*column, *kind, text));
+            cells.end_row(line, 0..0, false);
+        }
+        let is_full = cells.text.len() + 64 * cells.rejects.len() >= block_bytes;
+        Ok(!is_full || hand_over(std::mem::replace(&mut cells, blank()), next))
+    })?;
+    hand_over(cells, next);
+    Ok(())
+}
+
+/// Visits the rows that are not blank, from `first` on, for as long as `visit` returns true.
+fn visit_rows(
+    workbook: &mut Workbook,
+    sheet: &str,
+    first: u64,
+    mut visit: impl FnMut(u64, Values) -> Result<bool, Problem>,
+) -> Result<(), Problem> {
+    let mut cells = workbook.worksheet_cells_reader(sheet).map_err(damaged)?;
+    let (mut line, mut values, mut bytes) = (0, Values::new(), 0);
+    loop {
+        let cell = cells.next_cell_with_formula_metadata().map_err(damaged)?;
+        let row = cell.as_ref().map(|cell| u64::from(cell.pos.0) + 1);
+        if row != Some(line) {
+            let is_filled = values.iter().any(|(_, _, text)| !text.trim().is_empty());
+            if line >= first && is_filled && !visit(line, std::mem::take(&mut values))? {
+                return Ok(());
+            }
+            (values, bytes) = (Vec::new(), 0);
+        }
+        let (Some(cell), Some(row)) = (cell, row) else { return Ok(()) };
+        let column = cell.pos.1 as usize;
+        if row < line || (row == line && values.last().is_some_and(|(last, ..)| *last >= column)) {
+            return Err(damaged("its cells are out of order"));
+        }
+        line = row;
+        if cell.formula.is_some() && cell.value == DataRef::Empty && line >= first {
+            return Err(Problem::at(
+                line,
+                "a formula has never been calculated. Open the workbook in a spreadsheet program, and save it",
+            ));
+        }
+        if let Some((kind, text)) = value(&cell.value) {
+            bytes += text.len();
+            if column >= MOST_COLUMNS || bytes > LONGEST_RECORD {
+                return Err(if bytes > LONGEST_RECORD { too_long(line) } else { too_many_columns() });
+            }
+            values.push((column, kind, text));
+        }
+    }
+}
+
+fn value(cell: &DataRef) -> Option<(Kind, String)> {
+    Some(match cell {
+        DataRef::Empty => return None,
+        DataRef::String(text) => (Kind::Loose, text.clone()),
+        DataRef::SharedString(text) => (Kind::Loose, (*text).to_owned()),
+        DataRef::Error(error) => (Kind::Loose, error.to_string()),
+        DataRef::Int(number) => (Kind::Literal, number.to_string()),
+        DataRef::Float(number) if number.abs() < 1e21 && number.abs() > 1e-7 || *number == 0.0 => {
+            (Kind::Literal, number.to_string())
+        }
+        DataRef::Float(number) => (Kind::Literal, format!("{number:e}")),
+        DataRef::Bool(value) => (Kind::Literal, value.to_string()),
+        DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => (Kind::Literal, text.clone()),
+        DataRef::DateTime(time) if time.is_duration() || time.as_f64() < 1.0 => {
+            let millis = (time.as_f64().abs() * 86_400_000.0).round() as u64;
+            let (sign, fraction) = (if time.as_f64() < 0.0 { "-" } else { "" }, millis % 1_000);
+            let fraction = if fraction > 0 { format!(".{fraction:03}") } else { String::new() };
+            (
+                Kind::Text,
+                format!(
+                    "{sign}{:02}:{:02}:{:02}{fraction}",
+                    millis / 3_600_000,
+                    millis / 60_000 % 60,
+                    millis / 1_000 % 60
+                ),
+            )
+        }
+        DataRef::DateTime(time) => match time.as_datetime() {
+            Some(time) if time.time() == NaiveTime::MIN => (Kind::Literal, time.date().to_string()),
+            Some(time) => (Kind::Literal, time.to_string()),
+            None => (Kind::Literal, time.as_f64().to_string()),
+        },
+    })
+}

@@ -1,0 +1,314 @@
+//! What a run over files or records builds: its batch, its share of the quarantine, and the table's next state.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow_buffer::BooleanBuffer;
+use tidemark_core::Result;
+use tidemark_core::batch::{Batch, Replacement};
+use tidemark_core::definition::{Feed, Strategy, Table, WriteMode};
+use tidemark_core::intake::{FILE, FILE_NUMBER, FILE_TIME, Intake, PROVENANCE, Problem};
+use tidemark_core::run::Run;
+use tidemark_core::schema::{Column, ColumnType, TableSchema, take_id};
+use tidemark_core::state::{Progress, Shape, TableState};
+use tidemark_formats::{Converted, Expected, Reject, Typed, Typing, identity};
+use tidemark_lake::raw::RawWriter;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Ingester;
+use super::ledger::{Ledger, Stamp};
+use super::quarantine::Report;
+use crate::draft::Draft;
+use crate::extract::{check_unchanged, guarantee_of, marked_rows, reload_remedy};
+use crate::running::Work;
+use crate::{Context, manifest};
+
+const MOST_WARNINGS: usize = 20;
+/// A wider type needs every row rewritten, in one invocation.
+const MOST_ROWS_RETYPED: u64 = 50_000_000;
+
+pub struct Delivery<'a> {
+    pub context: &'a Context,
+    pub table: &'a Table,
+    pub feed: &'a Feed,
+    pub run: &'a mut Run,
+    draft: &'a mut Draft,
+    /// Its `intake` is held apart until the run concludes.
+    pub progress: Progress,
+    pub intake: Intake,
+    pub ledger: Ledger,
+    pub quarantine: Report,
+    pub shape: Shape,
+    pub expected: Arc<Expected>,
+    /// A hash of all that decides whether a file is refused.
+    pub settings: String,
+    /// The batch's, once it is settled.
+    pub schema: TableSchema,
+    retyped: Vec<String>,
+    writer: Option<RawWriter>,
+    warnings_left_out: usize,
+}
+
+pub fn shape(table: &Table, feed: &Feed) -> Shape {
+    let key = table.key.clone().unwrap_or_default();
+    Shape {
+        relation: table.connection.public_url(),
+        strategy: table.strategy,
+        cursor: feed.order_by.clone(),
+        direction: table.direction,
+        write: table.write.unwrap_or(if key.is_empty() { WriteMode::Append } else { WriteMode::Merge }),
+        key,
+        filter: None,
+        delete_marker: table.delete_marker.clone(),
+        collations: Default::default(),
+    }
+}
+
+/// Until a batch of a first load or a reload is committed, the table's old types bind nothing.
+pub fn expected(table: &Table, feed: &Feed, progress: &Progress) -> Arc<Expected> {
+    let schema = if progress.shape.is_some() { &progress.schema } else { &TableSchema::default() };
+    let rows = progress.intake.as_ref().map_or(0, |intake| intake.rows);
+    Arc::new(Expected::new(table, feed, schema, rows <= MOST_ROWS_RETYPED))
+}
+
+impl<'a> Delivery<'a> {
+    pub async fn begin(
+        ingester: Ingester<'a>,
+        state: &TableState,
+        run: &'a mut Run,
+        draft: &'a mut Draft,
+    ) -> Result<Self> {
+        let (Ingester { context, table }, feed) = (ingester, ingester.feed()?);
+        manifest::reconcile(context, &table.id, state.sequence).await?;
+        let (mut progress, shape) = (state.progress.clone(), shape(table, feed));
+        if let Some(stored) = &progress.shape {
+            check_unchanged(table, stored, &shape)?;
+        }
+        progress.guarantee = guarantee_of(table.strategy).map(str::to_owned);
+        let expected = expected(table, feed, &progress);
+        let intake = progress.intake.take().unwrap_or_default();
+        let types: Vec<_> = table.types.iter().collect();
+        let settings = (&feed.parsing, &feed.order_by, &table.key, &table.columns, types, table.timezone);
+        let mut delivery = Self {
+            ledger: Ledger::load(&context.objects, intake.ledger.as_ref()).await?,
+            quarantine: Report::new(&context.objects, &table.id, run.number, &draft.id),
+            settings: format!("{:016x}", xxh3_64(serde_json::json!(settings).to_string().as_bytes())),
+            schema: progress.schema.clone(),
+            retyped: Vec::new(),
+            writer: None,
+            warnings_left_out: 0,
+            context,
+            table,
+            feed,
+            run,
+            draft,
+            progress,
+            intake,
+            shape,
+            expected,
+        };
+        // A declared type that the table cannot take stops it now, and sends no file to the quarantine.
+        delivery.settle_schema(&Typing::new(&delivery.expected.clone()))?;
+        Ok(delivery)
+    }
+
+    /// Whether the next batch replaces the table.
+    pub fn is_afresh(&self) -> bool {
+        self.progress.shape.is_none()
+    }
+
+    pub fn settle_schema(&mut self, typing: &Typing) -> Result<()> {
+        let mut before = self.progress.schema.clone();
+        let own: Vec<Column> =
+            before.columns.extract_if(.., |column| PROVENANCE.contains(&column.name.as_str())).collect();
+        let typed = typing.typed(&before, self.is_afresh()).map_err(|error| error.remedy(reload_remedy(self.table)))?;
+        Typed { schema: self.schema, retyped: self.retyped } = typed;
+        let types = [ColumnType::String, ColumnType::Timestamptz, ColumnType::Long];
+        for (name, column_type) in PROVENANCE.into_iter().zip(types).filter(|_| self.table.strategy == Strategy::Files)
+        {
+            let id = own.iter().find(|column| column.name == name).map(|column| column.id);
+            self.schema.columns.push(Column {
+                id: id.unwrap_or_else(|| take_id(&mut self.schema.last_id)),
+                name: name.to_owned(),
+                source_name: name.to_owned(),
+                column_type,
+                source_type: "provenance".to_owned(),
+                element_id: None,
+                added_later: false,
+            });
+        }
+        Ok(())
+    }
+
+    /// The column that the definition means by a name.
+    fn column(&self, name: &str) -> Option<&Column> {
+        let (columns, wanted) = (self.schema.columns.iter(), identity(name));
+        let own = columns.clone().find(|column| PROVENANCE.contains(&name) && column.name == name);
+        own.or_else(|| columns.clone().find(|column| identity(&column.source_name) == wanted))
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        match self.run.warnings.len() {
+            ..MOST_WARNINGS => self.run.warnings.push(warning),
+            _ => self.warnings_left_out += 1,
+        }
+    }
+
+    pub fn is_batch_full(&self) -> bool {
+        let bytes = self.draft.bytes() + self.writer.as_ref().map_or(0, RawWriter::uploaded);
+        self.run.rows_read >= self.table.batch_rows || bytes >= self.context.limits.batch_bytes
+    }
+
+    pub async fn write(
+        &mut self,
+        Converted { rows, mut deleted, .. }: Converted,
+        file: Option<(&str, Stamp)>,
+    ) -> Result<()> {
+        self.run.rows_read += rows.num_rows() as u64;
+        if let Some(marker) = &self.shape.delete_marker
+            && let Some(column) = self.column(marker.column()).and_then(|column| rows.column_by_name(&column.name))
+        {
+            deleted = &deleted | &marked_rows(marker, column);
+        }
+        let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
+        let own = file.map(|(name, stamp)| provenance(name, stamp, rows.num_rows()));
+        let columns: Vec<_> = names.zip(rows.columns().iter().cloned()).chain(own.into_iter().flatten()).collect();
+        if rows.num_rows() > 0 {
+            self.writer().write(&RecordBatch::try_from_iter(columns)?, deleted).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes the one tombstone that takes all rows of a file's version out of an `append` table.
+    pub async fn retract(&mut self, name: &str, stamp: Stamp) -> Result<()> {
+        self.writer().write(&RecordBatch::try_from_iter(provenance(name, stamp, 1))?, BooleanBuffer::new_set(1)).await
+    }
+
+    fn writer(&mut self) -> &mut RawWriter {
+        self.writer.get_or_insert_with(|| self.draft.writer(&self.schema))
+    }
+
+    pub async fn end_raw_file(&mut self) -> Result<()> {
+        match self.writer.take() {
+            Some(writer) => self.draft.add(writer).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Drops the rows written since [`Delivery::end_raw_file`].
+    pub fn abandon_raw_file(&mut self) {
+        self.writer = None;
+    }
+
+    pub async fn reject_rows(&mut self, origin: &str, rejects: &[Reject]) -> Result<()> {
+        self.run.inflow.rows_quarantined += rejects.iter().map(|reject| reject.rows).sum::<u64>();
+        self.quarantine.add(origin, rejects.iter().map(|reject| (&reject.problem, Some(reject.record.as_str())))).await
+    }
+
+    pub async fn refuse_file(&mut self, name: &str, problem: &Problem) -> Result<()> {
+        self.run.inflow.files_quarantined += 1;
+        self.warn(format!("{name} is in quarantine: {problem}"));
+        self.quarantine.add(name, [(problem, None)]).await
+    }
+
+    pub async fn conclude(mut self) -> Result<Work> {
+        self.end_raw_file().await?;
+        self.quarantine.finish(self.draft).await?;
+        let is_complete = self.intake.scan.is_none() && !self.ledger.has_in_hand();
+        let (first, is_staged) = (self.is_afresh(), self.intake.is_staged);
+        let has_batch = !self.draft.files.is_empty() || (is_staged && is_complete);
+        let superseded = self.save_ledger(has_batch).await?;
+        if has_batch {
+            self.warn_of_columns();
+            self.intake.rows += self.draft.rows();
+            self.intake.is_staged = (first || is_staged) && !is_complete;
+            (self.progress.schema, self.progress.shape) = (self.schema.clone(), Some(self.shape.clone()));
+            if first {
+                (self.progress.base_sequence, self.progress.shaped_by) = (self.draft.sequence, self.run.number);
+            }
+        } else if first && is_complete && self.draft.sequence > 1 {
+            self.warn("the reload has found no rows yet, so the curated table is left as it was".to_owned());
+        }
+        if self.warnings_left_out > 0 {
+            self.run.warnings.push(format!("and {} more warnings", self.warnings_left_out));
+        }
+        let lake_names =
+            |names: &[String]| names.iter().filter_map(|name| Some(self.column(name)?.name.clone())).collect();
+        let (key, mut rank): (Vec<String>, Vec<String>) =
+            (lake_names(&self.shape.key), lake_names(&self.feed.order_by));
+        if self.table.strategy == Strategy::Files && self.shape.write == WriteMode::Merge {
+            rank.extend([FILE_TIME, FILE_NUMBER].map(str::to_owned));
+        }
+        let progress = Progress { intake: Some(self.intake), ..self.progress };
+        let batch = has_batch.then(|| Batch {
+            write: self.shape.write,
+            key,
+            rank,
+            retyped: self.retyped,
+            replacement: (first || is_staged).then_some(Replacement { first, last: is_complete }),
+            ..self.draft.batch(self.context, &self.table.id, self.run.number, &progress)
+        });
+        Ok(Work { progress, batch, superseded })
+    }
+
+    /// Returns the objects of earlier ledgers that are no longer needed.
+    async fn save_ledger(&mut self, has_batch: bool) -> Result<Vec<String>> {
+        let (intake, mut found) = (&mut self.intake, self.ledger.keys());
+        let was = intake.ledger.clone();
+        intake.ledger = self.ledger.save(&self.table.id, self.context.limits.ledger_entries, self.draft).await?;
+        (intake.files, intake.quarantined) = self.ledger.counts();
+        intake.has_file_in_hand = self.ledger.has_in_hand();
+        if intake.ledger == was && !has_batch {
+            return Ok(Vec::new());
+        }
+        let of_last_batch = match &intake.ledger_of_last_batch {
+            same if *same == was => found.clone(),
+            other => Ledger::load(&self.context.objects, other.as_ref()).await?.keys(),
+        };
+        let mut kept: HashSet<String> = self.ledger.keys().into_iter().collect();
+        if has_batch {
+            intake.ledger_of_last_batch = intake.ledger.clone();
+            found.extend(of_last_batch);
+        } else {
+            kept.extend(of_last_batch);
+        }
+        found.retain(|key| kept.insert(key.clone()));
+        Ok(found)
+    }
+
+    fn warn_of_columns(&mut self) {
+        let table = self.table;
+        let marker = table.delete_marker.iter().map(|marker| marker.column());
+        for name in table.types.keys().chain(table.columns.iter().flatten()).map(String::as_str).chain(marker) {
+            if self.column(name).is_none() {
+                self.warn(format!("the definition names `{name}`, and no row has had such a column"));
+            }
+        }
+        for name in self.feed.order_by.iter().filter(|name| *name != FILE && !table.types.contains_key(*name)) {
+            if self.column(name).is_some_and(|column| column.column_type == ColumnType::String) {
+                self.warn(format!(
+                    "`{name}` is text, so `order_by` compares it letter by letter. Give it a type in `types`"
+                ));
+            }
+        }
+        for name in self.retyped.clone() {
+            let now = self
+                .schema
+                .columns
+                .iter()
+                .find(|column| column.name == name)
+                .map(|column| column.column_type.to_string());
+            self.warn(format!("column `{name}` is now {}", now.unwrap_or_default()));
+        }
+    }
+}
+
+fn provenance(name: &str, stamp: Stamp, rows: usize) -> [(&'static str, ArrayRef); 3] {
+    let times = TimestampMicrosecondArray::from_value(stamp.time.timestamp_micros(), rows);
+    [
+        (FILE, Arc::new(StringArray::from_iter_values(std::iter::repeat_n(name, rows)))),
+        (FILE_TIME, Arc::new(times.with_data_type(ColumnType::Timestamptz.arrow(None)))),
+        (FILE_NUMBER, Arc::new(Int64Array::from_value(stamp.number as i64, rows))),
+    ]
+}

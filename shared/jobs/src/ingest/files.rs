@@ -1,0 +1,96 @@
+//! One run over a table's files: which to read, and what is left for the next.
+
+use tidemark_core::Result;
+use tidemark_core::definition::Engine;
+use tidemark_core::intake::Scan;
+use tidemark_core::ports::Look;
+use tidemark_core::run::{Action, Outcome, Run};
+use tidemark_core::state::TableState;
+
+use super::Ingester;
+use super::delivery::Delivery;
+use super::gather::{Gathered, Gatherer, Wanted};
+use super::load::Loader;
+use crate::Budget;
+use crate::draft::Draft;
+use crate::running::Work;
+
+/// Also returns what the next run should look for.
+pub async fn work(
+    ingester: Ingester<'_>,
+    look: &Look,
+    state: &TableState,
+    budget: &Budget,
+    run: &mut Run,
+    draft: &mut Draft,
+) -> Result<(Work, Option<Look>)> {
+    let Engine::Files(location) = &ingester.table.connection.engine else {
+        return Err(tidemark_core::Error::stopped("the table is not fed by files"));
+    };
+    let inbox = &ingester.context.inboxes.open(location).await?;
+    let mut delivery = Delivery::begin(ingester, state, run, draft).await?;
+    let mut names = if let Look::Files(names) = look { names.clone() } else { Vec::new() };
+    names.sort();
+    names.dedup();
+    if delivery.intake.scan.is_none() && (*look == Look::Everything || delivery.is_afresh()) {
+        delivery.intake.scan = Some(Scan { begun_by: delivery.run.number, after: None });
+        names.clear();
+    }
+
+    if let Some(in_hand) = delivery.ledger.take_in_hand() {
+        Loader { delivery: &mut delivery, inbox, budget }.resume(in_hand).await?;
+    } else if !names.is_empty() {
+        let gathered = Gatherer { delivery: &mut delivery, inbox, budget }.named(&names).await?;
+        let reached = Loader { delivery: &mut delivery, inbox, budget }.load_gathered(gathered).await?;
+        names.retain(|name| reached.as_ref().is_some_and(|reached| name > reached));
+    } else {
+        list(&mut Gatherer { delivery: &mut delivery, inbox, budget }).await?;
+    }
+
+    let is_unfinished = delivery.intake.scan.is_some() || delivery.ledger.has_in_hand();
+    let next = if names.is_empty() { is_unfinished.then_some(Look::Sweep) } else { Some(Look::Files(names)) };
+    if next.is_some() {
+        delivery.run.outcome = Outcome::Partial;
+    }
+    Ok((delivery.conclude().await?, next))
+}
+
+/// Sweeps, or goes on with the scan.
+async fn list(gatherer: &mut Gatherer<'_, '_>) -> Result<()> {
+    let (inbox, budget) = (gatherer.inbox, gatherer.budget);
+    if gatherer.delivery.intake.scan.is_none()
+        && let Some(wanted) = gatherer.sweep().await?
+    {
+        let gathered = Gathered { wanted, stopped_at: None };
+        if let Some(reached) = (Loader { delivery: gatherer.delivery, inbox, budget }).load_gathered(gathered).await? {
+            // It has missed the start, so it must not pass for a scan that was asked for.
+            gatherer.delivery.intake.scan = Some(Scan { begun_by: 0, after: Some(reached) });
+        }
+    } else if let Some(Scan { begun_by, after }) = gatherer.delivery.intake.scan.clone() {
+        (gatherer.delivery.run.action, gatherer.delivery.run.pass) = (Action::Extract, begun_by);
+        let gathered = gatherer.after(after.as_deref(), usize::MAX).await?;
+        let reached = Loader { delivery: gatherer.delivery, inbox, budget }.load_gathered(gathered).await?;
+        gatherer.delivery.intake.scan = reached.map(|reached| Scan { begun_by, after: Some(reached) });
+    }
+    let delivery = &mut gatherer.delivery;
+    if delivery.intake.scan.is_some() {
+        return Ok(());
+    }
+    delivery.intake.rereads.clear();
+    if delivery.intake.files == 0 && delivery.run.inflow == Default::default() && !delivery.ledger.has_changed() {
+        let (place, pattern) = (delivery.table.connection.public_url(), delivery.feed.pattern.text());
+        delivery.warn(format!("no file in {place} matches `{pattern}` yet"));
+    }
+    gatherer.release_those_gone().await
+}
+
+impl Loader<'_, '_> {
+    /// Returns the last name that is dealt with, unless all are and the listing has ended.
+    async fn load_gathered(&mut self, Gathered { wanted, stopped_at }: Gathered) -> Result<Option<String>> {
+        let names: Vec<String> = wanted.iter().map(|Wanted { file, .. }| file.name.clone()).collect();
+        let done = self.load(wanted).await?;
+        // A scan does not end on a file in hand, so that the run which ends it has seen every row in.
+        let is_cut_short = done < names.len() || self.delivery.ledger.has_in_hand();
+        Ok(if is_cut_short { names.into_iter().nth(done.saturating_sub(1)) } else { stopped_at })
+    }
+}

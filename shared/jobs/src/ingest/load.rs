@@ -1,0 +1,319 @@
+//! Reads files into a batch. All are surveyed first, so that the batch has one schema that suits them all.
+
+use std::sync::Arc;
+
+use chrono::{NaiveDateTime, SubsecRound};
+use futures::{StreamExt, TryStreamExt, stream};
+use tidemark_core::bookmark::Value;
+use tidemark_core::definition::{Changes, OnChange, WriteMode};
+use tidemark_core::intake::Problem;
+use tidemark_core::ports::{FileInfo, Inbox};
+use tidemark_core::{Error, ErrorKind, Result, Timestamp};
+use tidemark_formats::{
+    Conversion, Failure, Findings, Fingerprint, Layout, Object, Outcome, Place, Reader, Survey, Typing,
+};
+
+use super::delivery::Delivery;
+use super::gather::{REQUESTS_AT_ONCE, Wanted};
+use super::ledger::{BadRows, Entry, InHand, Loaded, Refusal, Stage, Stamp};
+use crate::Budget;
+
+/// Small files are held in memory between their two readings, up to this much.
+const HELD_BYTES: u64 = 48 << 20;
+/// Surveys take less time than loads, and leave most of the run to them.
+const SURVEY_PERCENT: i32 = 20;
+
+pub struct Loader<'a, 'd> {
+    pub delivery: &'a mut Delivery<'d>,
+    pub inbox: &'a Arc<dyn Inbox>,
+    pub budget: &'a Budget,
+}
+
+/// A file that is being read.
+struct Reading {
+    reader: Reader,
+    is_reread: bool,
+    place: Place,
+}
+
+/// One that has passed its survey.
+struct Passed {
+    reading: Reading,
+    findings: Findings,
+    /// Whether an earlier run has loaded a part of it.
+    is_begun: bool,
+}
+
+enum Surveyed {
+    Passed(Box<Passed>),
+    /// Refused, or found to need no loading.
+    Settled,
+    Unfinished(Box<InHand>),
+}
+
+impl Loader<'_, '_> {
+    /// Returns how many of the files, from the first on, are dealt with or in hand. That is at least one.
+    pub async fn load(&mut self, wanted: Vec<Wanted>) -> Result<usize> {
+        let (inbox, small) = (self.inbox.clone(), self.delivery.context.limits.small_file_bytes);
+        let fetch = move |Wanted { file, is_reread }| {
+            let mut object = Object::new(&inbox, file, Fingerprint::default());
+            async move {
+                let held = if object.file.bytes <= small { object.hold().await } else { Ok(()) };
+                (object, held, is_reread)
+            }
+        };
+        let mut objects = stream::iter(wanted).map(fetch).buffered(REQUESTS_AT_ONCE);
+        let expected = self.delivery.expected.clone();
+        let (mut typing, mut passed) = (Typing::new(&expected), Vec::new());
+        let (mut done, mut held_bytes, mut rows) = (0, 0, 0);
+        while let Some((object, held, is_reread)) = objects.next().await {
+            held_bytes += if object.is_held() { object.file.bytes } else { 0 };
+            let file = object.file.clone();
+            let begin = async {
+                held?;
+                let layout = Layout::detect(&object, &expected).await?;
+                let reading = Reading { place: layout.start, reader: self.reader(object, layout), is_reread };
+                self.survey(reading, Survey::default(), &mut typing).await
+            };
+            let outcome = begin.await;
+            match self.unless_failed(&file, outcome).await? {
+                Some(Surveyed::Passed(file)) => {
+                    rows += file.findings.rows;
+                    passed.push((done, *file));
+                }
+                // Only one file is in hand at a time, and those before it come first.
+                Some(Surveyed::Unfinished(_)) if !passed.is_empty() => break,
+                Some(Surveyed::Unfinished(in_hand)) => {
+                    self.delivery.ledger.keep_in_hand(*in_hand);
+                    return Ok(done + 1);
+                }
+                Some(Surveyed::Settled) | None => {}
+            }
+            done += 1;
+            if held_bytes >= HELD_BYTES
+                || rows >= self.delivery.table.batch_rows
+                || self.budget.has_spent_percent(SURVEY_PERCENT)
+            {
+                break;
+            }
+        }
+        drop(objects);
+
+        self.delivery.settle_schema(&typing)?;
+        for (loaded, (index, file)) in passed.into_iter().enumerate() {
+            if loaded > 0 && self.is_full() {
+                return Ok(index);
+            }
+            self.load_file(file).await?;
+            if self.delivery.ledger.has_in_hand() {
+                return Ok(index + 1);
+            }
+        }
+        Ok(done)
+    }
+
+    pub async fn resume(
+        &mut self,
+        InHand { file, is_reread, layout, fingerprint, place, stage }: InHand,
+    ) -> Result<()> {
+        let reader = self.reader(Object::new(self.inbox, file.clone(), fingerprint), layout);
+        let (reading, expected) = (Reading { reader, is_reread, place }, self.delivery.expected.clone());
+        let mut typing = Typing::new(&expected);
+        let outcome = match stage {
+            Stage::Surveying(survey) => self.survey(reading, survey, &mut typing).await,
+            Stage::Loading(findings) => typing
+                .admit(&findings)
+                .map(|()| Surveyed::Passed(Box::new(Passed { reading, findings, is_begun: true })))
+                .map_err(Failure::Bad),
+        };
+        match self.unless_failed(&file, outcome).await? {
+            Some(Surveyed::Passed(file)) => {
+                self.delivery.settle_schema(&typing)?;
+                self.load_file(*file).await?;
+            }
+            Some(Surveyed::Unfinished(in_hand)) => self.delivery.ledger.keep_in_hand(*in_hand),
+            Some(Surveyed::Settled) | None => {}
+        }
+        Ok(())
+    }
+
+    fn reader(&self, object: Object, layout: Layout) -> Reader {
+        let (expected, block_bytes) = (self.delivery.expected.clone(), self.delivery.context.limits.block_bytes);
+        Reader { object, layout, expected, block_bytes }
+    }
+
+    fn is_full(&self) -> bool {
+        self.delivery.is_batch_full() || self.budget.is_half_spent()
+    }
+
+    async fn survey(&mut self, mut reading: Reading, mut survey: Survey, typing: &mut Typing<'_>) -> Outcome<Surveyed> {
+        let (Reading { reader, place, .. }, budget) = (&mut reading, self.budget);
+        let is_held = reader.object.is_held();
+        if !reader.survey(&mut survey, place, || !is_held && budget.is_half_spent()).await? {
+            return Ok(Surveyed::Unfinished(Box::new(reading.in_hand(Stage::Surveying(survey)))));
+        }
+        let (object, name) = (&reading.reader.object, &reading.reader.object.file.name);
+        let known = self.delivery.ledger.get(name).await?.filter(|_| !reading.is_reread);
+        if let Some(entry) = known.filter(|entry| holds_the_same(entry, object.fingerprint())) {
+            let stamp = entry.loaded.as_ref().map_or(entry.stamp, |loaded| loaded.stamp);
+            self.delivery
+                .ledger
+                .set(name, Some(Entry { version: object.file.version.clone(), stamp, refusal: None, ..entry }));
+            return Ok(Surveyed::Settled);
+        }
+        let findings = reading.reader.conclude(survey)?;
+        typing.admit(&findings)?;
+        reading.place = reading.reader.layout.start;
+        Ok(Surveyed::Passed(Box::new(Passed { reading, findings, is_begun: false })))
+    }
+
+    async fn load_file(&mut self, passed: Passed) -> Result<()> {
+        let (file, is_held) = (passed.reading.reader.object.file.clone(), passed.reading.reader.object.is_held());
+        if !is_held {
+            self.delivery.end_raw_file().await?;
+        }
+        let outcome = self.write_rows(passed).await;
+        match &outcome {
+            Ok(()) => {}
+            Err(_) if !is_held => self.delivery.abandon_raw_file(),
+            // Its rows are among those of other files, so none of them can be kept.
+            Err(Failure::Store(error)) => return Err(error.clone()),
+            Err(_) => {
+                return Err(Error::stopped(format!("{} passed its survey, and then could not be read", file.name)));
+            }
+        }
+        self.unless_failed(&file, outcome).await.map(|_| ())
+    }
+
+    async fn write_rows(&mut self, Passed { mut reading, findings, is_begun }: Passed) -> Outcome<()> {
+        let (file, fingerprint) = (reading.reader.object.file.clone(), reading.reader.object.fingerprint());
+        let known = self.delivery.ledger.get(&file.name).await?;
+        let before = known.as_ref().and_then(|entry| entry.loaded.clone());
+        let mut loaded = match before {
+            Some(loaded) if is_begun => loaded,
+            before => {
+                let same = before.as_ref().filter(|before| before.fingerprint == Some(fingerprint));
+                let stamp = same.map(|same| same.stamp).unwrap_or_else(|| self.stamp(&file, known.as_ref()));
+                if let Some(before) = before.filter(|before| self.must_retract(before, stamp)) {
+                    self.delivery.retract(&file.name, before.stamp).await?;
+                }
+                Loaded { stamp, fingerprint: None, rows: 0, bad_rows: None }
+            }
+        };
+
+        let conversion = Conversion::new(&reading.reader.expected, &self.delivery.schema, &findings);
+        let mut blocks = reading.reader.convert(conversion, reading.place);
+        let mut is_complete = true;
+        while let Some((converted, end)) = blocks.try_next().await? {
+            loaded.rows += converted.rows.num_rows() as u64;
+            if let Some(first) = converted.rejects.first() {
+                let bad_rows = loaded.bad_rows.get_or_insert_with(|| BadRows {
+                    count: 0,
+                    first: first.problem.clone(),
+                    reports: Vec::new(),
+                });
+                bad_rows.count += converted.rejects.iter().map(|reject| reject.rows).sum::<u64>();
+                let report = self.delivery.quarantine.key();
+                bad_rows.reports.extend((!bad_rows.reports.contains(&report)).then_some(report));
+                self.delivery.reject_rows(&file.name, &converted.rejects).await?;
+            }
+            self.delivery.write(converted, Some((&file.name, loaded.stamp))).await?;
+            reading.place = end;
+            if !end.is_end() && !reading.reader.object.is_held() && self.is_full() {
+                is_complete = false;
+                break;
+            }
+        }
+
+        if is_complete {
+            loaded.fingerprint = Some(fingerprint);
+            self.report_loaded(&file.name, &loaded, &findings);
+        } else {
+            self.delivery.ledger.keep_in_hand(reading.in_hand(Stage::Loading(findings)));
+        }
+        let (version, run, stamp) = (file.version.clone(), self.delivery.run.number, loaded.stamp);
+        self.delivery.ledger.set(&file.name, Some(Entry { version, run, stamp, loaded: Some(loaded), refusal: None }));
+        Ok(())
+    }
+
+    /// An `append` table has no other way to take a file's rows once.
+    fn must_retract(&self, before: &Loaded, now: Stamp) -> bool {
+        let is_superseded =
+            self.delivery.feed.on_change == OnChange::Replace || before.stamp == now || before.fingerprint.is_none();
+        self.delivery.shape.write == WriteMode::Append && before.rows > 0 && is_superseded
+    }
+
+    fn report_loaded(&mut self, name: &str, loaded: &Loaded, findings: &Findings) {
+        let delivery = &mut *self.delivery;
+        delivery.run.inflow.files_loaded += 1;
+        if !delivery.progress.orders.paused {
+            delivery.progress.bookmark.position = Some(vec![Value::Text(name.to_owned())]);
+        }
+        findings.notes.iter().for_each(|note| delivery.warn(format!("{name}: {note}")));
+        if let Some(BadRows { count, first, .. }) = &loaded.bad_rows {
+            delivery.warn(format!("{name}: {count} of its rows are in quarantine; the first, {first}"));
+        }
+    }
+
+    /// A version keeps the stamp that it was first given. A new one never ranks below the one before it.
+    fn stamp(&mut self, file: &FileInfo, known: Option<&Entry>) -> Stamp {
+        // Whole seconds, as S3 has them, so that files copied together rank by their names.
+        let arrived_at = file.arrived_at.trunc_subsecs(0);
+        let time = match known {
+            Some(known) if known.version == file.version => return known.stamp,
+            Some(known) => arrived_at.max(known.stamp.time),
+            None if self.delivery.feed.parsing.changes == Some(Changes::Dms) => {
+                dms_time(&file.name).unwrap_or(arrived_at)
+            }
+            None => arrived_at,
+        };
+        self.delivery.intake.last_number += 1;
+        Stamp { time, number: self.delivery.intake.last_number }
+    }
+
+    /// Deals with a failure that is the file's own, and returns none for it.
+    async fn unless_failed<T>(&mut self, file: &FileInfo, outcome: Outcome<T>) -> Result<Option<T>> {
+        let Err(failure) = outcome else { return Ok(outcome.ok()) };
+        let known = self.delivery.ledger.get(&file.name).await?;
+        let loaded = known.as_ref().and_then(|entry| entry.loaded.clone());
+        let refusal = match failure {
+            Failure::Bad(problem) => Refusal { problem, settings: Some(self.delivery.settings.clone()) },
+            Failure::Store(error) if error.kind() != ErrorKind::Stopped => return Err(error),
+            Failure::Store(error) => Refusal { problem: Problem::new(error.for_operator()), settings: None },
+            Failure::Changed if loaded.as_ref().is_some_and(|loaded| loaded.fingerprint.is_none()) => {
+                let reason = "it was replaced or deleted when only a part of it was loaded. Upload it again";
+                Refusal { problem: Problem::new(reason), settings: None }
+            }
+            Failure::Changed => {
+                self.delivery
+                    .warn(format!("{}: it changed while it was being read, and is left for the next run", file.name));
+                return Ok(None);
+            }
+        };
+        self.delivery.refuse_file(&file.name, &refusal.problem).await?;
+        let (version, run, stamp) = (file.version.clone(), self.delivery.run.number, self.stamp(file, known.as_ref()));
+        self.delivery.ledger.set(&file.name, Some(Entry { version, run, stamp, loaded, refusal: Some(refusal) }));
+        Ok(None)
+    }
+}
+
+impl Reading {
+    fn in_hand(&self, stage: Stage) -> InHand {
+        let Reader { object, layout, .. } = &self.reader;
+        let (file, fingerprint) = (FileInfo::clone(&object.file), object.fingerprint());
+        InHand { file, is_reread: self.is_reread, layout: layout.clone(), fingerprint, place: self.place, stage }
+    }
+}
+
+fn holds_the_same(entry: &Entry, fingerprint: Fingerprint) -> bool {
+    entry.loaded.as_ref().is_some_and(|loaded| loaded.fingerprint == Some(fingerprint))
+}
+
+/// DMS names a file of changes after its time. Those of the full load come before them all, whenever they are copied.
+fn dms_time(name: &str) -> Option<Timestamp> {
+    let name = name.rsplit('/').next()?;
+    if name.starts_with("LOAD") {
+        return Some(Timestamp::UNIX_EPOCH);
+    }
+    NaiveDateTime::parse_and_remainder(name, "%Y%m%d-%H%M%S%3f").ok().map(|(time, _)| time.and_utc())
+}

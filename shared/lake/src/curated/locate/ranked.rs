@@ -1,0 +1,71 @@
+//! A merge in which the version of a key that ranks highest wins, wherever it is. Of equals, the last to come does.
+
+use std::collections::HashMap;
+
+use arrow_array::RecordBatch;
+use arrow_row::{RowConverter, SortField};
+use tidemark_core::Result;
+use tidemark_core::batch::RawFile;
+
+use super::{Located, Search};
+use crate::curated::scan::{Interest, visit_groups};
+use crate::curated::schema;
+use crate::hash::{Hash, hash_columns};
+use crate::parquet_file::{Match, ParquetReader, conform};
+
+/// Bytes that sort as the values do.
+type Rank = std::sync::Arc<[u8]>;
+
+impl Search<'_> {
+    pub(super) async fn replace_by_rank(&self, graves: &[RawFile], located: &mut Located) -> Result<()> {
+        let (key, rank) = (&self.batch.key, schema::arrow(self.schema, Some(&self.batch.rank)));
+        let converter =
+            RowConverter::new(rank.fields().iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
+        let ranked = |rows: &RecordBatch| {
+            let ranks = converter.convert_columns(conform(rows, &rank, Match::ByName)?.columns())?;
+            // The rows of a file mostly share their rank, and then its memory.
+            let mut last = Rank::default();
+            let ranks = ranks.iter().map(|rank| {
+                if *last != *rank.data() {
+                    last = rank.data().into();
+                }
+                last.clone()
+            });
+            Ok(hash_columns(rows, key)?.into_iter().zip(ranks).collect::<Vec<(Hash, Rank)>>())
+        };
+        let mut columns = key.clone();
+        columns.extend(self.batch.rank.iter().filter(|name| !key.contains(name)).cloned());
+
+        let mut best: HashMap<Hash, (Rank, u64)> = HashMap::new();
+        self.visit_batch(&columns, ranked, |key, rank, position| match best.get(&key) {
+            Some((higher, _)) if *higher > rank => _ = located.skipped.insert(position),
+            _ => located.skipped.extend(best.insert(key, (rank, position)).map(|(_, loser)| loser)),
+        })
+        .await?;
+        // Graves carry the field ids of the batches, and not those of the table.
+        let leading = self.batch.schema().columns.iter().find(|column| Some(&column.name) == key.first());
+        let interest = self.interest().await?;
+        let in_graves = interest
+            .as_ref()
+            .zip(leading)
+            .map(|(it, column)| Interest { field_id: column.id, bounds: it.bounds.clone() });
+        let wanted = schema::arrow(self.schema, Some(&columns));
+        for file in graves {
+            let reader = ParquetReader::open(self.objects, &file.key, file.bytes).await?;
+            visit_groups(&reader, &wanted, Match::ByName, in_graves.as_ref(), |rows, _| {
+                let lost = ranked(rows)?
+                    .into_iter()
+                    .filter_map(|(key, deleted)| best.get(&key).filter(|(ours, _)| *ours < deleted));
+                located.skipped.extend(lost.map(|(_, position)| *position));
+                Ok(())
+            })
+            .await?;
+        }
+        self.visit_table(&columns, interest, ranked, |key, held, path, position| match best.get(&key) {
+            Some((ours, place)) if *ours < held => _ = located.skipped.insert(*place),
+            Some((_, place)) if !located.skipped.contains(*place) => located.remove(path, position),
+            _ => {}
+        })
+        .await
+    }
+}

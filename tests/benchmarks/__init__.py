@@ -1,0 +1,1 @@
+"""Timed comparisons with other tools. See docs/performance.md."""

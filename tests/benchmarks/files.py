@@ -1,0 +1,71 @@
+"""A 2 GB CSV beside DuckDB, and many small files: python -m benchmarks.files BINARY SCRATCH_FOLDER"""
+
+import os
+import sys
+from pathlib import Path
+
+import duckdb
+
+from benchmarks.timing import compare, parquet_files, tidemark
+
+ROWS = 12_000_000
+ORDERS = f"""
+    SELECT n AS id, hash(n) % 1000000 AS customer_id,
+           ['new', 'paid', 'packed', 'shipped', 'returned'][1 + (hash(n + 1) % 5)::int] AS status,
+           (hash(n + 2) % 10000000 / 100)::decimal(12,2) AS amount, hash(n + 3) % 1000 / 1000 AS discount,
+           1 + hash(n + 4) % 20 AS quantity, hash(n + 5) % 4 = 0 AS gift, md5(n::text)::uuid AS reference,
+           'buyer' || hash(n) % 1000000 || '@example.com' AS email,
+           CASE WHEN n % 3 > 0 THEN 'leave at door, ' || left(md5((-n)::text), 8 + n % 24) END AS note,
+           date '2024-01-01' + (n // 10000)::int AS order_date,
+           timestamp '2024-01-01' + to_microseconds(n * 1000001) AS updated_at
+    FROM range(1, {ROWS + 1}) AS numbers (n)
+"""
+SUMMARY = "SELECT count(*), sum(id), sum(amount::decimal(12,2)), sum(hash(note)), max(updated_at) FROM "
+
+
+def large_file(binary: Path, inbox: Path) -> None:
+    file = inbox / "orders.csv"
+    if not file.exists():
+        inbox.mkdir(parents=True)
+        duckdb.sql(f"COPY ({ORDERS}) TO '{file}'")
+    expected = duckdb.sql(f"{SUMMARY} ({ORDERS})").fetchall()
+
+    def check(folder: Path) -> str:
+        files = parquet_files(folder)
+        assert duckdb.sql(f"{SUMMARY} read_parquet({files})").fetchall() == expected
+        return f"{sum(map(os.path.getsize, files)) / 1e6:.0f} MB of Parquet"
+
+    def with_duckdb(folder: Path) -> list[object]:
+        sql = f"COPY (FROM read_csv('{file}')) TO '{folder}/orders.parquet' (COMPRESSION zstd)"
+        return [sys.executable, "-c", "import sys, duckdb; duckdb.sql(sys.argv[1])", sql]
+
+    source = {"files": str(inbox), "tables": {"orders": {}}}
+    print(f"One CSV file of {file.stat().st_size / 1e9:.2f} GB")
+    contenders = {
+        "DuckDB": with_duckdb,
+        "Tidemark, to the raw zone": lambda folder: tidemark(binary, folder, source, "--stop-after", "raw"),
+        "Tidemark, and to Iceberg": lambda folder: tidemark(binary, folder, source),
+    }
+    compare(contenders, check)
+
+
+def small_files(binary: Path, inbox: Path, count: int) -> None:
+    inbox.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        rows = "".join(f"{number * 10 + row},shop {number},{row}.25\n" for row in range(10))
+        (inbox / f"{number:06}.csv").write_text(f"id,shop,amount\n{rows}")
+
+    def check(folder: Path) -> str:
+        found = duckdb.sql(f"SELECT count(*), count(DISTINCT id) FROM read_parquet({parquet_files(folder)})").fetchall()
+        assert found == [(count * 10, count * 10)]
+        return f"snapshots: {len(list(folder.rglob('*.metadata.json')))}"
+
+    source = {"files": str(inbox), "tables": {"sales": {"key": "id"}}}
+    compare({f"{count} files of ten rows": lambda folder: tidemark(binary, folder, source)}, check)
+
+
+if __name__ == "__main__":
+    binary, scratch = (Path(argument).resolve() for argument in sys.argv[1:])
+    large_file(binary, scratch / "large")
+    for count in [2_500, 10_000, 40_000]:
+        small_files(binary, scratch / str(count), count)
