@@ -4,7 +4,7 @@ import json
 import shutil
 import statistics
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from harness.command import Json
@@ -28,7 +28,7 @@ def measure(command: Sequence[object]) -> tuple[float, float, float]:
     return wall, user + system, kilobytes / 1024
 
 
-def compare(contenders: dict[str, Contender], check: Callable[[Path], str]) -> None:
+def compare(contenders: Mapping[str, Contender], check: Callable[[Path], str]) -> None:
     """A contender is given an empty folder, and returns the command to time. They take turns, since the speed of a
     shared machine drifts. `check` fails on a wrong result, and says something of a right one."""
     figures: dict[str, list[tuple[float, float, float]]] = {name: [] for name in contenders}

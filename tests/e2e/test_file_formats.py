@@ -117,6 +117,11 @@ def test_a_later_file_adds_columns_widens_types_or_is_refused_whole(inbox):
     assert len(inbox.rows()) == 2
 
 
+def test_a_value_that_makes_text_of_a_column_of_numbers_is_named(inbox):
+    (warning,) = inbox.load({"a.csv": "id,v\n1,2.5\n2,3.5\nTotal,6\n"})["warnings"]
+    assert '`id` is loaded as text, since line 4 holds "Total"' in warning
+
+
 def test_declared_types_win(inbox):
     types = {"id": "text", "amount": "decimal(9,2)", "code": "int", "ok": "boolean", "at": "timestamptz"}
     inbox.define(t={"types": types, "timezone": "Europe/Oslo", "nulls": ["n/a"]})

@@ -6,7 +6,7 @@ use tidemark_core::error::suggest;
 use tidemark_core::intake::Problem;
 use tidemark_core::schema::ColumnType;
 
-use crate::cells::{Cells, Column};
+use crate::cells::{Cell, Cells, Column};
 use crate::expected::{Expected, Target};
 use crate::shape::Shape;
 use crate::value::Value;
@@ -32,6 +32,8 @@ struct Evidence {
     /// The line and the text of the first value that the two read differently.
     ambiguous: Option<(u64, String)>,
     has_ambiguous_comma: bool,
+    /// The line and the text of a value that makes text of what are mostly numbers or times.
+    stray: Option<(u64, String)>,
 }
 
 /// What a file that has passed its survey holds.
@@ -123,6 +125,13 @@ impl Survey {
             let is_text = target.is_none() && shape != Shape::Empty && shape.column_type() == ColumnType::String;
             if matches!(shape, Shape::Times(times) if times.has_short_year && !is_text) {
                 findings.notes.push(format!("years of two digits in `{}` are read as 1950 to 2049", evidence.name));
+            }
+            if let Some((line, text)) = evidence.stray.as_ref().filter(|_| is_text && evidence.hint.is_none()) {
+                findings.notes.push(format!(
+                    "`{}` is loaded as text, since line {line} holds {}. `nulls` or `types` settles that",
+                    evidence.name,
+                    excerpt(text)
+                ));
             }
             let (name, hint) = (evidence.name.clone(), evidence.hint.clone());
             let found = Found { name, hint, shape: if is_text { Shape::Text } else { shape }, spelling };
@@ -217,6 +226,9 @@ impl Evidence {
                 evidence.has_ambiguous_comma |= text.contains(',');
             }
         }
+        if target.is_none() && evidence.shapes == [Shape::Text; 2] {
+            evidence.stray = stray(cells, column, expected);
+        }
         evidence
     }
 
@@ -228,6 +240,7 @@ impl Evidence {
         self.hint = self.hint.take().filter(|hint| later.hint.as_ref() == Some(hint));
         self.ambiguous = self.ambiguous.take().or(later.ambiguous);
         self.has_ambiguous_comma |= later.has_ambiguous_comma;
+        self.stray = self.stray.take().or(later.stray);
     }
 
     fn only_spelling(&self) -> Option<usize> {
@@ -237,6 +250,20 @@ impl Evidence {
             _ => None,
         }
     }
+}
+
+/// Such as `n/a`, or the label of a row of totals.
+fn stray(cells: &Cells, column: &Column, expected: &Expected) -> Option<(u64, String)> {
+    const SAMPLED: usize = 16;
+    let values = || column.cells.iter().map(|cell| (cell, cells.value(cell)));
+    let sample = values().step_by(column.cells.len().div_ceil(SAMPLED).max(1));
+    if sample.clone().filter(|(_, text)| Value::is_datum(text)).count() * 2 <= sample.count() {
+        return None;
+    }
+    let is_stray = |(cell, text): &(&Cell, &str)| {
+        !Value::is_datum(text) && !text.trim().is_empty() && !expected.is_null(text, cell.kind)
+    };
+    values().find(is_stray).map(|(cell, text)| (cells.rows[cell.row as usize].line, text.to_owned()))
 }
 
 /// The first problem of each bad row.

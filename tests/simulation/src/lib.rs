@@ -20,7 +20,6 @@ use stack::{Fencing, Summary};
 
 type Story = fn(u64, Fencing) -> Verdict<Summary>;
 
-
 fn seeds(usual: u64) -> Range<u64> {
     let Ok(range) = std::env::var("TIDEMARK_SEEDS") else { return 0..usual };
     let (first, end) = range.split_once("..").expect("TIDEMARK_SEEDS is FIRST..END");
@@ -52,7 +51,8 @@ fn no_fault_loses_doubles_or_alters_a_row_of_a_file_or_a_stream() {
 
 #[test]
 fn without_fencing_the_rows_go_wrong() {
-    let fails_on_rows = |seed| polling::simulate(seed, Fencing::Off).is_err_and(|failure| failure.contains(audit::WRONG_ROWS));
+    let fails_on_rows =
+        |seed| polling::simulate(seed, Fencing::Off).is_err_and(|failure| failure.contains(audit::WRONG_ROWS));
     assert!((0..300).any(fails_on_rows));
 }
 
