@@ -32,7 +32,7 @@ pub enum Command {
     },
     /// Write a definition for a database, choosing a strategy for each table
     Init {
-        /// postgres://user:password@host/database or sqlite:file.db
+        /// postgres://user:password@host/database, the same with mysql:// or redshift://, or sqlite:file.db
         url: String,
         /// Replace the definition file if there is one
         #[arg(long)]
@@ -89,6 +89,9 @@ pub enum TableCommand {
     /// List the files and rows that were refused, or try them again
     #[command(subcommand)]
     Quarantine(QuarantineCommand),
+    /// Manage what `strategy: cdc` keeps in a database
+    #[command(subcommand)]
+    Log(LogCommand),
     /// Compare curated tables with their sources, and name the keys that differ
     Verify {
         #[command(flatten)]
@@ -178,6 +181,17 @@ pub enum BookmarkCommand {
     },
     /// Recover lost, damaged or restored state from the lake's manifests
     Rebuild { table: String },
+}
+
+#[derive(Subcommand)]
+pub enum LogCommand {
+    /// Drop the replication slot and the publication that Tidemark created for a source
+    Drop {
+        source: String,
+        /// Go ahead even though tables follow the log. They must then be reloaded
+        #[arg(long, short)]
+        yes: bool,
+    },
 }
 
 #[derive(Subcommand)]

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tidemark_aws::{S3Inboxes, SecretsManager, Stack};
+use tidemark_aws::{Account, S3Inboxes, Stack};
 use tidemark_core::definition::{Definition, Table};
 use tidemark_core::{Error, Result};
 use tidemark_jobs::Context;
@@ -36,12 +36,18 @@ impl Session {
     }
 
     pub fn driver<'a>(&'a self, table: &'a Table) -> Driver<'a> {
-        Driver { context: &self.context, connector: &self.databases, venue: self.venue, table }
+        Driver {
+            context: &self.context,
+            connector: &self.databases,
+            definition: &self.definition,
+            venue: self.venue,
+            table,
+        }
     }
 }
 
 pub fn databases() -> Databases {
-    Databases::new(Arc::new(SecretsManager::default()))
+    Databases::new(Arc::new(Account::default()))
 }
 
 pub async fn connect_to_stack(name: &str) -> Result<(Stack, Context)> {

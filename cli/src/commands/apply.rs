@@ -1,9 +1,12 @@
 use std::path::Path;
 
 use serde_json::json;
-use tidemark_core::definition::{Connection, Definition, Engine};
+use tidemark_core::definition::{Auth, Connection, Definition, Engine};
 use tidemark_core::names::lake_name;
 use tidemark_core::{Error, Result, layout};
+
+use tidemark_jobs::Context;
+use tidemark_jobs::extract::log_name;
 
 use crate::output::{Output, count};
 use crate::session::{connect_to_stack, read_definition};
@@ -22,6 +25,7 @@ pub async fn apply(config: &Path, stack_name: Option<&str>, output: Output) -> R
             location.on_stack(&stack.bucket).map_err(|error| error.at(format!("source {}", connection.source)))?;
         }
     }
+    let abandoned = abandoned_slots(&context, &definition).await;
     context.objects.put(layout::DEFINITION, definition.resolved_text()?.into()).await?;
 
     output.line(format!("Applied {} to {stack_name}.", count(definition.tables.len() as u64, "table")));
@@ -31,11 +35,34 @@ pub async fn apply(config: &Path, stack_name: Option<&str>, output: Output) -> R
         output.line("Create each secret that does not exist yet, with the real password:");
         commands.iter().for_each(|command| output.line(format!("  {command}")));
     }
-    let warnings = warnings(&definition, &stack.secret_prefix);
+    let warnings = [warnings(&definition, &stack.secret_prefix), abandoned].concat();
     output.problems(stack_name, &warnings, None);
     let tables: Vec<_> = definition.tables.iter().map(|table| json!({"name": table.name})).collect();
     output.object(&json!({"stack": stack_name, "tables": tables, "secret_commands": commands, "warnings": warnings}));
     Ok(true)
+}
+
+/// A slot that nothing reads any more fills its server's disk.
+async fn abandoned_slots(context: &Context, next: &Definition) -> Vec<String> {
+    let Ok(Some(applied)) = context.applied_definition().await else { return Vec::new() };
+    let reads_slot = |definition: &Definition, connection: &Connection| {
+        definition
+            .captured(&lake_name(&connection.source))
+            .iter()
+            .any(|table| table.connection.engine == connection.engine)
+    };
+    let is_abandoned = |it: &&Connection| {
+        matches!(it.engine, Engine::Postgres(_)) && reads_slot(&applied, it) && !reads_slot(next, it)
+    };
+    let warning = |connection: &Connection| {
+        let (url, name) = (connection.public_url(), log_name(context, connection));
+        format!(
+            "no table reads the log of {url} any more, and its slot will fill the disk. Run `tidemark log drop {}`, or \
+             there: SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION {name}",
+            connection.source
+        )
+    };
+    applied.connections.iter().filter(is_abandoned).map(warning).collect()
 }
 
 fn check_deployable(connection: &Connection) -> Result<()> {
@@ -74,10 +101,10 @@ fn secret_command(connection: &Connection) -> String {
 
 fn warnings(definition: &Definition, allowed: &str) -> Vec<String> {
     let mut warnings = Vec::new();
-    for Connection { source, secret, engine, .. } in &definition.connections {
+    for Connection { source, secret, engine, auth, .. } in &definition.connections {
         let is_allowed = |secret: &str| secret.rsplit(":secret:").next().is_some_and(|name| name.starts_with(allowed));
         match secret {
-            None if matches!(engine, Engine::Files(_) | Engine::Stream(_)) => {}
+            None if engine.url().is_none() || *auth == Auth::Iam => {}
             None => warnings.push(format!("{source} names no `secret`, so the functions will log in with no password")),
             Some(secret) if !is_allowed(secret) => warnings.push(format!(
                 "the functions may read only secrets whose names start with {allowed}, and not {secret}. \

@@ -13,7 +13,7 @@ pub async fn check(session: &Session, tables: &Tables, output: Output) -> Result
         let error = outcome.as_ref().err().map(|error| error.for_operator());
         let status = if error.is_none() { "ok" } else { "failed" };
         all_pass &= error.is_none();
-        let Checkup { guarantee, cannot_see, advice } = outcome.unwrap_or_default();
+        let Checkup { guarantee, cannot_see, advice, setup } = outcome.unwrap_or_default();
 
         output.line(printable(&format!("{}  {status}  {}", table.name, word(table.strategy))));
         let labelled =
@@ -21,6 +21,7 @@ pub async fn check(session: &Session, tables: &Tables, output: Output) -> Result
         for (label, sentences) in labelled.into_iter().filter(|_| error.is_none()) {
             sentences.iter().for_each(|sentence| output.line(printable(&format!("  {label:10}  {sentence}."))));
         }
+        setup.iter().for_each(|statement| output.line(printable(&format!("  {:10}  {statement};", "will run"))));
         output.problems(&table.name, &[], error.as_ref());
         objects.push(json!({
             "name": table.name,
@@ -29,6 +30,7 @@ pub async fn check(session: &Session, tables: &Tables, output: Output) -> Result
             "guarantee": error.is_none().then_some(guarantee),
             "cannot_see": cannot_see,
             "advice": advice,
+            "setup": setup,
             "error": error,
         }));
     }

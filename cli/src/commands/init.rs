@@ -17,7 +17,7 @@ pub async fn init(url: &str, path: &Path, force: bool, output: Output) -> Result
             Error::invalid(format!("{} exists", path.display())).remedy("Name another file with -c, or add --force.")
         );
     }
-    let (databases, connection) = (databases(), Connection::new("database", url, None, Path::new(""))?);
+    let (databases, connection) = (databases(), Connection::new("database", url, Path::new(""))?);
     let source = source_name(&connection);
     let variable = connection.password().map(|_| format!("{}_URL", source.to_uppercase()));
     let written_url = match (&variable, &connection.engine) {
@@ -73,9 +73,8 @@ pub async fn init(url: &str, path: &Path, force: bool, output: Output) -> Result
 
 fn source_name(connection: &Connection) -> String {
     let name = match &connection.engine {
-        Engine::Postgres(url) => url.path().trim_start_matches('/').to_owned(),
         Engine::Sqlite(file) => file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
-        Engine::Files(_) | Engine::Stream(_) => String::new(),
+        _ => connection.database().unwrap_or_default(),
     };
     // It also names an environment variable, which cannot start with a digit.
     if name.starts_with(char::is_alphabetic) { lake_name(&name) } else { "db".to_owned() }

@@ -5,6 +5,7 @@ mod bookmark;
 mod check;
 mod demo;
 mod init;
+mod log;
 mod quarantine;
 mod run;
 mod runs;
@@ -14,7 +15,7 @@ mod verify;
 
 use tidemark_core::Result;
 
-use crate::arguments::{Arguments, Command, TableCommand};
+use crate::arguments::{Arguments, Command, LogCommand, TableCommand};
 use crate::output::Output;
 use crate::session::Session;
 
@@ -38,6 +39,7 @@ async fn on_tables(session: &Session, command: TableCommand, output: Output) -> 
             show::show(session, &table, format, limit, provenance, output).await
         }
         TableCommand::Quarantine(command) => quarantine::quarantine(session, command, output).await,
+        TableCommand::Log(LogCommand::Drop { source, yes }) => log::drop(session, &source, yes, output).await,
         TableCommand::Bookmark(command) => bookmark::bookmark(session, command, output).await,
         TableCommand::Backfill { target, from, to } => bookmark::backfill(session, &target, from, to, output).await,
         TableCommand::Verify { tables, repair, allow_deletes } => {

@@ -52,8 +52,10 @@ pub async fn drive(session: &Session, tables: &[&Table], request: Request, outpu
         output.problems(&report.name, &report.warnings, report.error.as_ref());
     };
     let at_once = if session.venue == Venue::Stack { TABLES_AT_ONCE_ON_A_STACK } else { 1 };
-    stream::iter(tables)
-        .map(|table| session.driver(table).run(request, &progress))
+    let starts: Vec<_> =
+        stream::iter(tables).map(|table| session.driver(table).start()).buffered(at_once).collect().await;
+    stream::iter(tables.iter().zip(starts))
+        .map(|(table, start)| session.driver(table).run(start, request, &progress))
         .buffered(at_once)
         .inspect(print)
         .collect()

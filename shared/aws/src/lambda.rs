@@ -6,19 +6,19 @@ use std::sync::Arc;
 
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::{Value, json};
-use tidemark_core::ports::{Ports, Secrets};
+use tidemark_core::ports::Ports;
 use tidemark_core::{Error, ErrorKind, Result, Timestamp};
 use tracing::Instrument;
 use tracing_subscriber::EnvFilter;
 
 use crate::events::{self, Hint};
-use crate::{SecretsManager, Stack};
+use crate::{Account, Stack};
 
 pub struct Invocation {
     pub event: Value,
     pub deadline: Option<Timestamp>,
     pub ports: Ports,
-    pub secrets: Arc<dyn Secrets>,
+    pub account: Arc<Account>,
 }
 
 /// Builds the clients once, and then calls `handler` for each event.
@@ -35,11 +35,11 @@ pub async fn serve<Handling: Future<Output = Result<Value>>>(handler: impl Fn(In
         .init();
     let outcome = async {
         let (stack, config) = (Stack::from_environment()?, crate::load_config().await);
-        let (ports, secrets) = (stack.ports(&config), Arc::new(SecretsManager::new(&config)));
+        let (ports, account) = (stack.ports(&config), Arc::new(Account::new(&config)));
         let service = service_fn(|LambdaEvent { payload, context }: LambdaEvent<Value>| {
             let deadline = i64::try_from(context.deadline).ok().and_then(Timestamp::from_timestamp_millis);
             let reply =
-                handler(Invocation { event: payload, deadline, ports: ports.clone(), secrets: secrets.clone() });
+                handler(Invocation { event: payload, deadline, ports: ports.clone(), account: account.clone() });
             let failure = |error: Error| Diagnostic {
                 error_type: format!("{:?}", error.kind()),
                 error_message: error.to_string(),

@@ -1,23 +1,27 @@
 //! The ports on AWS, and the Lambda runtime. This is the only crate that sees the SDK.
 
+mod account;
+mod data_api;
 mod dynamodb;
 mod errors;
 pub mod events;
 mod glue;
 mod inbox;
 pub mod lambda;
+pub mod metrics;
 mod s3;
-mod secrets;
+
 mod sqs;
 mod stack;
 pub mod streams;
 
+pub use account::Account;
 pub use aws_config::SdkConfig;
 pub use dynamodb::DynamoState;
 pub use glue::GlueCatalog;
 pub use inbox::S3Inboxes;
 pub use s3::S3Objects;
-pub use secrets::SecretsManager;
+
 pub use sqs::SqsQueues;
 pub use stack::Stack;
 

@@ -14,7 +14,7 @@ pub struct RawFile {
     /// How many of `rows` are tombstones.
     pub deletes: u64,
     pub bytes: u64,
-    /// XXH3-128 of the file's bytes, in hexadecimal.
+    /// XXH3-128 of the file's bytes, in hexadecimal. Empty if Redshift wrote it.
     pub checksum: String,
 }
 

@@ -81,6 +81,21 @@ pub enum Mark {
     After(Position),
     /// Rows written by this PostgreSQL transaction or a later one are open.
     Transaction(u64),
+    /// Changes that come later in the source's log are open.
+    Log(LogPosition),
+}
+
+/// How much of a source's log a table has. Only the source can read or compare these.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogPosition {
+    /// The transactions that the table has whole.
+    pub passed: String,
+    /// One that it has a part of, and how many of its changes.
+    pub partial: Option<(String, u64)>,
+    /// What tells this log, and this table in it, from any other.
+    pub lineage: String,
+    /// What shows that a partition has come or gone, which no log does.
+    pub partitions: Option<String>,
 }
 
 impl Mark {
@@ -88,7 +103,7 @@ impl Mark {
         match self {
             Self::From(value) => Some(value),
             Self::After(position) => position.first(),
-            Self::Transaction(_) => None,
+            Self::Transaction(_) | Self::Log(_) => None,
         }
     }
 }
@@ -99,6 +114,7 @@ impl fmt::Display for Mark {
             Self::From(value) => write!(f, "from {value}"),
             Self::After(position) => write!(f, "after {}", display_position(position)),
             Self::Transaction(id) => write!(f, "from transaction {id}"),
+            Self::Log(position) => write!(f, "after {} in the log", position.passed),
         }
     }
 }
@@ -109,6 +125,19 @@ pub struct Bookmark {
     pub position: Option<Position>,
     /// With none, the whole table is open.
     pub settled: Option<Mark>,
+}
+
+impl Bookmark {
+    pub fn in_log(position: LogPosition) -> Self {
+        Self { position: None, settled: Some(Mark::Log(position)) }
+    }
+
+    pub fn log_position(&self) -> Option<&LogPosition> {
+        match &self.settled {
+            Some(Mark::Log(position)) => Some(position),
+            _ => None,
+        }
+    }
 }
 
 /// A leading cursor value that may become the settled one once some transactions have ended.

@@ -59,6 +59,11 @@ impl TableId {
         Self { source: lake_name(source), table: lake_name(table) }
     }
 
+    /// Under this name a source's log has a lease and a history, as a table does.
+    pub fn of_log(source: &str) -> Self {
+        Self::new(source, "_tm_log")
+    }
+
     pub fn source(&self) -> &str {
         &self.source
     }

@@ -126,7 +126,7 @@ impl Order {
     pub fn open(&self, mark: Option<&Mark>) -> Predicate {
         let unknown = Predicate::Any(self.terms.iter().take(1).cloned().map(Predicate::IsNull).collect());
         match mark {
-            None => Predicate::TRUE,
+            None | Some(Mark::Log(_)) => Predicate::TRUE,
             Some(Mark::From(value)) => self.at_or_after(std::slice::from_ref(value)).or(unknown),
             Some(Mark::After(position)) => self.after(position).or(unknown),
             Some(Mark::Transaction(id)) => Predicate::WrittenSince(*id),
@@ -136,7 +136,7 @@ impl Order {
     /// Exactly the rows that [`Order::open`] leaves out.
     pub fn closed(&self, mark: Option<&Mark>) -> Predicate {
         match mark {
-            None => Predicate::FALSE,
+            None | Some(Mark::Log(_)) => Predicate::FALSE,
             Some(Mark::From(value)) => self.before(std::slice::from_ref(value)).and(self.leading_is_known()),
             Some(Mark::After(position)) => self.at_or_before(position).and(self.leading_is_known()),
             Some(Mark::Transaction(id)) => Predicate::WrittenBefore(*id),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
-use crate::bookmark::{Bookmark, Mark, Position, Sighting, Value};
+use crate::bookmark::{Bookmark, LogPosition, Mark, Position, Sighting, Value};
 use crate::definition::{DeleteMarker, Direction, Strategy, WriteMode};
 use crate::intake::Intake;
 use crate::schema::TableSchema;
@@ -52,9 +52,22 @@ pub struct Progress {
     pub drift: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub intake: Option<Intake>,
+    /// In the state of a source's log: how much of it the server keeps for Tidemark.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_bytes_retained: Option<u64>,
 }
 
 impl Progress {
+    /// Where the log must be kept from. A first load has its place from its start.
+    pub fn log_position(&self) -> Option<&LogPosition> {
+        self.plan.as_ref().map_or(&self.bookmark, |plan| &plan.candidate).log_position()
+    }
+
+    /// Whether a first load or a reload is still to begin or to end.
+    pub fn is_loading(&self) -> bool {
+        self.shape.is_none() || self.plan.as_ref().is_some_and(|plan| plan.replaces)
+    }
+
     /// Whether a run has left work for the next.
     pub fn is_unfinished(&self) -> bool {
         let has_files = self.intake.as_ref().is_some_and(|intake| intake.has_file_in_hand || intake.scan.is_some());
@@ -146,6 +159,17 @@ pub struct Plan {
     pub rows_deleted: u64,
     /// What a `full` pass has read so far.
     pub tally: Tally,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unload: Option<Unload>,
+}
+
+/// A piece that the source is writing to the lake itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Unload {
+    pub statement: String,
+    pub folder: String,
+    /// Exclusive. With none, the piece is the last.
+    pub end: Option<Position>,
 }
 
 /// A count of rows and the sum of their hashes, which does not depend on their order.

@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 use tidemark_core::Result;
-use tidemark_core::definition::{Overlap, Strategy, Table, WriteMode};
-use tidemark_core::ports::{Connector, CursorKind, Description, Read, Source};
+use tidemark_core::definition::{Engine, Overlap, Strategy, Table, WriteMode};
+use tidemark_core::ports::{Connector, CursorKind, Description, Inspection, Read, Source};
 use tidemark_core::query::{Order, Predicate, Term};
 use tidemark_core::schema::{ColumnType, TableSchema};
 
-use crate::extract::{guarantee, resolve_shape};
+use crate::extract::{guarantee, open_log, resolve_shape};
 use crate::{Context, ingest};
 
 /// Up to here, comparing every row on every run takes seconds.
@@ -18,6 +18,8 @@ pub struct Checkup {
     pub guarantee: String,
     pub cannot_see: Vec<String>,
     pub advice: Vec<String>,
+    /// Statements that the first run will try, or that an administrator can run for it.
+    pub setup: Vec<String>,
 }
 
 /// Fails if the table cannot be read as it is defined.
@@ -25,14 +27,19 @@ pub async fn check(context: &Context, connector: &dyn Connector, table: &Table) 
     if let Some(feed) = &table.feed {
         return ingest::check(context, table, feed).await;
     }
+    let inspection = match table.strategy {
+        Strategy::Cdc => open_log(context, connector, &table.connection).await?.inspect(table).await?,
+        _ => Inspection::default(),
+    };
     let source = connector.open(table).await?;
     let sees_sequence = source.sequence().await?.is_some();
     try_reading(source.as_ref(), table).await?;
     let description = source.description();
     let shape = resolve_shape(table, &description)?;
-    let mut checkup = Checkup { guarantee: guarantee(table, &description), ..Checkup::default() };
+    let Inspection { setup, cannot_see, advice } = inspection;
+    let mut checkup = Checkup { guarantee: guarantee(table, &description), cannot_see, advice, setup };
 
-    let polls = matches!(table.strategy, Strategy::Cursor | Strategy::Xmin);
+    let polls = table.strategy.has_cursor() || table.strategy == Strategy::Xmin;
     if polls && shape.write == WriteMode::Merge && table.find_deletes.is_none() && table.delete_marker.is_none() {
         checkup
             .cannot_see
@@ -48,7 +55,8 @@ pub async fn check(context: &Context, connector: &dyn Connector, table: &Table) 
     }
     let is_large = description.traits.estimated_rows.is_some_and(|rows| rows > SMALL_TABLE_ROWS);
     match table.strategy {
-        Strategy::Cursor => check_cursor(table, &description, sees_sequence, &mut checkup),
+        Strategy::Cursor | Strategy::Unload => check_cursor(table, &description, sees_sequence, &mut checkup),
+        Strategy::Cdc => {}
         _ if is_large => checkup.advice.push("every run scans this large table. An indexed cursor would not".into()),
         _ => {}
     }
@@ -79,11 +87,8 @@ fn check_cursor(table: &Table, description: &Description, sees_sequence: bool, c
     let instead = if traits.supports_xmin { "`strategy: xmin` or `hash`" } else { "`strategy: hash`" };
     if table.overlap == Overlap::None {
         cannot_see.push("rows that commit late or tie with the bookmark. Remove `overlap: none`".into());
-    } else if !description.sees_writers {
-        cannot_see.push(
-            "transactions on the primary that outlast `lookback`, as this is a replica. Read the primary, or raise it"
-                .into(),
-        );
+    } else if let Some(reason) = description.unseen_writers {
+        cannot_see.push(format!("transactions that outlast `lookback`, as {reason}"));
     }
     if matches!(description.cursor_kind, CursorKind::LocalTime | CursorKind::Date) && table.timezone.is_none() {
         advice.push("the cursor has no time zone, so each run reads up to a day again. Set `timezone`".into());
@@ -103,7 +108,12 @@ fn check_cursor(table: &Table, description: &Description, sees_sequence: bool, c
     {
         cannot_see.push(format!("times spelt in another way, since `{name}` is compared as text. If there are any, use `cursor: datetime({name})`"));
     }
-    if !traits.indexed.contains(name) {
+    if traits.unordered.contains(name) {
+        cannot_see.push(format!(
+            "new rows whose `{name}` is lower than an older row's, as an IDENTITY's can be. Use a time, or {instead}"
+        ));
+    }
+    if !traits.indexed.contains(name) && !matches!(table.connection.engine, Engine::Redshift(_)) {
         advice.push(format!("no index is known to start with `{name}`, so every run may scan the table. Create one"));
     }
     let serial = traits.serial.iter().find(|serial| serial.name == *name);
@@ -166,7 +176,7 @@ pub fn recommend(description: &Description) -> Recommendation {
         return choose(Strategy::Hash, None, "No column tracks changes; comparing rows finds them all.".into());
     }
     let serial = traits.serial.iter().find(|serial| serial.cache == 1 && traits.indexed.contains(&serial.name));
-    if let Some(serial) = serial.filter(|_| traits.updates_seen == 0 && traits.deletes_seen == 0) {
+    if let Some(serial) = serial.filter(|_| traits.updates_seen + traits.deletes_seen == 0 && !traits.updates_unknown) {
         return choose(
             Strategy::Cursor,
             Some(&serial.name),

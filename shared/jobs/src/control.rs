@@ -110,12 +110,11 @@ async fn obey(
     number: u64,
 ) -> Result<Progress> {
     let mut progress = state.progress.clone();
-    let is_replacing = progress.shape.is_none() || progress.plan.as_ref().is_some_and(|plan| plan.replaces);
+    let is_replacing = progress.is_loading();
     let refuse_if = |refused: bool, cause: &str, remedy: &str| {
         if refused { Err(Error::invalid(cause).remedy(remedy)) } else { Ok(()) }
     };
-    let needs_cursor =
-        || refuse_if(table.strategy != Strategy::Cursor, "the table has no cursor", "Use `bookmark reset`.");
+    let needs_cursor = || refuse_if(!table.strategy.has_cursor(), "the table has no cursor", "Use `bookmark reset`.");
     // Moving the mark in the middle of a reload would replace the table with only a part of its rows.
     let needs_whole_table =
         || refuse_if(is_replacing && state.sequence > 0, "a full load is under way", "Finish it with `tidemark run`.");
@@ -127,6 +126,10 @@ async fn obey(
         (Command::Reload, _) => start_over(&mut progress),
         (_, Some(feed)) => ingest::obey(context, table, feed, &mut progress, command, number).await?,
         (Command::Retry(_), _) => refuse_if(true, "the table is not fed by files", "Name one that is.")?,
+        (Command::Reset, _) if table.strategy == Strategy::Cdc => start_over(&mut progress),
+        (Command::Rewind(_), _) if table.strategy == Strategy::Cdc => {
+            refuse_if(true, "a log is not kept once it has been read", "Use `bookmark reset`.")?;
+        }
         (Command::Set(position), _) => {
             needs_cursor().and(needs_whole_table())?;
             let remedy = format!("Give one value for each of {}, or for the first few.", table.cursor.join(", "));

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
-use tidemark_core::definition::Table;
+use tidemark_core::definition::{Definition, Strategy, Table};
 use tidemark_core::ports::{Connector, Job, Look, Task};
 use tidemark_core::run::{Action, Inflow, Outcome, Run};
 use tidemark_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 
-use crate::extract::{Comparison, Extractor, Goal, add_counts};
+use crate::extract::{Comparison, Dispatcher, Extractor, Goal, add_counts};
 use crate::ingest::Ingester;
 use crate::lease::{Claim, is_held};
 use crate::process::{Standing, apply_batches};
@@ -85,19 +85,37 @@ impl Report {
     }
 }
 
+/// Where a table stood when a request was made.
+pub struct Start {
+    epoch: u64,
+    is_running: bool,
+    bookmark: Option<BookmarkView>,
+}
+
 #[derive(Clone, Copy)]
 pub struct Driver<'a> {
     pub context: &'a Context,
     pub connector: &'a dyn Connector,
+    pub definition: &'a Definition,
     pub venue: Venue,
     pub table: &'a Table,
 }
 
 impl Driver<'_> {
+    /// Tables that share a log are read together, so the start of each is noted before any is run.
+    pub async fn start(self) -> Result<Start> {
+        let state = Claim::read(self.context, &self.table.id).await?.state;
+        Ok(Start {
+            epoch: state.epoch,
+            is_running: state.lease.is_some(),
+            bookmark: BookmarkView::of(&state.progress.bookmark),
+        })
+    }
+
     /// `on_progress` is told the figures so far, whenever a run leaves more to do.
-    pub async fn run(self, request: Request, on_progress: &(dyn Fn(&Report) + Sync)) -> Report {
+    pub async fn run(self, start: Result<Start>, request: Request, on_progress: &(dyn Fn(&Report) + Sync)) -> Report {
         let (mut report, started) = (Report { name: self.table.name.clone(), ..Report::default() }, Instant::now());
-        if let Err(error) = self.drive(request, &mut report, on_progress).await {
+        if let Err(error) = async { self.drive(start?, request, &mut report, on_progress).await }.await {
             report.status = if error.kind() == ErrorKind::Busy { Verdict::Busy } else { Verdict::Failed };
             report.error = Some(error.for_operator());
         }
@@ -127,15 +145,23 @@ impl Driver<'_> {
         Extractor { context: self.context, connector: self.connector, table: self.table }
     }
 
-    async fn drive(self, request: Request, report: &mut Report, on_progress: &(dyn Fn(&Report) + Sync)) -> Result<()> {
-        let state = Claim::read(self.context, &self.table.id).await?.state;
-        report.bookmark = BookmarkView::of(&state.progress.bookmark);
-        let (mut last_seen, mut is_continuing) = (state.epoch - u64::from(state.lease.is_some()), false);
+    async fn drive(
+        self,
+        start: Start,
+        request: Request,
+        report: &mut Report,
+        on_progress: &(dyn Fn(&Report) + Sync),
+    ) -> Result<()> {
+        report.bookmark = start.bookmark;
+        let (mut last_seen, mut is_continuing) = (start.epoch - u64::from(start.is_running), false);
         let order = Task::to_read(self.table, Look::Everything);
         let mut is_done = false;
         while let Some(order) = order.as_ref().filter(|_| !is_done) {
             let runs = match self.venue {
-                Venue::Here => vec![self.run_here(&order.1).await?],
+                Venue::Here => match self.runs_after(last_seen).await? {
+                    shared if !shared.is_empty() && self.table.strategy == Strategy::Cdc => shared,
+                    _ => vec![self.run_here(&order.1).await?],
+                },
                 Venue::Stack => self.await_runs(order, last_seen, is_continuing).await?,
             };
             for run in runs {
@@ -145,7 +171,7 @@ impl Driver<'_> {
                     run.error.map_or(Ok(()), |error| Err(Error::stopped(error)))?;
                 }
                 // A pass that was begun before this request may have missed changes that were made before it too.
-                let is_fresh = run.pass > state.epoch || request.pass == Action::Backfill;
+                let is_fresh = run.pass > start.epoch || request.pass == Action::Backfill;
                 // A backfill comes before any other pass, so an ordinary one shows that it is no longer on order.
                 is_done |=
                     run.outcome == Outcome::Ok && [request.pass, Action::Extract].contains(&run.action) && is_fresh;
@@ -170,23 +196,30 @@ impl Driver<'_> {
         let budget = Budget::new(self.context, None);
         Ok(match &task.look {
             Some(look) => Ingester { context: self.context, table: self.table }.run(look, &budget).await?.0,
-            None => self.extractor().run(Goal::Extract, &budget).await?.run,
+            None => {
+                let Self { context, connector, definition, .. } = self;
+                Dispatcher { context, connector, definition }.run(&self.table.id, &budget).await?.run?
+            }
         })
     }
 
-    /// The runs after `last_seen`, oldest first, once there is one.
+    /// Oldest first.
+    async fn runs_after(self, last_seen: u64) -> Result<Vec<Run>> {
+        let epoch = Claim::read(self.context, &self.table.id).await?.state.epoch;
+        let runs = self.context.records(&self.table.id).runs(epoch.saturating_sub(last_seen) as usize + 8).await?;
+        Ok(runs.into_iter().rev().filter(|run| run.number > last_seen).collect())
+    }
+
+    /// The runs after `last_seen`, once there is one.
     async fn await_runs(self, order: &(Job, Task), last_seen: u64, is_continuing: bool) -> Result<Vec<Run>> {
         let mut nudger = Nudger::new(self, order.clone(), is_continuing);
         loop {
-            let state = Claim::read(self.context, &self.table.id).await?.state;
-            let mut runs =
-                self.context.records(&self.table.id).runs(state.epoch.saturating_sub(last_seen) as usize + 8).await?;
-            runs.retain(|run| run.number > last_seen);
+            let lease = Claim::read(self.context, &self.table.id).await?.state.lease;
+            let runs = self.runs_after(last_seen).await?;
             if !runs.is_empty() {
-                runs.reverse();
                 return Ok(runs);
             }
-            nudger.wait(!is_held(self.context, state.lease.as_ref())).await?;
+            nudger.wait(!is_held(self.context, lease.as_ref())).await?;
         }
     }
 

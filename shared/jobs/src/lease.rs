@@ -1,11 +1,14 @@
 //! The fence. Every write to a table's state is conditional on the version that its writer last saw, and whoever
 //! takes the table over writes a new one. A writer that has stalled can therefore change nothing.
 
+use std::time::Duration;
+
 use tidemark_core::batch::Batch;
 use tidemark_core::ports::Expect;
 use tidemark_core::run::Run;
 use tidemark_core::state::{Lease, Progress, TableState};
-use tidemark_core::{Error, Result, TableId, Timestamp, layout};
+use tidemark_core::{Error, ErrorKind, Result, TableId, Timestamp, layout};
+use tokio::time::{Instant, sleep};
 
 use crate::Context;
 use crate::records::{BATCHES, RUNS, Records, STATE, numbered, record};
@@ -21,6 +24,18 @@ pub fn is_held(context: &Context, lease: Option<&Lease>) -> bool {
     lease.is_some_and(|lease| {
         lease.expires_at.is_none_or(|end| context.clock.now() < end) && !context.state.has_ended(&lease.holder)
     })
+}
+
+/// Tries `work` again for as long as it finds its table busy.
+pub async fn when_free<T, Work: Future<Output = Result<T>>>(patience: Duration, work: impl Fn() -> Work) -> Result<T> {
+    const POLL_INTERVAL: Duration = Duration::from_millis(250);
+    let give_up_at = Instant::now() + patience;
+    loop {
+        match work().await {
+            Err(error) if error.kind() == ErrorKind::Busy && Instant::now() < give_up_at => sleep(POLL_INTERVAL).await,
+            outcome => return outcome,
+        }
+    }
 }
 
 impl<'a> Claim<'a> {

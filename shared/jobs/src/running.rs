@@ -75,6 +75,10 @@ async fn record_failure(claim: Claim<'_>, mut run: Run, error: Error) -> Error {
         // Left in place, a backfill that cannot succeed would hold up the table for good.
         (progress.orders.backfill, progress.plan) = (None, None);
     }
+    if let Some(plan) = progress.plan.as_mut().filter(|_| error.kind() != ErrorKind::Transient) {
+        // Nor may an unload that has failed be waited for again.
+        plan.unload = None;
+    }
     (run.outcome, run.error, run.inflow) = (Outcome::Failed, Some(error.for_operator()), Default::default());
     match claim.commit(progress, None, &run).await {
         Ok(()) => error,

@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use futures::{StreamExt, stream};
 use serde::Serialize;
-use tidemark_core::definition::Table;
+use tidemark_core::definition::{Strategy, Table};
 use tidemark_core::ports::{Job, Look, Task};
 use tidemark_core::run::Outcome;
 use tidemark_core::state::ScheduleState;
@@ -28,7 +28,12 @@ pub async fn tick(context: &Context, tables: &[Table]) -> Tick {
     let visits: Vec<_> = tables
         .iter()
         .map(|table| async move {
-            let queued = queue_if_due(context, table).await;
+            // One task reads the log for all of a source's tables, so the first of them stands for the rest.
+            let shares_its_log =
+                |other: &&Table| other.strategy == Strategy::Cdc && other.id.source() == table.id.source();
+            let is_spoken_for = table.strategy == Strategy::Cdc
+                && tables.iter().find(shares_its_log).is_some_and(|first| first.id != table.id);
+            let queued = if is_spoken_for { Ok(false) } else { queue_if_due(context, table).await };
             (&table.id, sweep(context, table, matches!(queued, Ok(true))).await, queued)
         })
         .collect();
@@ -59,7 +64,10 @@ async fn queue_if_due(context: &Context, table: &Table) -> Result<bool> {
     let is_due =
         handled.as_ref().map_or(schedule.starts_at_once(), |handled| schedule.is_due(handled.handled_until, now));
     // Queued before it is recorded: a crash between the two then costs an idle run, and not a missed one.
-    if let Some((job, task)) = Task::to_read(table, Look::Sweep).filter(|_| is_due) {
+    if let Some((job, mut task)) = Task::to_read(table, Look::Sweep).filter(|_| is_due) {
+        if table.strategy == Strategy::Cdc {
+            task.table = TableId::of_log(table.id.source());
+        }
         context.queue.send(job, &task).await?;
     }
     if is_due || handled.is_none() {

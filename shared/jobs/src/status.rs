@@ -4,7 +4,7 @@ use serde::Serialize;
 use tidemark_core::bookmark::{Bookmark, Mark, Value};
 use tidemark_core::definition::{Strategy, Table};
 use tidemark_core::run::Outcome;
-use tidemark_core::{Result, Timestamp};
+use tidemark_core::{Result, TableId, Timestamp};
 
 use crate::Context;
 use crate::lease::{Claim, is_held};
@@ -42,6 +42,7 @@ impl BookmarkView {
         let text = |value: &Value| value.text().map(str::to_owned);
         let settled = bookmark.settled.as_ref().and_then(|mark| match mark {
             Mark::Transaction(id) => Some(id.to_string()),
+            Mark::Log(position) => Some(position.passed.clone()),
             mark => text(mark.leading_value()?),
         });
         let position = bookmark.position.as_ref().map(|position| position.iter().map(text).collect());
@@ -62,6 +63,8 @@ pub struct TableStatus {
     /// Files that have been met, and those of them that are in quarantine.
     pub files: u64,
     pub files_quarantined: u64,
+    /// How much of its log the source keeps for all of its `cdc` tables.
+    pub log_bytes_retained: Option<u64>,
     pub batches: u64,
     pub batches_waiting: u64,
     pub metadata_location: Option<String>,
@@ -85,6 +88,7 @@ pub async fn status(context: &Context, table: &Table) -> TableStatus {
         open_rows: 0,
         files: 0,
         files_quarantined: 0,
+        log_bytes_retained: None,
         batches: 0,
         batches_waiting: 0,
         metadata_location: None,
@@ -118,6 +122,16 @@ async fn fill(context: &Context, table: &Table, status: &mut TableStatus) -> Res
     status.batches_waiting = Standing::read(context, &table.id).await?.batches_waiting();
     if status.error.is_none() && status.batches_waiting > 0 {
         status.error = records.curated().await?.error;
+    }
+    if table.strategy == Strategy::Cdc {
+        let log = TableId::of_log(table.id.source());
+        status.log_bytes_retained =
+            context.records(&log).state().await?.and_then(|log| log.progress.log_bytes_retained);
+        let failure =
+            context.records(&log).runs(1).await?.pop().and_then(|run| run.error).filter(|_| status.error.is_none());
+        status.warnings.extend(
+            failure.map(|error| format!("the source's log was not confirmed, so the server keeps it: {error}")),
+        );
     }
     if status.files_quarantined > 0 {
         status.warnings.push(format!("`tidemark quarantine list {}` shows what is in quarantine", table.id));

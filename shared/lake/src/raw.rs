@@ -93,6 +93,13 @@ pub fn read(objects: &Objects, files: &[RawFile], fields: impl IntoIterator<Item
     stream::iter(files.to_vec()).then(open).try_flatten().boxed()
 }
 
+/// For a file that another engine wrote: whether its footer shows this many rows, and these columns.
+pub async fn is_as_described(objects: &Objects, file: &RawFile, columns: &[String]) -> Result<bool> {
+    let reader = ParquetReader::open(objects, &file.key, file.bytes).await?;
+    let rows: i64 = reader.row_groups().iter().map(|group| group.num_rows()).sum();
+    Ok(rows as u64 == file.rows && columns.iter().all(|name| reader.schema().index_of(name).is_ok()))
+}
+
 /// For rows from [`read`].
 pub fn deleted(rows: &RecordBatch) -> &BooleanBuffer {
     rows.column(rows.num_columns() - 2).as_boolean().values()

@@ -5,6 +5,8 @@ use tidemark_core::error::suggest;
 use tidemark_core::query::Term;
 use tidemark_core::{Error, Result};
 
+pub const REPLICA: &str = "this is a replica. Read the primary, or raise `lookback`";
+
 pub struct Chosen {
     /// Indexes of the columns to load, in the order in which they are loaded.
     pub columns: Vec<usize>,

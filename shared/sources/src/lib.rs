@@ -1,53 +1,79 @@
 //! The databases that Tidemark reads.
 
+mod builder;
+mod changes;
 mod columns;
+mod login;
+mod mysql;
+mod pool;
 mod postgres;
+mod redshift;
 mod sql;
 mod sqlite;
+mod text;
 mod values;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use login::Login;
 use tidemark_core::definition::{Connection, Engine, Table};
-use tidemark_core::ports::{Connector, Secrets, Source};
+use tidemark_core::ports::{Connector, DataApi, Log, Logins, Source};
 use tidemark_core::{Error, Result};
 
 pub struct Databases {
-    secrets: Arc<dyn Secrets>,
+    logins: Arc<dyn Logins>,
+    data_api: Arc<dyn DataApi>,
 }
 
 impl Databases {
-    pub fn new(secrets: Arc<dyn Secrets>) -> Self {
-        Self { secrets }
+    pub fn new(account: Arc<impl Logins + DataApi + 'static>) -> Self {
+        // The drivers bring in two providers, and those that build their own TLS settings must be told which to use.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        Self { logins: account.clone(), data_api: account }
+    }
+
+    async fn postgres(&self, connection: &Connection) -> Result<postgres::Server> {
+        postgres::Server::new(connection, Login::new(connection, self.logins.as_ref()).await?)
+    }
+
+    async fn mysql(&self, connection: &Connection) -> Result<mysql::Server> {
+        mysql::Server::new(connection, Login::new(connection, self.logins.as_ref()).await?)
     }
 }
 
 #[async_trait]
 impl Connector for Databases {
     async fn open(&self, table: &Table) -> Result<Arc<dyn Source>> {
-        Ok(match &table.connection.engine {
-            Engine::Postgres(url) => {
-                let server = postgres::Server::new(url, &table.connection, self.secrets.as_ref()).await?;
-                Arc::new(postgres::PostgresTable::open(server, table).await?)
+        let connection = &table.connection;
+        Ok(match &connection.engine {
+            Engine::Postgres(_) => {
+                Arc::new(postgres::PostgresTable::open(self.postgres(connection).await?, table).await?)
+            }
+            Engine::Mysql(_) => Arc::new(mysql::MysqlTable::open(self.mysql(connection).await?, table).await?),
+            Engine::Redshift(_) => {
+                Arc::new(redshift::RedshiftTable::open(self.postgres(connection).await?, table, &self.data_api).await?)
             }
             Engine::Sqlite(path) => Arc::new(sqlite::SqliteTable::open(path, table).await?),
-            Engine::Files(_) | Engine::Stream(_) => return Err(no_database()),
+            Engine::Files(_) | Engine::Stream(_) => return Err(Error::stopped("the source is not a database")),
         })
     }
 
     async fn list_tables(&self, connection: &Connection) -> Result<Vec<String>> {
         match &connection.engine {
-            Engine::Postgres(url) => {
-                let server = postgres::Server::new(url, connection, self.secrets.as_ref()).await?;
-                postgres::list_tables(&*server.connect().await?).await
-            }
+            Engine::Postgres(_) => postgres::list_tables(&*self.postgres(connection).await?.connect().await?).await,
+            Engine::Mysql(_) => mysql::list_tables(&mut self.mysql(connection).await?.connect().await?).await,
+            Engine::Redshift(_) => redshift::list_tables(&*self.postgres(connection).await?.connect().await?).await,
             Engine::Sqlite(path) => sqlite::list_tables(&sqlite::connect(path)?),
-            Engine::Files(_) | Engine::Stream(_) => Err(no_database()),
+            Engine::Files(_) | Engine::Stream(_) => Err(Error::stopped("the source is not a database")),
         }
     }
-}
 
-fn no_database() -> Error {
-    Error::stopped("the source is not a database")
+    async fn open_log(&self, connection: &Connection, name: &str) -> Result<Box<dyn Log>> {
+        Ok(match &connection.engine {
+            Engine::Postgres(_) => Box::new(postgres::Wal::open(self.postgres(connection).await?, name).await?),
+            Engine::Mysql(_) => Box::new(mysql::Binlog::open(self.mysql(connection).await?).await?),
+            _ => return Err(Error::invalid("only PostgreSQL and MySQL have a log that is read")),
+        })
+    }
 }

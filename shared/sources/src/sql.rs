@@ -8,10 +8,21 @@ use tidemark_core::query::{Comparison, Order, Predicate, Term};
 use tidemark_core::schema::SourceColumn;
 use tidemark_core::{Error, Result};
 
-pub trait Dialect {
-    fn literal(&self, value: &Value) -> String;
+pub trait Dialect: Sync {
+    /// `beside` is the column that it is compared with, unless an expression is.
+    fn literal(&self, value: &Value, beside: Option<&SourceColumn>) -> String;
 
-    fn row_hash(&self, quoted_columns: &[String]) -> String;
+    /// A column as it is compared and sorted.
+    fn column(&self, name: &str, _known: Option<&SourceColumn>) -> String {
+        quote(name)
+    }
+
+    /// An item of ORDER BY for a term that can be NULL, which is the greatest value.
+    fn order_with_nulls(&self, term: &str, direction: Direction) -> String {
+        format!("{term} {}", if direction == Direction::Asc { "NULLS LAST" } else { "DESC NULLS FIRST" })
+    }
+
+    fn row_hash(&self, columns: &[&SourceColumn]) -> String;
 
     fn no_later_than(&self, term: &str, time: NaiveDateTime) -> String;
 
@@ -37,6 +48,11 @@ pub fn from_clause(relation: &Relation, quoted_name: &str) -> String {
     }
 }
 
+/// Without aliases, ORDER BY would sort by an output of the same name, such as a number cast to text.
+fn numbered(outputs: Vec<String>) -> Vec<String> {
+    outputs.iter().enumerate().map(|(index, sql)| format!("{sql} AS _tm_output_{index}")).collect()
+}
+
 pub struct Statements<'a> {
     pub dialect: &'a dyn Dialect,
     pub from: &'a str,
@@ -53,22 +69,19 @@ enum Condition {
 impl Statements<'_> {
     pub fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<String> {
         let terms = order.terms.iter().map(|term| self.term(term)).collect();
-        Ok(format!("{} LIMIT 1 OFFSET {skip}", self.select(terms, rows, Some(order))?))
+        Ok(format!("{} LIMIT 1 OFFSET {skip}", self.select(numbered(terms), rows, Some(order))?))
     }
 
     /// `output` gives the expression for the column with an index. The flag, if any, comes last.
     pub fn read(&self, read: &Read, output: impl Fn(usize) -> String) -> Result<String> {
         let mut outputs: Vec<String> = read.columns.iter().copied().map(output).collect();
         if let Some(flag) = &read.flag {
-            outputs.push(format!("({}) IS TRUE", self.sql(flag)?));
+            outputs.push(format!("CASE WHEN {} THEN TRUE ELSE FALSE END", self.sql(flag)?));
         }
-        self.select(outputs, &read.rows, read.order.as_ref())
+        self.select(numbered(outputs), &read.rows, read.order.as_ref())
     }
 
-    fn select(&self, outputs: Vec<String>, rows: &Predicate, order: Option<&Order>) -> Result<String> {
-        // Without aliases, ORDER BY would sort by an output of the same name, such as a number cast to text.
-        let outputs: Vec<String> =
-            outputs.iter().enumerate().map(|(i, sql)| format!("{sql} AS _tm_output_{i}")).collect();
+    pub fn select(&self, outputs: Vec<String>, rows: &Predicate, order: Option<&Order>) -> Result<String> {
         let mut sql = format!("SELECT {} FROM {} WHERE {}", outputs.join(", "), self.from, self.sql(rows)?);
         if let Some(filter) = self.filter {
             sql += &format!(" AND {}", enclose(filter));
@@ -81,29 +94,30 @@ impl Statements<'_> {
     }
 
     fn ordered(&self, term: &Term, direction: Direction) -> String {
-        let suffix = match (direction, self.is_nullable(term)) {
-            (Direction::Asc, false) => "",
-            (Direction::Asc, true) => " NULLS LAST",
-            (Direction::Desc, false) => " DESC",
-            (Direction::Desc, true) => " DESC NULLS FIRST",
-        };
-        self.term(term) + suffix
+        match direction {
+            _ if self.is_nullable(term) => self.dialect.order_with_nulls(&self.term(term), direction),
+            Direction::Asc => self.term(term),
+            Direction::Desc => self.term(term) + " DESC",
+        }
     }
 
     pub fn term(&self, term: &Term) -> String {
         match term {
-            Term::Column(name) => quote(name),
+            Term::Column(name) => self.dialect.column(name, self.known(term)),
             Term::Expression(sql) => enclose(sql),
-            Term::RowHash(names) => self.dialect.row_hash(&names.iter().map(|name| quote(name)).collect::<Vec<_>>()),
+            Term::RowHash(names) => {
+                let find = |name: &String| self.columns.iter().find(|column| column.name == *name);
+                self.dialect.row_hash(&names.iter().filter_map(find).collect::<Vec<_>>())
+            }
         }
     }
 
+    pub fn known(&self, term: &Term) -> Option<&SourceColumn> {
+        self.columns.iter().find(|column| matches!(term, Term::Column(name) if *name == column.name))
+    }
+
     fn is_nullable(&self, term: &Term) -> bool {
-        match term {
-            Term::Column(name) => self.columns.iter().all(|column| column.name != *name || column.nullable),
-            Term::Expression(_) => true,
-            Term::RowHash(_) => false,
-        }
+        !matches!(term, Term::RowHash(_)) && self.known(term).is_none_or(|column| column.nullable)
     }
 
     fn sql(&self, predicate: &Predicate) -> Result<String> {
@@ -130,7 +144,7 @@ impl Statements<'_> {
                     Comparison::GreaterOrEqual => ">=",
                     Comparison::Greater => ">",
                 };
-                format!("{} {operator} {}", self.term(term), self.dialect.literal(value))
+                format!("{} {operator} {}", self.term(term), self.dialect.literal(value, self.known(term)))
             }
             Predicate::NoLaterThan(term, time) => self.dialect.no_later_than(&self.term(term), *time),
             Predicate::WrittenSince(transaction) => self.dialect.written_since(*transaction)?,

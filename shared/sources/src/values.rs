@@ -58,6 +58,15 @@ impl Gatherer {
         }
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// For a row that will be read again in another way. Returns whether it had failed.
+    pub fn forgive(&mut self) -> bool {
+        self.failure.take().is_some()
+    }
+
     /// Returns whether the chunk must be taken now.
     pub fn end_row(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;

@@ -40,7 +40,7 @@ impl Connector for Server {
             key: self.keyed.then(|| "id".to_owned()).into_iter().collect(),
             key_is_enforced: self.keyed,
             cursor: table.cursor.iter().cloned().map(Term::Column).collect(),
-            sees_writers: true,
+
             traits: Traits { supports_xmin: true, ..Traits::default() },
             ..Description::default()
         };

@@ -10,7 +10,7 @@ use tidemark_core::batch::Batch;
 use tidemark_core::definition::{Definition, Table};
 use tidemark_core::ports::{Connector, Job, Task, Zone, unique_id};
 use tidemark_core::{Error, ErrorKind, Result};
-use tidemark_jobs::extract::Extractor;
+use tidemark_jobs::extract::{Dispatcher, Extractor};
 use tidemark_jobs::ingest::Ingester;
 use tidemark_jobs::{Budget, Context, Limits, process, rebuild, register, schedule};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -156,7 +156,11 @@ impl Stack {
     async fn handle(&self, job: Job, task: &Task, budget: Budget) -> Result<()> {
         let (context, table) = (&self.context, self.table());
         match (job, task.look.clone()) {
-            (Job::Extract, _) => self.extractor().handle(task, &budget).await.map(|_| ()),
+            (Job::Extract, _) => {
+                let dispatcher =
+                    Dispatcher { context, connector: self.extractor().connector, definition: &self.definition };
+                dispatcher.handle(task, &budget).await?.run.map(|_| ())
+            }
             (Job::Process, Some(look)) => Ingester { context, table }.handle(look, task.hop, &budget).await.map(|_| ()),
             (Job::Process, None) => process::handle(context, task, &budget).await.map(|_| ()),
             (Job::Register, _) => register::register_batches(context, &task.table).await,

@@ -2,63 +2,115 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Location;
 use crate::{Error, Result};
+
+const DEFAULT_HOLD_LOG: u64 = 10_000_000_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Connection {
     pub source: String,
     pub engine: Engine,
     pub secret: Option<String>,
+    pub auth: Auth,
+    /// The ARN of the role that Redshift writes to the lake with. With none, its default role.
+    pub unload_role: Option<String>,
+    /// How many bytes of log a paused or failing table may make the server keep.
+    pub hold_log: u64,
     /// Where relative paths in the URL start.
     pub folder: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Auth {
+    #[default]
+    Password,
+    Iam,
 }
 
 #[derive(Clone, PartialEq)]
 pub enum Engine {
     Postgres(Url),
+    Mysql(Url),
+    Redshift(Url),
     Sqlite(PathBuf),
     Files(Location),
     /// The name or ARN of a Kinesis stream or an MSK cluster, or a Kafka broker's address.
     Stream(String),
 }
 
+impl Engine {
+    /// For a database server.
+    pub fn url(&self) -> Option<&Url> {
+        match self {
+            Self::Postgres(url) | Self::Mysql(url) | Self::Redshift(url) => Some(url),
+            _ => None,
+        }
+    }
+}
+
 impl Connection {
+    pub(super) fn to(source: &str, engine: Engine, folder: &Path) -> Self {
+        let (source, folder) = (source.to_owned(), folder.to_owned());
+        Self {
+            source,
+            engine,
+            secret: None,
+            auth: Auth::default(),
+            unload_role: None,
+            hold_log: DEFAULT_HOLD_LOG,
+            folder,
+        }
+    }
+
     /// Errors never repeat the URL, which may hold a password.
-    pub fn new(source: &str, url: &str, secret: Option<String>, folder: &Path) -> Result<Self> {
-        let remedy = "Write postgres://user@host:5432/database or sqlite:path/to/file.db.";
+    pub fn new(source: &str, url: &str, folder: &Path) -> Result<Self> {
+        let remedy =
+            "Write postgres://user@host/database, or the same with mysql:// or redshift://, or sqlite:file.db.";
+        let server = || {
+            Url::parse(url).map_err(|error| {
+                Error::invalid(format!("the URL is malformed: {error}"))
+                    .remedy(format!("{remedy} Percent-encode any / ? # or @ in a user name or password."))
+            })
+        };
         let engine = match url.trim().split_once(':') {
             Some(("sqlite", path)) if !path.is_empty() => {
                 Engine::Sqlite(folder.join(path.strip_prefix("//").unwrap_or(path)))
             }
-            Some(("postgres" | "postgresql", _)) => Engine::Postgres(Url::parse(url).map_err(|error| {
-                Error::invalid(format!("the URL is malformed: {error}"))
-                    .remedy(format!("{remedy} Percent-encode any / ? # or @ in a user name or password."))
-            })?),
+            Some(("postgres" | "postgresql", _)) => Engine::Postgres(server()?),
+            Some(("mysql" | "mariadb", _)) => Engine::Mysql(server()?),
+            Some(("redshift", _)) => Engine::Redshift(server()?),
             _ => return Err(Error::invalid("the URL does not name a supported database").remedy(remedy)),
         };
-        if matches!(&engine, Engine::Postgres(url) if url.fragment().is_some() || url.path().contains('@')) {
+        if engine.url().is_some_and(|url| url.fragment().is_some() || url.path().contains('@')) {
             return Err(Error::invalid("the URL is malformed")
                 .remedy("Percent-encode any / ? # or @ in a user name, password or database name."));
         }
-        Ok(Self { source: source.to_owned(), engine, secret, folder: folder.to_owned() })
+        let connection = Self::to(source, engine, folder);
+        if matches!(connection.engine, Engine::Mysql(_) | Engine::Redshift(_)) && connection.database().is_none() {
+            return Err(Error::invalid("the URL names no database").remedy(remedy));
+        }
+        Ok(connection)
     }
 
     pub fn parameter(&self, name: &str) -> Option<String> {
-        let Engine::Postgres(url) = &self.engine else { return None };
-        url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        self.engine.url()?.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
     }
 
     pub fn user(&self) -> Option<String> {
-        let Engine::Postgres(url) = &self.engine else { return None };
-        self.parameter("user").or_else(|| Some(decode(url.username())).filter(|user| !user.is_empty()))
+        self.parameter("user").or_else(|| Some(decode(self.engine.url()?.username())).filter(|user| !user.is_empty()))
     }
 
     pub fn password(&self) -> Option<String> {
-        let Engine::Postgres(url) = &self.engine else { return None };
-        self.parameter("password").or_else(|| url.password().map(decode))
+        self.parameter("password").or_else(|| self.engine.url()?.password().map(decode))
+    }
+
+    pub fn database(&self) -> Option<String> {
+        Some(decode(self.engine.url()?.path().trim_start_matches('/'))).filter(|name| !name.is_empty())
     }
 
     /// The URL with no password in it.
@@ -77,7 +129,7 @@ impl fmt::Debug for Engine {
             Self::Files(location) => write!(f, "{location}"),
             Self::Stream(name) => f.write_str(name),
             Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
-            Self::Postgres(url) => {
+            Self::Postgres(url) | Self::Mysql(url) | Self::Redshift(url) => {
                 let mut public = url.clone();
                 // Fails only for a URL with no host, which cannot hold a password either.
                 let _ = public.set_password(None);

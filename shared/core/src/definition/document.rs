@@ -9,7 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_saphyr::Spanned;
 
 use super::{
-    Changes, DateOrder, DecimalMark, Direction, Format, OnChange, OutOfRange, Overlap, Quoting, Strategy, WriteMode,
+    Auth, Changes, DateOrder, DecimalMark, Direction, Format, OnChange, OutOfRange, Overlap, Quoting, Strategy,
+    WriteMode,
 };
 use crate::error::suggest;
 use crate::{Error, Result};
@@ -65,6 +66,12 @@ pub(super) struct SourceEntry {
     pub stream: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Key<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Key<Auth>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unload_role: Key<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold_log: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -5,6 +5,7 @@ mod document;
 mod files;
 mod resolve;
 mod resolve_feed;
+mod resolve_source;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use chrono_tz::Tz;
-pub use connection::{Connection, Engine};
+pub use connection::{Auth, Connection, Engine};
 pub use files::{Changes, DateOrder, DecimalMark, Feed, Format, Location, OnChange, Parsing, Pattern, Quoting};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,8 @@ pub enum Strategy {
     Xmin,
     Hash,
     Full,
+    Cdc,
+    Unload,
     /// These two follow from the source, and are not written.
     Files,
     Stream,
@@ -41,9 +44,15 @@ impl Strategy {
             Self::Xmin => "xmin",
             Self::Hash => "hash",
             Self::Full => "full",
+            Self::Cdc => "cdc",
+            Self::Unload => "unload",
             Self::Files => "files",
             Self::Stream => "stream",
         }
+    }
+
+    pub fn has_cursor(self) -> bool {
+        matches!(self, Self::Cursor | Self::Unload)
     }
 
     /// Whether rows are brought to the table, and not read from a database.
@@ -172,6 +181,11 @@ impl Definition {
 
     pub fn table(&self, id: &TableId) -> Option<&Table> {
         self.tables.iter().find(|table| table.id == *id)
+    }
+
+    /// The tables that are read from the log of a source, which is given by its name in the lake.
+    pub fn captured(&self, source: &str) -> Vec<&Table> {
+        self.tables.iter().filter(|table| table.strategy == Strategy::Cdc && table.id.source() == source).collect()
     }
 
     /// The tables meant by `names`, each a table's full name, a source, or a table's own name. None means all.

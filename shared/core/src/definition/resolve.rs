@@ -6,9 +6,7 @@ use std::path::Path;
 use chrono_tz::Tz;
 
 use super::document::{Document, Key, Lined, Names, SourceEntry, TableEntry};
-use super::{
-    Connection, Definition, DeleteMarker, Engine, Location, Overlap, Relation, Strategy, Table, Variables, WriteMode,
-};
+use super::{Connection, Definition, DeleteMarker, Engine, Overlap, Relation, Strategy, Table, Variables, WriteMode};
 use crate::error::suggest;
 use crate::schedule::Schedule;
 use crate::schema::ColumnType;
@@ -58,10 +56,13 @@ pub(super) fn definition(mut document: Document, path: &Path, variables: Option<
 fn texts(document: &mut Document) -> Vec<&mut Lined<String>> {
     let mut texts: Vec<_> = document.lake.iter_mut().collect();
     for source in document.sources.values_mut() {
-        let SourceEntry { url, files, stream, secret, schedule, schedule_timezone, timezone, tables, .. } =
-            &mut source.value;
+        let SourceEntry {
+            url, files, stream, secret, unload_role, schedule, schedule_timezone, timezone, tables, ..
+        } = &mut source.value;
 
-        texts.extend([url, files, stream, secret, schedule, schedule_timezone, timezone].into_iter().flatten());
+        texts.extend(
+            [url, files, stream, secret, unload_role, schedule, schedule_timezone, timezone].into_iter().flatten(),
+        );
         for entry in tables.values_mut().filter_map(|entry| entry.value.as_mut()) {
             let TableEntry { table, query, filter, start, lookback, timezone, r#match, .. } = entry;
             texts.extend([table, query, filter, start, lookback, timezone, r#match].into_iter().flatten());
@@ -107,7 +108,7 @@ pub(super) struct File<'a> {
 }
 
 impl File<'_> {
-    fn folder(&self) -> &Path {
+    pub(super) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
@@ -130,24 +131,6 @@ impl File<'_> {
         self.refuse(line, broken, &format!("`{key}` does not go with `{other}`"), "Remove one of them.")
     }
 
-    fn connection(&self, name: &str, Lined { value: source, line }: &Lined<SourceEntry>) -> Result<Connection> {
-        let engine = match (&source.url, &source.files, &source.stream) {
-            (Some(url), None, None) => {
-                let connection = Connection::new(name, &url.value, value(&source.secret), self.folder());
-                return connection.map_err(|error| self.at(url.line, error));
-            }
-            (None, Some(files), None) => {
-                Engine::Files(Location::parse(&files.value, self.folder()).map_err(|error| self.at(files.line, error))?)
-            }
-            (None, None, Some(stream)) => Engine::Stream(stream.value.clone()),
-            _ => {
-                let error = Error::invalid("a source needs exactly one of the keys `url`, `files` and `stream`");
-                return Err(self.at(*line, error.remedy("Give the one that says where its rows come from.")));
-            }
-        };
-        Ok(Connection { source: name.to_owned(), engine, secret: None, folder: self.folder().to_owned() })
-    }
-
     fn table(
         &self,
         name: &str,
@@ -165,7 +148,8 @@ impl File<'_> {
         };
         let feed = self.feed(entry, entry_line, source, strategy)?;
         if feed.is_none() {
-            self.check_rules(entry, strategy, connection)?;
+            self.check_rules(entry, strategy)?;
+            self.check_strategy(entry, strategy, &connection.engine)?;
         }
 
         let zone = |own: &Key<String>, inherited: &Key<String>| {
@@ -223,11 +207,11 @@ impl File<'_> {
     }
 
     /// A key that would have no effect is an error too: it shows that its writer expects something else.
-    fn check_rules(&self, entry: &TableEntry, strategy: Strategy, connection: &Connection) -> Result<()> {
+    fn check_rules(&self, entry: &TableEntry, strategy: Strategy) -> Result<()> {
         let refuse = |line, broken, cause: &str, remedy: &str| self.refuse(line, broken, cause, remedy);
         let clash = |key: &str, line, broken, other: &str| self.clash(key, line, broken, other);
-        let (strategy_line, is_cursor) = (line(&entry.strategy), strategy == Strategy::Cursor);
-        let needs = "`strategy: cursor` needs a cursor";
+        let (strategy_line, is_cursor) = (line(&entry.strategy), strategy.has_cursor());
+        let needs = &format!("`strategy: {}` needs a cursor", strategy.name());
         refuse(strategy_line, is_cursor && entry.cursor.is_none(), needs, "Add, for example, `cursor: updated_at`.")?;
         let is_fed = value(&entry.strategy).is_some_and(Strategy::is_fed);
         refuse(
@@ -236,8 +220,7 @@ impl File<'_> {
             "that is no strategy for a database",
             "Give the source `files` or `stream` for its `url`.",
         )?;
-        let no_xmin = strategy == Strategy::Xmin && !matches!(connection.engine, Engine::Postgres(_));
-        refuse(strategy_line, no_xmin, "only PostgreSQL has `xmin`", "Use `cursor` or `hash`.")?;
+
         clash("cursor", line(&entry.cursor), !is_cursor, &format!("strategy: {}", strategy.name()))?;
         for (key, line) in [
             ("order", line(&entry.order)),
@@ -252,11 +235,10 @@ impl File<'_> {
         let needless = format!("`strategy: {}` finds deletes on every run", strategy.name());
         refuse(line(&entry.find_deletes), sees_deletes, &needless, "Remove `find_deletes`.")?;
         clash("query", line(&entry.query), entry.table.is_some(), "table")?;
-        clash("query", line(&entry.query), strategy == Strategy::Xmin, "strategy: xmin")?;
+
         clash("lookback", line(&entry.lookback), value(&entry.overlap) == Some(Overlap::None), "overlap: none")?;
         let appends = value(&entry.write) == Some(WriteMode::Append);
-        clash("write: append", line(&entry.write), appends && strategy == Strategy::Full, "strategy: full")?;
-        clash("write: append", line(&entry.write), appends && strategy == Strategy::Xmin, "strategy: xmin")?;
+
         for (key, line) in [("soft_delete", line(&entry.soft_delete)), ("find_deletes", line(&entry.find_deletes))] {
             clash(key, line, appends, "write: append")?;
             clash(key, line, entry.operation.is_some(), "operation")?;

@@ -1,7 +1,9 @@
 //! What the jobs need from the world. `tidemark-aws` and `tidemark-local` each provide all but the sources.
 
+mod account;
 mod catalog;
 mod inbox;
+mod log;
 mod objects;
 mod source;
 mod state;
@@ -9,9 +11,11 @@ mod state;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use account::*;
 use async_trait::async_trait;
 pub use catalog::*;
 pub use inbox::*;
+pub use log::*;
 pub use objects::*;
 use serde::{Deserialize, Serialize};
 pub use source::*;
@@ -94,12 +98,6 @@ pub trait Queue: Send + Sync {
     async fn send(&self, job: Job, task: &Task) -> Result<()> {
         self.send_after(job, task, Duration::ZERO).await
     }
-}
-
-#[async_trait]
-pub trait Secrets: Send + Sync {
-    /// The secret's current value, never a cached one, so that a rotation is picked up.
-    async fn get(&self, name: &str) -> Result<String>;
 }
 
 pub fn unique_id() -> String {

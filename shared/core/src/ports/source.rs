@@ -6,11 +6,12 @@ use arrow_schema::SchemaRef;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
+use super::Log;
 use crate::bookmark::{Position, Value};
 use crate::definition::{Connection, Table};
 use crate::query::{Order, Predicate, Term};
 use crate::schema::{ColumnType, SourceColumn};
-use crate::{Result, Timestamp};
+use crate::{Error, Result, Timestamp};
 
 #[async_trait]
 pub trait Connector: Send + Sync {
@@ -18,6 +19,11 @@ pub trait Connector: Send + Sync {
 
     /// The tables that a connection can read, as the definition's `table` would name them.
     async fn list_tables(&self, connection: &Connection) -> Result<Vec<String>>;
+
+    /// `name` is for whatever is created in the database, and tells one lake's from another's.
+    async fn open_log(&self, _connection: &Connection, _name: &str) -> Result<Box<dyn Log>> {
+        Err(Error::stopped("the source has no log that can be read"))
+    }
 }
 
 /// One table of a database. The table's `filter` applies to every query.
@@ -45,6 +51,20 @@ pub trait Source: Send + Sync {
 
     /// Several reads may run at once.
     async fn read(&self, read: &Read) -> Result<Chunks>;
+
+    fn unloader(&self) -> Option<&dyn Unloader> {
+        None
+    }
+}
+
+/// A source that writes Parquet to S3 by itself.
+#[async_trait]
+pub trait Unloader: Send + Sync {
+    /// Starts writing files whose URLs begin with `prefix`, and a manifest at `prefix` + `manifest`.
+    /// Returns the statement's id.
+    async fn start(&self, read: &Read, prefix: &str, token: &str) -> Result<String>;
+
+    async fn has_finished(&self, statement: &str) -> Result<bool>;
 }
 
 #[derive(Debug, Clone, Default)]
@@ -59,12 +79,18 @@ pub struct Description {
     pub cursor_kind: CursorKind,
     /// For each column of the cursor and the key; empty for one that is not text.
     pub collations: BTreeMap<String, String>,
-    /// Whether the source shows every transaction that can write to the table. A replica does not.
-    pub sees_writers: bool,
+    /// Why the source does not show every transaction that can write to the table, with the remedy.
+    pub unseen_writers: Option<&'static str>,
+    /// Whether reads that run at once may each see another snapshot.
+    pub has_several_snapshots: bool,
     pub traits: Traits,
 }
 
 impl Description {
+    pub fn sees_writers(&self) -> bool {
+        self.unseen_writers.is_none()
+    }
+
     /// The column that leads the cursor, unless an expression does.
     pub fn leading_column(&self) -> Option<&SourceColumn> {
         self.columns
@@ -92,7 +118,11 @@ pub struct Traits {
     pub estimated_rows: Option<u64>,
     pub updates_seen: u64,
     pub deletes_seen: u64,
+    /// Whether those two are zero only because the source does not count.
+    pub updates_unknown: bool,
     pub supports_xmin: bool,
+    /// Columns whose values are handed out in no order, though they look like a sequence's.
+    pub unordered: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

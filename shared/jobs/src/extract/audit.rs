@@ -1,8 +1,8 @@
 //! Decides which comparisons follow a pass: the one that was asked for, and those that are due by their schedules.
 
-use tidemark_core::definition::DeleteMarker;
+use tidemark_core::definition::{DeleteMarker, Table};
 use tidemark_core::schedule::Schedule;
-use tidemark_core::state::TableState;
+use tidemark_core::state::{Progress, TableState};
 use tidemark_core::{Error, Result, Timestamp};
 use tidemark_lake::curated::Version;
 
@@ -18,23 +18,26 @@ pub fn purposes(pass: &mut Pass<'_>, goal: Goal, state: &TableState) -> Vec<Purp
         // A load of everything leaves nothing to find.
         (pass.progress.deletes_sought_at, pass.progress.drift) = (Some(now), 0);
     }
+    match goal {
+        _ if state.progress.shape.is_none() || state.progress.plan.is_some() || pass.plan.replay => Vec::new(),
+        Goal::Extract => due(pass.table, &pass.progress, now),
+        Goal::Verify => vec![Purpose::Report],
+        Goal::Repair => vec![Purpose::Repair],
+    }
+}
+
+pub fn due(table: &Table, progress: &Progress, now: Timestamp) -> Vec<Purpose> {
     let is_due = |schedule: &Option<Schedule>, last: Option<Timestamp>| {
         schedule.as_ref().is_some_and(|schedule| last.is_none_or(|last| schedule.is_due(last, now)))
     };
     // Confirming a mass delete must not have to wait for the schedule.
-    let is_confirmed = pass.table.find_deletes.is_some() && pass.progress.orders.allow_deletes;
-    let verification = if pass.table.repair { Purpose::Repair } else { Purpose::Report };
+    let is_confirmed = table.find_deletes.is_some() && progress.orders.allow_deletes;
+    let verification = if table.repair { Purpose::Repair } else { Purpose::Report };
     let scheduled = [
-        (is_confirmed || is_due(&pass.table.find_deletes, pass.progress.deletes_sought_at))
-            .then_some(Purpose::FindDeletes),
-        is_due(&pass.table.verify, pass.progress.verified_at).then_some(verification),
+        (is_confirmed || is_due(&table.find_deletes, progress.deletes_sought_at)).then_some(Purpose::FindDeletes),
+        is_due(&table.verify, progress.verified_at).then_some(verification),
     ];
-    match goal {
-        _ if state.progress.shape.is_none() || state.progress.plan.is_some() || pass.plan.replay => Vec::new(),
-        Goal::Extract => scheduled.into_iter().flatten().collect(),
-        Goal::Verify => vec![Purpose::Report],
-        Goal::Repair => vec![Purpose::Repair],
-    }
+    scheduled.into_iter().flatten().collect()
 }
 
 pub async fn after_pass(

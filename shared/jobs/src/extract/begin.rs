@@ -15,7 +15,7 @@ use tidemark_lake::digest::Digest;
 use super::pass::Pass;
 use super::reading::Reading;
 use super::settle::{Settler, guarantee};
-use super::{Extractor, shape};
+use super::{Extractor, open_log, shape};
 use crate::Budget;
 
 pub async fn begin<'a>(
@@ -55,7 +55,11 @@ pub async fn begin<'a>(
         // Rows that close with the pass need no digest, and are worth a stage of their own when they are many.
         let is_bulk =
             (change.replaces || replay) && digest.parts.is_empty() && candidate.settled != progress.bookmark.settled;
-        let closes = is_bulk || backfill.is_some() || table.strategy == Strategy::Full;
+        let closes = match table.strategy {
+            Strategy::Full | Strategy::Unload => true,
+            Strategy::Cdc => change.replaces,
+            _ => is_bulk || backfill.is_some(),
+        };
         let from_the_start = progress.bookmark.settled.is_none() || description.cursor.is_empty();
         Plan {
             begun_by: run.number,
@@ -71,6 +75,7 @@ pub async fn begin<'a>(
             rows_known,
             rows_deleted: 0,
             tally: Tally::default(),
+            unload: None,
         }
     });
     run.pass = plan.begun_by;
@@ -84,6 +89,7 @@ pub async fn begin<'a>(
     });
     Ok(Pass {
         context,
+        connector,
         table,
         budget,
         run,
@@ -138,17 +144,20 @@ fn adopt(
 
 /// Returns the bookmark that a pass under this snapshot may end at.
 async fn take_snapshot(
-    Extractor { context, table, .. }: Extractor<'_>,
+    Extractor { context, connector, table }: Extractor<'_>,
     source: &dyn Source,
     may_advance: bool,
     progress: &mut Progress,
     run: &mut Run,
 ) -> Result<Bookmark> {
     let mut candidate = progress.bookmark.clone();
-    if may_advance && table.strategy == Strategy::Cursor {
+    if may_advance && table.strategy.has_cursor() {
         let description = &source.description();
         let settler = Settler { context, source, table, description, cursor: &cursor(table, description) };
         candidate = settler.candidate(progress, &mut run.warnings).await?;
+    }
+    if table.strategy == Strategy::Cdc && progress.log_position().is_none() {
+        candidate = Bookmark::in_log(open_log(context, connector, &table.connection).await?.join(table).await?);
     }
     let horizon = source.freeze().await?;
     if table.strategy == Strategy::Xmin {
@@ -175,8 +184,8 @@ pub fn reload_remedy(table: &Table) -> String {
 }
 
 /// The schema that the snapshot has, and what follows from how it differs from the last.
-struct SchemaChange {
-    schema: TableSchema,
+pub struct SchemaChange {
+    pub schema: TableSchema,
     has_changed: bool,
     /// Without a key the reading order rests on the original columns, so positions in it are void once one changes.
     voids_positions: bool,
@@ -185,7 +194,7 @@ struct SchemaChange {
 }
 
 impl SchemaChange {
-    fn of(
+    pub fn of(
         table: &Table,
         description: &Description,
         shape: &Shape,
@@ -231,7 +240,7 @@ impl SchemaChange {
         }
     }
 
-    fn warnings(&self, table: &Table, before: &TableSchema) -> Vec<String> {
+    pub fn warnings(&self, table: &Table, before: &TableSchema) -> Vec<String> {
         let is_filled = self.replaces || table.strategy == Strategy::Hash;
         let added = self
             .schema

@@ -95,12 +95,12 @@ fn cutting_order<'a>(pass: &'a Pass, order: &'a Order) -> &'a Order {
     if must_be_small || !reading.key.is_empty() || reading.cursor.terms.is_empty() { order } else { &reading.cursor }
 }
 
-fn rows(pass: &Pass) -> Predicate {
+pub fn rows(pass: &Pass) -> Predicate {
     let (cursor, settled) = (&pass.reading.cursor, pass.progress.bookmark.settled.as_ref());
     match &pass.plan.backfill {
         // The open window is left to the regular passes, whose digest would otherwise be wrong.
         Some(backfill) => range(cursor, backfill).and(cursor.closed(settled)),
-        None if pass.table.strategy == Strategy::Full => Predicate::TRUE,
+        None if matches!(pass.table.strategy, Strategy::Full | Strategy::Cdc) => Predicate::TRUE,
         None => cursor.open(settled).and(cursor.closed(pass.plan.candidate_mark())),
     }
 }

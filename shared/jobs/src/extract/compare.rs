@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use tidemark_core::Result;
 use tidemark_core::bookmark::{Mark, Value};
-use tidemark_core::definition::WriteMode;
+use tidemark_core::definition::{Strategy, WriteMode};
 use tidemark_core::ports::{Chunk, Chunks, Read};
 use tidemark_core::query::Predicate;
 use tidemark_core::state::Tally;
@@ -152,6 +152,15 @@ impl<'a> Sides<'a> {
         // Rows before `start` are not expected, though a backfill may have brought them.
         read.flag =
             pass.table.start.as_ref().map(|start| reading.cursor.closed(Some(&Mark::From(Value::typed(start)))));
+        if pass.table.strategy == Strategy::Unload {
+            // Nor are those that are past the mark, whether they are new or have changed.
+            let reached = if purpose == Purpose::Report && draft.files.is_empty() {
+                &pass.progress.bookmark
+            } else {
+                &pass.plan.candidate
+            };
+            read.flag = Some(read.flag.unwrap_or(Predicate::FALSE).or(reading.cursor.open(reached.settled.as_ref())));
+        }
         read.order = None;
         let mut compared = reading.schema.compared_names(reading.shape.write);
         if purpose == Purpose::FindDeletes {
@@ -231,6 +240,10 @@ impl<'a> Sides<'a> {
                 let kind = match known.meet(rows.identities[row], rows.hashes[row]) {
                     Met::Unchanged => {
                         in_source.extend((appends && !may_recur).then_some(rows.hashes[row]));
+                        continue;
+                    }
+                    Met::New | Met::Changed if is_optional && self.pass.table.strategy == Strategy::Unload => {
+                        found.pending += 1;
                         continue;
                     }
                     Met::New if is_optional => continue,

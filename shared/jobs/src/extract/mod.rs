@@ -5,26 +5,31 @@
 
 mod audit;
 mod begin;
+mod capture;
 mod closing;
 mod compare;
+mod dispatch;
 
 mod open;
 mod pass;
 mod reading;
 mod settle;
 mod shape;
+mod unload;
 
 pub(crate) use begin::reload_remedy;
+pub use capture::{log_name, open_log};
 pub use compare::{Comparison, Difference, Drift};
+pub use dispatch::{Dispatcher, Handled};
 pub(crate) use reading::{add_counts, marked_rows};
 pub use settle::guarantee;
 pub(crate) use settle::guarantee_of;
 pub(crate) use shape::check_unchanged;
 pub use shape::resolve as resolve_shape;
 
-use tidemark_core::definition::Table;
-use tidemark_core::ports::{Connector, Job, Task};
-use tidemark_core::run::{Action, Run};
+use tidemark_core::definition::{Strategy, Table};
+use tidemark_core::ports::Connector;
+use tidemark_core::run::{Action, Outcome, Run};
 use tidemark_core::state::{Progress, TableState};
 use tidemark_core::{Error, Result};
 
@@ -46,6 +51,8 @@ pub struct Extracted {
     pub comparison: Option<Comparison>,
     /// Whether a pass or a backfill is left to do.
     pub has_more: bool,
+    /// Whether that waits for the source to finish an unload.
+    pub is_waiting: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -56,15 +63,6 @@ pub struct Extractor<'a> {
 }
 
 impl Extractor<'_> {
-    /// One run, which queues its own successor if there is more to do.
-    pub async fn handle(self, task: &Task, budget: &Budget) -> Result<Run> {
-        let extracted = self.run(Goal::Extract, budget).await?;
-        if extracted.has_more {
-            self.context.continue_later(Job::Extract, task).await?;
-        }
-        Ok(extracted.run)
-    }
-
     pub async fn run(self, goal: Goal, budget: &Budget) -> Result<Extracted> {
         let action = match goal {
             Goal::Extract => Action::Extract,
@@ -75,9 +73,11 @@ impl Extractor<'_> {
         let Running { claim, run, draft, .. } = &mut running;
         let work = budget.job(self.work(goal, &claim.state, budget, run, draft)).await;
         let work = work.and_then(|work| work.ok_or_else(too_slow));
-        let has_more = work.as_ref().is_ok_and(|(work, _)| work.progress.is_unfinished());
+        let progress = work.as_ref().ok().map(|(work, _)| &work.progress);
+        let is_unfinished = progress.is_some_and(Progress::is_unfinished);
+        let is_waiting = progress.and_then(|progress| progress.plan.as_ref()).is_some_and(|plan| plan.unload.is_some());
         let (run, comparison) = running.finish(work).await?;
-        Ok(Extracted { run, comparison, has_more })
+        Ok(Extracted { has_more: is_unfinished || run.outcome == Outcome::Partial, is_waiting, run, comparison })
     }
 
     async fn work(
@@ -92,14 +92,19 @@ impl Extractor<'_> {
         let mut pass = begin::begin(self, state.progress.clone(), budget, run).await?;
         let purposes = audit::purposes(&mut pass, goal, state);
         pass.precedes_comparison = !purposes.is_empty();
-        let is_complete = pass.read(draft).await?;
+        let follows_log = pass.follows_log();
+        let is_complete = match (goal, self.table.strategy) {
+            // A comparison knows by the bookmark alone which rows are yet to be unloaded.
+            (Goal::Verify, Strategy::Unload) => true,
+            _ => pass.read(draft).await?,
+        };
         let comparison = audit::after_pass(&mut pass, goal, &purposes, state, is_complete, draft).await?;
         if goal == Goal::Verify {
             let Progress { verified_at, drift, .. } = pass.progress;
             let progress = Progress { verified_at, drift, ..state.progress.clone() };
             return Ok((Work { progress, batch: None, superseded: draft.keys().to_vec() }, comparison));
         }
-        Ok((pass.conclude(is_complete, draft).await?, comparison))
+        Ok((pass.conclude(is_complete || follows_log, draft).await?, comparison))
     }
 }
 

@@ -6,13 +6,14 @@ use std::time::Duration;
 use tidemark_core::batch::{Batch, Replacement};
 use tidemark_core::bookmark::Position;
 use tidemark_core::definition::{Overlap, Strategy, Table};
+use tidemark_core::ports::Connector;
 use tidemark_core::run::{Outcome, Run};
 use tidemark_core::state::{Plan, Progress, Stage};
 use tidemark_core::{Error, Result};
 use tidemark_lake::digest::Digest;
 
 use super::reading::Reading;
-use super::{closing, open, too_slow};
+use super::{capture, closing, open, too_slow, unload};
 use crate::draft::Draft;
 use crate::running::Work;
 use crate::{Budget, Context};
@@ -21,6 +22,7 @@ const LARGE_WINDOW_ROWS: u64 = 1_000_000;
 
 pub struct Pass<'a> {
     pub context: &'a Context,
+    pub connector: &'a dyn Connector,
     pub table: &'a Table,
     pub budget: &'a Budget,
     pub run: &'a mut Run,
@@ -49,16 +51,26 @@ impl Pass<'_> {
     }
 
     async fn read_stages(&mut self, draft: &mut Draft) -> Result<bool> {
+        if self.follows_log() {
+            return capture::read_beside_snapshot(self, draft).await;
+        }
+        if self.table.strategy == Strategy::Unload {
+            return unload::read(self, draft).await;
+        }
         if self.plan.stage == Stage::Closing {
             if !closing::read(self, draft).await? {
                 return Ok(false);
             }
-            if self.plan.backfill.is_some() || self.table.strategy == Strategy::Full {
+            if self.plan.backfill.is_some() || matches!(self.table.strategy, Strategy::Full | Strategy::Cdc) {
                 return Ok(true);
             }
             (self.plan.stage, self.plan.resume_at) = (Stage::Open { past_candidate: true, parts_done: 0 }, None);
         }
         open::read(self, draft).await
+    }
+
+    pub fn follows_log(&self) -> bool {
+        self.table.strategy == Strategy::Cdc && self.plan.stage != Stage::Closing
     }
 
     /// How many rows the run may read.
@@ -122,6 +134,12 @@ impl Pass<'_> {
         progress.schema = reading.schema.clone();
         plan.has_batch |= has_batch;
         let replay = plan.replay;
+        // A log has each change of a key, and a row can move between pieces that are read under two snapshots.
+        let may_repeat = match table.strategy {
+            Strategy::Cdc => plan.stage != Stage::Closing,
+            Strategy::Full => false,
+            _ => reading.source.description().has_several_snapshots,
+        };
         if is_complete {
             complete(&mut progress, plan, table, run);
         } else {
@@ -130,7 +148,7 @@ impl Pass<'_> {
         let batch = has_batch.then(|| Batch {
             write: reading.shape.write,
             key: reading.key.clone(),
-            unique_keys: reading.unique_keys,
+            unique_keys: reading.unique_keys && !may_repeat,
             replay,
             replacement,
             ..draft.batch(context, &table.id, run.number, &progress)

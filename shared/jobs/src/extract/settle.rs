@@ -32,7 +32,7 @@ fn follows_clock(table: &Table, description: &Description) -> bool {
 }
 
 fn lookback(table: &Table, description: &Description) -> Duration {
-    let is_needed = follows_clock(table, description) || !description.sees_writers;
+    let is_needed = follows_clock(table, description) || !description.sees_writers();
     table.lookback.unwrap_or(if is_needed { DEFAULT_LOOKBACK } else { Duration::ZERO })
 }
 
@@ -43,7 +43,8 @@ pub fn guarantee_of(strategy: Strategy) -> Option<&'static str> {
         Strategy::Xmin => Some("exact: every insert and update"),
         Strategy::Files => Some("exact: the latest version of every file, once"),
         Strategy::Stream => Some("exact: every record, once"),
-        Strategy::Cursor => None,
+        Strategy::Cdc => Some("exact: every insert, update, delete and truncate in the log"),
+        Strategy::Cursor | Strategy::Unload => None,
     }
 }
 
@@ -53,7 +54,7 @@ pub fn guarantee(table: &Table, description: &Description) -> String {
     match guarantee_of(table.strategy) {
         Some(guarantee) => guarantee.to_owned(),
         None if table.overlap == Overlap::None => "strict: rows that commit out of order are lost".to_owned(),
-        None if !description.sees_writers => format!("lookback: rows that commit within {seconds} s"),
+        None if !description.sees_writers() => format!("lookback: rows that commit within {seconds} s"),
         None if seconds == 0 => "settled: rows that commit late, however late".to_owned(),
         None => format!("settled: rows that commit late, and values made up to {seconds} s before their transaction"),
     }
@@ -106,6 +107,11 @@ impl Settler<'_> {
             warnings.push(format!(
                 "an open transaction holds the settled mark back: {holders}. Nothing is lost, but each run reads more until it ends"
             ));
+        }
+        if self.table.strategy == Strategy::Unload {
+            // With no digest there is no open window. A time that is ripe cannot be handed out again, so it closes too.
+            let ripe = ripe.map(|top| vec![top]);
+            return Ok(Bookmark { position: ripe.clone().or(position), settled: ripe.map(Mark::After).or(settled) });
         }
         Ok(Bookmark { position: reached.or(position), settled: ripe.map(Mark::From).or(settled) })
     }

@@ -1,8 +1,8 @@
 //! Settles a table's key and write mode, and notices when they no longer match its bookmark.
 
 use tidemark_core::bookmark::Value;
-use tidemark_core::definition::{Strategy, Table, WriteMode};
-use tidemark_core::ports::Description;
+use tidemark_core::definition::{Direction, Strategy, Table, WriteMode};
+use tidemark_core::ports::{CursorKind, Description};
 use tidemark_core::state::Shape;
 use tidemark_core::{Error, Result};
 
@@ -10,9 +10,10 @@ pub fn resolve(table: &Table, description: &Description) -> Result<Shape> {
     // `full` has no use for a key but to name rows, and merging by one that repeats would drop some.
     let is_usable = description.key_is_enforced || table.strategy != Strategy::Full;
     let key = if is_usable { description.key.clone() } else { Vec::new() };
-    let is_cursor = table.strategy == Strategy::Cursor;
+    let is_cursor = table.strategy.has_cursor();
     let needs_key = [
         (table.strategy == Strategy::Xmin, "strategy: xmin"),
+        (table.strategy == Strategy::Cdc, "strategy: cdc"),
         (is_cursor && table.write == Some(WriteMode::Merge), "write: merge"),
         (table.strategy != Strategy::Full && table.delete_marker.is_some(), "soft_delete"),
         (table.find_deletes.is_some(), "find_deletes"),
@@ -23,6 +24,9 @@ pub fn resolve(table: &Table, description: &Description) -> Result<Shape> {
     }
     if table.strategy == Strategy::Xmin && !description.traits.supports_xmin {
         return Err(Error::stopped("only a table has `xmin`, and this is a view").remedy("Use `cursor` or `hash`."));
+    }
+    if table.strategy == Strategy::Unload {
+        check_unloadable(table, description)?;
     }
     if let Some(start) = &table.start {
         Value::typed(start).check_fits(&description.leading_type()).map_err(|error| error.at("`start`"))?;
@@ -38,6 +42,18 @@ pub fn resolve(table: &Table, description: &Description) -> Result<Shape> {
         delete_marker: table.delete_marker.clone(),
         collations: description.collations.clone(),
     })
+}
+
+/// An unload never looks at a value again, which is safe only for a clock's.
+fn check_unloadable(table: &Table, description: &Description) -> Result<()> {
+    match (description.cursor_kind, table.direction, table.timezone) {
+        (CursorKind::Instant, Direction::Asc, _) | (CursorKind::LocalTime, Direction::Asc, Some(_)) => Ok(()),
+        (CursorKind::LocalTime, Direction::Asc, None) => {
+            Err(Error::stopped("`unload` must know the zone of its cursor").remedy("Set `timezone`, such as UTC."))
+        }
+        _ => Err(Error::stopped("`unload` needs a cursor that is a rising timestamp")
+            .remedy("Choose one, or use `strategy: cursor`.")),
+    }
 }
 
 pub fn check_unchanged(table: &Table, stored: &Shape, now: &Shape) -> Result<()> {

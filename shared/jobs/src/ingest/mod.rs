@@ -23,14 +23,14 @@ use tidemark_core::ports::{Job, Look, Task};
 use tidemark_core::run::{Action, Run};
 use tidemark_core::{Error, ErrorKind, Result};
 use tidemark_formats::is_data_file;
-use tokio::time::{Instant, sleep};
 
+use crate::lease::when_free;
 use crate::running::Running;
 use crate::{Budget, Context};
 
 /// So that a task stays far below the size of an SQS message.
 const NAMES_IN_A_TASK: usize = 200;
-const LEASE_POLL: Duration = Duration::from_millis(250);
+
 /// Most runs that events start are over by then.
 const LEASE_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -80,16 +80,6 @@ impl<'a> Ingester<'a> {
 fn too_slow() -> Error {
     Error::stopped("no part of the work fits in one invocation")
         .remedy("Raise the stack's TimeoutSeconds, or upload large files uncompressed.")
-}
-
-async fn when_free<T, Work: Future<Output = Result<T>>>(patience: Duration, work: impl Fn() -> Work) -> Result<T> {
-    let give_up_at = Instant::now() + patience;
-    loop {
-        match work().await {
-            Err(error) if error.kind() == ErrorKind::Busy && Instant::now() < give_up_at => sleep(LEASE_POLL).await,
-            outcome => return outcome,
-        }
-    }
 }
 
 /// The tables that an object in S3 belongs to, each with its name for the object.

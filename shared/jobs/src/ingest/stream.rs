@@ -10,7 +10,8 @@ use tidemark_core::{Error, Result};
 use tidemark_formats::{Cells, Conversion, Findings, Reject, Survey, Typing, stream_cells};
 
 use super::delivery::Delivery;
-use super::{Ingester, too_slow, when_free};
+use super::{Ingester, too_slow};
+use crate::lease::when_free;
 use crate::running::{Running, Work};
 use crate::{Budget, Context};
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use futures::future::{BoxFuture, try_join_all};
 use futures::stream::BoxStream;
@@ -71,11 +71,15 @@ impl ParquetReader {
         if let Some(version) = notes.find(|note| note.key == FORMAT_VERSION_KEY).and_then(|note| note.value.as_ref()) {
             check_version(version.parse().unwrap_or(u32::MAX), key)?;
         }
-        Ok(Self { object, metadata })
+        Ok(Self { object, metadata: in_microseconds(metadata).map_err(|error| explain(error, key))? })
     }
 
     pub fn row_groups(&self) -> &[RowGroupMetaData] {
         self.metadata.metadata().row_groups()
+    }
+
+    pub fn schema(&self) -> &SchemaRef {
+        self.metadata.schema()
     }
 
     pub fn require_field_ids(&self) -> Result<()> {
@@ -111,6 +115,22 @@ impl ParquetReader {
             .map_err(|error| explain(error, &key))?;
         Ok(batches.map(move |rows| conform(&rows.map_err(|error| explain(error, &key))?, &wanted, matching)).boxed())
     }
+}
+
+/// Read as nanoseconds, the INT96 times that Redshift writes would wrap round after the year 2262.
+fn in_microseconds(found: ArrowReaderMetadata) -> ParquetResult<ArrowReaderMetadata> {
+    let stored = found.parquet_schema().root_schema().get_fields().iter();
+    let fields = found.schema().fields().iter().zip(stored).map(|(field, stored)| {
+        match stored.is_primitive() && stored.get_physical_type() == parquet::basic::Type::INT96 {
+            true => Field::clone(field).with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None)),
+            false => Field::clone(field),
+        }
+    });
+    let schema = Schema::new(fields.collect::<Vec<_>>());
+    if schema.fields() == found.schema().fields() {
+        return Ok(found);
+    }
+    ArrowReaderMetadata::try_new(found.metadata().clone(), ArrowReaderOptions::new().with_schema(schema.into()))
 }
 
 #[derive(Clone)]

@@ -1,28 +1,28 @@
 //! The framing of `COPY … (FORMAT binary)`. The server sends one row in each message.
 
 use futures::{StreamExt, stream};
-use tidemark_core::Result;
-use tidemark_core::ports::{Chunk, Chunks};
+use tidemark_core::ports::Chunks;
 use tokio_postgres::CopyOutStream;
 
-use super::decode::{Builder, Reader};
+use super::decode::{Reader, decode};
 use super::errors::explain;
+use super::types::Wire;
 use super::unexpected;
-use crate::values::Gatherer;
+use crate::builder::RowBuffer;
 
 /// The signature, no flags and no extension.
 const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
 pub struct Decoder {
-    builders: Vec<Builder>,
-    gatherer: Gatherer,
+    wires: Vec<Wire>,
+    rows: RowBuffer,
     started: bool,
     ended: bool,
 }
 
 impl Decoder {
-    pub fn new(builders: Vec<Builder>, gatherer: Gatherer) -> Self {
-        Self { builders, gatherer, started: false, ended: false }
+    pub fn new(wires: Vec<Wire>, rows: RowBuffer) -> Self {
+        Self { wires, rows, started: false, ended: false }
     }
 
     /// Calls `on_end` once the whole result has been read.
@@ -32,14 +32,14 @@ impl Decoder {
             let Some((mut decoder, mut messages, on_end)) = state else { return Ok(None) };
             while let Some(message) = messages.next().await {
                 if decoder.push(&message.map_err(explain)?).ok_or_else(|| unexpected("COPY output"))? {
-                    return Ok(Some((decoder.take()?, Some((decoder, messages, on_end)))));
+                    return Ok(Some((decoder.rows.take()?, Some((decoder, messages, on_end)))));
                 }
             }
             if !decoder.ended {
                 return Err(unexpected("COPY output"));
             }
             on_end();
-            Ok(if decoder.gatherer.is_empty() { None } else { Some((decoder.take()?, None)) })
+            Ok(decoder.rows.take_rest()?.map(|chunk| (chunk, None)))
         })
         .boxed()
     }
@@ -52,18 +52,10 @@ impl Decoder {
             self.ended = true;
             return Some(false);
         }
-        for (column, builder) in self.builders.iter_mut().enumerate() {
-            if let Err(unfit) = builder.append(reader.value()?) {
-                self.gatherer.note(column, unfit);
-            }
+        for (column, wire) in self.wires.iter().enumerate() {
+            self.rows.put(column, reader.value()?, |builder, bytes| decode(wire, builder, bytes));
         }
-        if let Some(flags) = self.gatherer.flags() {
-            flags.append_value(reader.value()? == Some(&[1]));
-        }
-        reader.0.is_empty().then(|| self.gatherer.end_row(message.len()))
-    }
-
-    fn take(&mut self) -> Result<Chunk> {
-        self.gatherer.take(self.builders.iter_mut().map(Builder::finish).collect::<Result<_>>()?)
+        let is_full = self.rows.end_row(message.len(), || reader.value() == Some(Some(&[1])));
+        reader.0.is_empty().then_some(is_full)
     }
 }

@@ -1,23 +1,13 @@
 //! PostgreSQL's binary values, appended straight to Arrow builders.
 
-use std::sync::Arc;
-
-use arrow_array::builder::{
-    ArrayBuilder, BinaryBuilder, BooleanBuilder, Date32Builder, Decimal128Builder, Float32Builder, Float64Builder,
-    Int32Builder, Int64Builder, StringBuilder, TimestampMicrosecondBuilder,
-};
-use arrow_array::{ArrayRef, ListArray};
-use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
-use arrow_schema::{DataType, FieldRef};
-use tidemark_core::Result;
-
 use super::types::Wire;
+use crate::builder::{Builder, MALFORMED};
+use crate::text::{MISNUMBERED_ARRAY, NESTED_ARRAY, utf8};
 use crate::values::Unfit;
 
 /// From 1970, where Arrow counts from, to 2000, where PostgreSQL does.
 const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
-const MALFORMED: Unfit = Unfit::Refused("a value that could not be decoded");
 
 /// The unread part of a message.
 pub struct Reader<'a>(pub &'a [u8]);
@@ -38,198 +28,59 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub enum Builder {
-    Bool(BooleanBuilder),
-    Int2(Int32Builder),
-    Int4(Int32Builder),
-    Int8(Int64Builder),
-    Float4(Float32Builder),
-    Float8(Float64Builder),
-    Numeric { values: Decimal128Builder, limit: u128, scale: i32 },
-    Date(Date32Builder),
-    Timestamp(TimestampMicrosecondBuilder),
-    Text(StringBuilder),
-    Jsonb(StringBuilder),
-    Uuid(StringBuilder),
-    Bytea(BinaryBuilder),
-    Array(Box<ListBuilder>),
+#[inline]
+pub fn decode(wire: &Wire, builder: &mut Builder, bytes: &[u8]) -> Result<(), Unfit> {
+    match (builder, wire) {
+        (Builder::Boolean(values), _) => values.append_value(exactly(bytes)? != [0]),
+        (Builder::Int(values), Wire::Int2) => values.append_value(i16::from_be_bytes(exactly(bytes)?).into()),
+        (Builder::Int(values), _) => values.append_value(i32::from_be_bytes(exactly(bytes)?)),
+        (Builder::Long(values), _) => values.append_value(i64::from_be_bytes(exactly(bytes)?)),
+        (Builder::Float(values), _) => values.append_value(f32::from_be_bytes(exactly(bytes)?)),
+        (Builder::Double(values), _) => values.append_value(f64::from_be_bytes(exactly(bytes)?)),
+        (Builder::Decimal { values, limit, scale }, _) => {
+            values.append_value(numeric(bytes, *limit, *scale).ok_or(Unfit::OutOfRange)?);
+        }
+        // The least and greatest values stand for the infinities; the greatest overflows by itself.
+        (Builder::Date(values), _) => {
+            let days = Some(i32::from_be_bytes(exactly(bytes)?)).filter(|days| *days != i32::MIN);
+            values.append_value(days.and_then(|days| days.checked_add(EPOCH_DAYS)).ok_or(Unfit::OutOfRange)?);
+        }
+        (Builder::Timestamp(values), _) => {
+            let micros = Some(i64::from_be_bytes(exactly(bytes)?)).filter(|micros| *micros != i64::MIN);
+            values.append_value(micros.and_then(|micros| micros.checked_add(EPOCH_MICROS)).ok_or(Unfit::OutOfRange)?);
+        }
+        (Builder::Text(values), Wire::Jsonb) => values.append_value(utf8(bytes.strip_prefix(&[1]).ok_or(MALFORMED)?)?),
+        (Builder::Text(values), Wire::Uuid) => {
+            let uuid = uuid::Uuid::from_bytes(exactly(bytes)?).hyphenated();
+            values.append_value(uuid.encode_lower(&mut [0; uuid::fmt::Hyphenated::LENGTH]));
+        }
+        (Builder::Text(values), _) => values.append_value(utf8(bytes)?),
+        (Builder::Binary(values), _) => values.append_value(bytes),
+        (Builder::List(list), _) => {
+            let element = if let Wire::Array(element) = wire { element } else { wire };
+            return list.append(elements(bytes), |builder, bytes| decode(element, builder, bytes));
+        }
+    }
+    Ok(())
 }
 
-impl Builder {
-    pub fn new(wire: &Wire, target: &DataType) -> Self {
-        match (wire, target) {
-            (Wire::Bool, _) => Self::Bool(BooleanBuilder::new()),
-            (Wire::Int2, _) => Self::Int2(Int32Builder::new()),
-            (Wire::Int4, _) => Self::Int4(Int32Builder::new()),
-            (Wire::Int8, _) => Self::Int8(Int64Builder::new()),
-            (Wire::Float4, _) => Self::Float4(Float32Builder::new()),
-            (Wire::Float8, _) => Self::Float8(Float64Builder::new()),
-            (Wire::Numeric, DataType::Decimal128(precision, scale)) => Self::Numeric {
-                values: Decimal128Builder::new().with_data_type(target.clone()),
-                limit: 10_u128.pow(u32::from(*precision)),
-                scale: i32::from(*scale),
-            },
-            (Wire::Date, _) => Self::Date(Date32Builder::new()),
-            (Wire::Timestamp, DataType::Timestamp(_, zone)) => {
-                Self::Timestamp(TimestampMicrosecondBuilder::new().with_timezone_opt(zone.clone()))
-            }
-            (Wire::Text, _) => Self::Text(StringBuilder::new()),
-            (Wire::Jsonb, _) => Self::Jsonb(StringBuilder::new()),
-            (Wire::Uuid, _) => Self::Uuid(StringBuilder::new()),
-            (Wire::Array(element), DataType::List(field)) => Self::Array(Box::new(ListBuilder {
-                elements: Self::new(element, field.data_type()),
-                field: field.clone(),
-                lengths: Vec::new(),
-                nulls: NullBufferBuilder::new(0),
-            })),
-            // For any type but bytea, the chunk's check of its columns against the schema then fails.
-            _ => Self::Bytea(BinaryBuilder::new()),
-        }
-    }
-
-    /// Always appends one value: NULL, if the given one is unfit.
-    #[inline]
-    pub fn append(&mut self, value: Option<&[u8]>) -> Result<(), Unfit> {
-        match (self, value) {
-            (Self::Array(list), value) => list.append(value),
-            (scalar, None) => {
-                scalar.append_null();
-                Ok(())
-            }
-            (scalar, Some(bytes)) => scalar.append_scalar(bytes).inspect_err(|_| scalar.append_null()),
-        }
-    }
-
-    #[inline]
-    fn append_scalar(&mut self, bytes: &[u8]) -> Result<(), Unfit> {
-        match self {
-            Self::Bool(values) => values.append_value(exactly(bytes)? != [0]),
-            Self::Int2(values) => values.append_value(i16::from_be_bytes(exactly(bytes)?).into()),
-            Self::Int4(values) => values.append_value(i32::from_be_bytes(exactly(bytes)?)),
-            Self::Int8(values) => values.append_value(i64::from_be_bytes(exactly(bytes)?)),
-            Self::Float4(values) => values.append_value(f32::from_be_bytes(exactly(bytes)?)),
-            Self::Float8(values) => values.append_value(f64::from_be_bytes(exactly(bytes)?)),
-            Self::Numeric { values, limit, scale } => {
-                values.append_value(numeric(bytes, *limit, *scale).ok_or(Unfit::OutOfRange)?);
-            }
-            // The least and greatest values stand for the infinities; the greatest overflows by itself.
-            Self::Date(values) => {
-                let days = Some(i32::from_be_bytes(exactly(bytes)?)).filter(|days| *days != i32::MIN);
-                values.append_value(days.and_then(|days| days.checked_add(EPOCH_DAYS)).ok_or(Unfit::OutOfRange)?);
-            }
-            Self::Timestamp(values) => {
-                let micros = Some(i64::from_be_bytes(exactly(bytes)?)).filter(|micros| *micros != i64::MIN);
-                values
-                    .append_value(micros.and_then(|micros| micros.checked_add(EPOCH_MICROS)).ok_or(Unfit::OutOfRange)?);
-            }
-            Self::Text(values) => values.append_value(text(bytes)?),
-            Self::Jsonb(values) => values.append_value(text(bytes.strip_prefix(&[1]).ok_or(MALFORMED)?)?),
-            Self::Uuid(values) => {
-                let uuid = uuid::Uuid::from_bytes(exactly(bytes)?).hyphenated();
-                values.append_value(uuid.encode_lower(&mut [0; uuid::fmt::Hyphenated::LENGTH]));
-            }
-            Self::Bytea(values) => values.append_value(bytes),
-            Self::Array(_) => return Err(MALFORMED),
-        }
-        Ok(())
-    }
-
-    fn append_null(&mut self) {
-        match self {
-            Self::Bool(values) => values.append_null(),
-            Self::Int2(values) | Self::Int4(values) => values.append_null(),
-            Self::Int8(values) => values.append_null(),
-            Self::Float4(values) => values.append_null(),
-            Self::Float8(values) => values.append_null(),
-            Self::Numeric { values, .. } => values.append_null(),
-            Self::Date(values) => values.append_null(),
-            Self::Timestamp(values) => values.append_null(),
-            Self::Text(values) | Self::Jsonb(values) | Self::Uuid(values) => values.append_null(),
-            Self::Bytea(values) => values.append_null(),
-            Self::Array(list) => list.end_row(None),
-        }
-    }
-
-    pub fn finish(&mut self) -> Result<ArrayRef> {
-        let values: &mut dyn ArrayBuilder = match self {
-            Self::Bool(values) => values,
-            Self::Int2(values) | Self::Int4(values) => values,
-            Self::Int8(values) => values,
-            Self::Float4(values) => values,
-            Self::Float8(values) => values,
-            Self::Numeric { values, .. } => values,
-            Self::Date(values) => values,
-            Self::Timestamp(values) => values,
-            Self::Text(values) | Self::Jsonb(values) | Self::Uuid(values) => values,
-            Self::Bytea(values) => values,
-            Self::Array(list) => return list.finish(),
-        };
-        Ok(values.finish())
-    }
-}
-
-pub struct ListBuilder {
-    field: FieldRef,
-    elements: Builder,
-    lengths: Vec<usize>,
-    nulls: NullBufferBuilder,
-}
-
-impl ListBuilder {
-    fn append(&mut self, value: Option<&[u8]>) -> Result<(), Unfit> {
-        let (length, mut reader) = match value.map(array_header).transpose() {
-            Ok(Some(header)) => header,
-            absent => {
-                self.end_row(None);
-                return absent.map(|_| ());
-            }
-        };
-        let mut outcome = Ok(());
-        for _ in 0..length {
-            let element = reader.value();
-            match (self.elements.append(element.flatten()), element) {
-                (_, None) => outcome = Err(MALFORMED),
-                (Err(unfit), _) if outcome == Ok(()) || unfit != Unfit::OutOfRange => outcome = Err(unfit),
-                _ => {}
-            }
-        }
-        self.end_row(Some(length));
-        outcome
-    }
-
-    fn end_row(&mut self, length: Option<usize>) {
-        self.lengths.push(length.unwrap_or(0));
-        self.nulls.append(length.is_some());
-    }
-
-    fn finish(&mut self) -> Result<ArrayRef> {
-        let offsets = OffsetBuffer::from_lengths(self.lengths.drain(..));
-        Ok(Arc::new(ListArray::try_new(self.field.clone(), offsets, self.elements.finish()?, self.nulls.finish())?))
-    }
-}
-
-/// The number of elements, and a reader at the first.
-fn array_header(bytes: &[u8]) -> Result<(usize, Reader<'_>), Unfit> {
+fn elements(bytes: &[u8]) -> Result<Vec<Option<&[u8]>>, Unfit> {
     let mut reader = Reader(bytes);
     let mut next = || reader.take().map(i32::from_be_bytes).ok_or(MALFORMED);
     let (dimensions, _has_nulls, _element_type) = (next()?, next()?, next()?);
     let length = match dimensions {
         0 => 0,
         1 => match (next()?, next()?) {
-            (length, 1) => usize::try_from(length).ok().filter(|length| *length < bytes.len()).ok_or(MALFORMED)?,
-            _ => return Err(Unfit::Refused("an array that is not numbered from 1")),
+            (length, 1) => length,
+            _ => return Err(MISNUMBERED_ARRAY),
         },
-        _ => return Err(Unfit::Refused("an array of several dimensions")),
+        _ => return Err(NESTED_ARRAY),
     };
-    Ok((length, reader))
+    (0..length).map(|_| reader.value().ok_or(MALFORMED)).collect()
 }
 
 fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Unfit> {
     bytes.try_into().map_err(|_| MALFORMED)
-}
-
-fn text(bytes: &[u8]) -> Result<&str, Unfit> {
-    std::str::from_utf8(bytes).map_err(|_| Unfit::NotText)
 }
 
 /// The value times 10^scale, if that is whole and below `limit`. NaN and the infinities give none.

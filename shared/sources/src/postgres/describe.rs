@@ -14,7 +14,7 @@ use tokio_postgres::{Client, Row};
 use super::errors::explain;
 use super::types::{Transfer, base};
 use super::{text_column, unexpected};
-use crate::columns::{choose, no_such_table};
+use crate::columns::{REPLICA, choose, no_such_table};
 use crate::sql::{enclose, from_clause};
 
 pub struct Layout {
@@ -22,6 +22,8 @@ pub struct Layout {
     pub description: Arc<Description>,
     /// One for each column of the description.
     pub transfers: Vec<Transfer>,
+    /// The id and the modifier of each column's declared type. A query has none.
+    pub declared: Vec<Option<(u32, i32)>>,
     pub sequence: Option<SequenceRef>,
     pub lockable: bool,
 }
@@ -61,6 +63,7 @@ struct Facts {
 struct Attribute {
     name: String,
     type_name: String,
+    declared: (u32, i32),
     not_null: bool,
     dimensions: i32,
     collation: Option<String>,
@@ -79,7 +82,7 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
     let everything = client.prepare(&format!("SELECT * FROM {from}")).await.map_err(explain)?;
     let names: Vec<&str> = everything.columns().iter().map(|column| column.name()).collect();
     let chosen = choose(table, &names, &facts.primary_key)?;
-    let (mut columns, mut transfers) = (Vec::new(), Vec::new());
+    let (mut columns, mut transfers, mut declared) = (Vec::new(), Vec::new(), Vec::new());
     for column in chosen.columns.iter().map(|index| &everything.columns()[*index]) {
         let (name, known) = (column.name(), attribute(column.name()));
         let dimensions = known.map_or(0, |known| known.dimensions);
@@ -91,6 +94,7 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
             nullable: known.is_none_or(|known| !known.not_null),
         });
         transfers.push(transfer);
+        declared.push(known.map(|known| known.declared));
     }
 
     let (leading_type, sequence) = match chosen.cursor.first() {
@@ -120,10 +124,11 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
             Some(&Type::DATE) => CursorKind::Date,
             _ => CursorKind::Other,
         },
-        sees_writers: text_column(client, "SELECT pg_is_in_recovery()").await? == ["f"],
+        unseen_writers: (text_column(client, "SELECT pg_is_in_recovery()").await? != ["f"]).then_some(REPLICA),
+        has_several_snapshots: false,
         traits: facts.traits,
     };
-    Ok(Layout { from, description: Arc::new(description), transfers, sequence, lockable: facts.lockable })
+    Ok(Layout { from, description: Arc::new(description), transfers, declared, sequence, lockable: facts.lockable })
 }
 
 /// Leaves out partitions, which are read through their parent, and what extensions own.
@@ -154,6 +159,7 @@ const RELATION: &str = "
 /// A column's sequence is one that its default calls, or that is its identity.
 const ATTRIBUTES: &str = "
     SELECT a.attname::text AS name, format_type(a.atttypid, a.atttypmod) AS type_name, a.attnotnull AS not_null,
+           a.atttypid, a.atttypmod,
            a.attndims::int AS dimensions, (SELECT collname::text FROM pg_collation WHERE oid = a.attcollation) AS collation,
            s.sequence, s.seqincrement AS increment, s.seqcache AS cache, s.readable,
            EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
@@ -223,6 +229,7 @@ async fn facts(client: &Client, name: &str) -> Result<Facts> {
         facts.attributes.push(Attribute {
             name,
             type_name: get(&row, "type_name")?,
+            declared: (get(&row, "atttypid")?, get(&row, "atttypmod")?),
             not_null: constrained && get(&row, "not_null")?,
             dimensions: get(&row, "dimensions")?,
             collation: get(&row, "collation")?,

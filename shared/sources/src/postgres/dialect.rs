@@ -1,8 +1,9 @@
 use chrono::NaiveDateTime;
 use tidemark_core::Result;
 use tidemark_core::bookmark::Value;
+use tidemark_core::schema::SourceColumn;
 
-use crate::sql::Dialect;
+use crate::sql::{Dialect, quote};
 
 /// Makes every value print exactly, and the same whatever the server's or the role's settings. Local to a
 /// transaction, so that it works through a pooler. With `row_security` off, a policy is an error and hides nothing.
@@ -23,11 +24,12 @@ pub struct Postgres {
 
 impl Dialect for Postgres {
     /// Left without a type, so that the server reads it as the type of the term beside it.
-    fn literal(&self, value: &Value) -> String {
+    fn literal(&self, value: &Value, _: Option<&SourceColumn>) -> String {
         value.text().map_or_else(|| "NULL".to_owned(), literal)
     }
 
-    fn row_hash(&self, quoted_columns: &[String]) -> String {
+    fn row_hash(&self, columns: &[&SourceColumn]) -> String {
+        let quoted_columns: Vec<String> = columns.iter().map(|column| quote(&column.name)).collect();
         format!("hashtextextended(ROW({})::text COLLATE \"C\", 0)", quoted_columns.join(", "))
     }
 

@@ -5,10 +5,10 @@ use tidemark_core::error::with_sources;
 
 pub fn explain(error: tokio_postgres::Error) -> Error {
     let Some(refusal) = error.as_db_error() else {
-        return Error::transient(format!("the connection to PostgreSQL failed: {}", with_sources(&error)));
+        return Error::transient(format!("the connection to the database failed: {}", with_sources(&error)));
     };
     let (code, message) = (refusal.code().code(), refusal.message());
-    let said = format!("PostgreSQL says: {message}");
+    let said = format!("the database says: {message}");
     match (code, &code[..2.min(code.len())]) {
         ("42501", _) if message.contains("row-level security") => Error::stopped(said)
             .remedy("A policy would hide rows. Give the role BYPASSRLS, or read a view that has the rows you want."),
@@ -22,7 +22,7 @@ pub fn explain(error: tokio_postgres::Error) -> Error {
             Error::stopped(said).remedy(refusal.hint().unwrap_or("Check the table's entry in the definition."))
         }
         // Other messages can quote a row's values.
-        _ => Error::stopped(format!("PostgreSQL refused the query with code {code}"))
+        _ => Error::stopped(format!("the database refused the query with code {code}"))
             .private_detail(message)
             .remedy("Check the table's query, filter, cursor, types and bookmark."),
     }

@@ -8,25 +8,27 @@ mod dialect;
 mod errors;
 mod transactions;
 mod types;
+mod wal;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use connect::Link;
-pub use connect::Server;
+pub use connect::{Link, Server};
 use describe::Layout;
 pub use describe::list_tables;
 use dialect::{Postgres, SETTINGS, literal};
-use errors::explain;
+pub use errors::explain;
 use tidemark_core::bookmark::{Position, Value};
 use tidemark_core::definition::Table;
 use tidemark_core::ports::{Chunks, Description, Horizon, Read, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
 use tidemark_core::{Error, Result, Timestamp};
 use tokio_postgres::{Client, SimpleQueryMessage};
+pub use wal::Wal;
 
+use crate::builder::RowBuffer;
+use crate::pool::lock;
 use crate::sql::Statements;
-use crate::values::Gatherer;
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
 /// For what LOCK TABLE cannot lock, such as a query. Describing it has locked its tables by now, and this finds
@@ -49,12 +51,8 @@ struct View {
     snapshot: Option<(String, Horizon)>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// The rows that some statements return, as text.
-async fn text_rows(client: &Client, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
+pub async fn text_rows(client: &Client, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
     let messages = client.simple_query(sql).await.map_err(explain)?;
     let rows = messages.iter().filter_map(|message| match message {
         SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|i| row.get(i).map(str::to_owned)).collect()),
@@ -63,7 +61,7 @@ async fn text_rows(client: &Client, sql: &str) -> Result<Vec<Vec<Option<String>>
     Ok(rows.collect())
 }
 
-async fn text_column(client: &Client, sql: &str) -> Result<Vec<String>> {
+pub async fn text_column(client: &Client, sql: &str) -> Result<Vec<String>> {
     Ok(text_rows(client, sql).await?.into_iter().flatten().flatten().collect())
 }
 
@@ -131,7 +129,7 @@ impl Source for PostgresTable {
     }
 
     async fn open_transactions(&self) -> Result<Vec<String>> {
-        transactions::open(&self.first, !self.description().sees_writers).await
+        transactions::open(&self.first, !self.description().sees_writers()).await
     }
 
     async fn still_open(&self, remembered: &[String]) -> Result<Vec<String>> {
@@ -170,11 +168,9 @@ impl Source for PostgresTable {
         let view = self.view();
         let transfers = &view.layout.transfers;
         let sql = self.render(&view, |statements| statements.read(read, |column| transfers[column].select.clone()))?;
-        let builders = read.columns.iter().zip(read.schema.fields());
-        let builders =
-            builders.map(|(column, field)| decode::Builder::new(&transfers[*column].wire, field.data_type()));
-        let gatherer = Gatherer::new(read, &view.layout.description, self.table.out_of_range);
-        let decoder = copy::Decoder::new(builders.collect(), gatherer);
+        let wires = read.columns.iter().map(|column| transfers[*column].wire.clone()).collect();
+        let decoder =
+            copy::Decoder::new(wires, RowBuffer::new(read, &view.layout.description, self.table.out_of_range));
 
         let link = self.take_link(&view).await?;
         let messages = link.copy_out(&format!("COPY ({sql}) TO STDOUT (FORMAT binary)")).await.map_err(explain)?;

@@ -89,7 +89,8 @@ pub fn describe(connection: &Connection, table: &Table) -> Result<Layout> {
         key: chosen.key,
         cursor: chosen.cursor,
         collations: Default::default(),
-        sees_writers: true,
+        unseen_writers: None,
+        has_several_snapshots: false,
         traits,
     };
     Ok(Layout { from, description: Arc::new(description) })

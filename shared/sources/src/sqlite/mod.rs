@@ -20,6 +20,7 @@ use tidemark_core::bookmark::{Position, Value};
 use tidemark_core::definition::Table;
 use tidemark_core::ports::{Chunks, Description, Horizon, Read, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
+use tidemark_core::schema::SourceColumn;
 use tidemark_core::{Error, Result, Timestamp};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -159,7 +160,7 @@ fn exact_value(value: ValueRef) -> rusqlite::Result<Value> {
 struct Sqlite;
 
 impl Dialect for Sqlite {
-    fn literal(&self, value: &Value) -> String {
+    fn literal(&self, value: &Value, _: Option<&SourceColumn>) -> String {
         let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
         match value {
             Value::Null => "NULL".to_owned(),
@@ -172,8 +173,8 @@ impl Dialect for Sqlite {
         }
     }
 
-    fn row_hash(&self, quoted_columns: &[String]) -> String {
-        let parts: Vec<String> = quoted_columns.iter().map(|column| format!("quote({column})")).collect();
+    fn row_hash(&self, columns: &[&SourceColumn]) -> String {
+        let parts: Vec<String> = columns.iter().map(|column| format!("quote({})", quote(&column.name))).collect();
         format!("tidemark_hash(concat_ws(',', {}))", parts.join(", "))
     }
 

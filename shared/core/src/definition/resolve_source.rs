@@ -1,0 +1,80 @@
+//! The keys of a source, and the strategies that its kind allows.
+
+use super::document::{Lined, SourceEntry, TableEntry};
+use super::resolve::{File, line, value};
+use super::{Auth, Connection, Engine, Location, Strategy, WriteMode};
+use crate::{Error, Result};
+
+impl File<'_> {
+    pub(super) fn connection(&self, name: &str, entry: &Lined<SourceEntry>) -> Result<Connection> {
+        let source = &entry.value;
+        let connection = match (&source.url, &source.files, &source.stream) {
+            (Some(url), None, None) => {
+                Connection::new(name, &url.value, self.folder()).map_err(|error| self.at(url.line, error))?
+            }
+            (None, Some(files), None) => {
+                let location =
+                    Location::parse(&files.value, self.folder()).map_err(|error| self.at(files.line, error))?;
+                Connection::to(name, Engine::Files(location), self.folder())
+            }
+            (None, None, Some(stream)) => Connection::to(name, Engine::Stream(stream.value.clone()), self.folder()),
+            _ => {
+                let error = Error::invalid("a source needs exactly one of the keys `url`, `files` and `stream`");
+                return Err(self.at(entry.line, error.remedy("Give the one that says where its rows come from.")));
+            }
+        };
+        let (engine, auth) = (&connection.engine, value(&source.auth).unwrap_or_default());
+        for (key, line, is_misplaced, owner) in [
+            ("auth", line(&source.auth), engine.url().is_none(), "a database server"),
+            ("unload_role", line(&source.unload_role), !matches!(engine, Engine::Redshift(_)), "Redshift"),
+            ("hold_log", line(&source.hold_log), !matches!(engine, Engine::Postgres(_)), "PostgreSQL"),
+        ] {
+            self.refuse(line, is_misplaced, &format!("`{key}` is only for {owner}"), "Remove it.")?;
+        }
+        self.clash("secret", line(&source.secret), auth == Auth::Iam, "auth: iam")?;
+        let is_nameless = auth == Auth::Iam && connection.user().is_none() && !matches!(engine, Engine::Redshift(_));
+        self.refuse(line(&source.auth), is_nameless, "`auth: iam` needs a user", "Put one in the URL.")?;
+        let hold_log = self.parse(source.hold_log.as_ref(), |text| parse_size(text))?.unwrap_or(connection.hold_log);
+        Ok(Connection {
+            secret: value(&source.secret),
+            unload_role: value(&source.unload_role),
+            auth,
+            hold_log,
+            ..connection
+        })
+    }
+
+    pub(super) fn check_strategy(&self, entry: &TableEntry, strategy: Strategy, engine: &Engine) -> Result<()> {
+        let (is_offered, owners) = match strategy {
+            Strategy::Xmin => (matches!(engine, Engine::Postgres(_)), "PostgreSQL has"),
+            Strategy::Cdc => (matches!(engine, Engine::Postgres(_) | Engine::Mysql(_)), "PostgreSQL and MySQL have"),
+            Strategy::Unload => (matches!(engine, Engine::Redshift(_)), "Redshift has"),
+            _ => (true, ""),
+        };
+        let cause = format!("only {owners} `{}`", strategy.name());
+        self.refuse(line(&entry.strategy), !is_offered, &cause, "Use `cursor` or `hash`.")?;
+
+        let own_schedule = line(&entry.schedule).filter(|_| strategy == Strategy::Cdc);
+        let cause = "the log is read for all of a source's tables at once";
+        self.refuse(own_schedule, true, cause, "Give the source the `schedule`.")?;
+        let appends = line(&entry.write).filter(|_| value(&entry.write) == Some(WriteMode::Append));
+        for (key, line, strategies) in [
+            ("query", line(&entry.query), &[Strategy::Xmin, Strategy::Cdc][..]),
+            ("write: append", appends, &[Strategy::Full, Strategy::Xmin, Strategy::Cdc]),
+            ("overlap", line(&entry.overlap), &[Strategy::Unload]),
+            ("soft_delete", line(&entry.soft_delete), &[Strategy::Unload]),
+            ("operation", line(&entry.operation), &[Strategy::Unload]),
+        ] {
+            self.clash(key, line, strategies.contains(&strategy), &format!("strategy: {}", strategy.name()))?;
+        }
+        Ok(())
+    }
+}
+
+fn parse_size(text: &str) -> Result<u64> {
+    let bytes = |(unit, size): (&str, u64)| text.strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(size);
+    [("MB", 1_000_000), ("GB", 1_000_000_000), ("TB", 1_000_000_000_000)]
+        .into_iter()
+        .find_map(bytes)
+        .ok_or_else(|| Error::invalid(format!("`{text}` is not a size")).remedy("Write, for example, 500 MB or 20 GB."))
+}

@@ -1,0 +1,82 @@
+//! A database's log of changes, read in batches for several tables at once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use async_trait::async_trait;
+
+use super::{Chunk, Description};
+use crate::Result;
+use crate::bookmark::{LogPosition, Position};
+use crate::definition::Table;
+
+/// A reading is [`Log::mark_end`], then [`Log::follow`] for each table, then [`Log::pull`] for as long as there is time.
+#[async_trait]
+pub trait Log: Send + Sync {
+    /// Changes nothing. Fails, naming what to set, if the table cannot be followed.
+    async fn inspect(&mut self, table: &Table) -> Result<Inspection>;
+
+    /// Makes the log carry the table. A snapshot taken later holds every change before the position that is returned.
+    async fn join(&mut self, table: &Table) -> Result<LogPosition>;
+
+    /// The reading will end after every transaction that has committed by now.
+    async fn mark_end(&mut self) -> Result<()>;
+
+    /// Fails unless the log still has every change after `from`.
+    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed>;
+
+    /// Reads a few megabytes, or about `most_changes`, or whatever comes in the time.
+    async fn pull(&mut self, most_changes: u64, patience: Duration) -> Result<Pull>;
+
+    /// How many bytes the server must keep for a table at this position. None if it keeps none for Tidemark's sake.
+    async fn bytes_held_by(&mut self, _position: &LogPosition) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Ends the reading, and lets the server drop what lies before both its end and all of these positions.
+    /// With none, what is needed is not known, and nothing is dropped. Returns how many bytes the server still keeps.
+    async fn confirm(&mut self, _needed: Option<&[LogPosition]>) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// Drops what [`Log::join`] has created, and names it.
+    async fn remove(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Inspection {
+    /// The statements that the first run will try, for an administrator to run if it may not.
+    pub setup: Vec<String>,
+    pub cannot_see: Vec<String>,
+    pub advice: Vec<String>,
+}
+
+pub struct Followed {
+    pub description: Arc<Description>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Pull {
+    /// One for each table, in the order in which they were followed. One that has failed stays so.
+    pub shares: Vec<Result<Share>>,
+    pub has_ended: bool,
+}
+
+/// What happened to one table, to be applied in the order of the fields.
+pub struct Share {
+    pub is_truncated: bool,
+    /// With the description's columns, in the order of the log. A flag marks a delete.
+    pub changes: Option<Chunk>,
+    pub stale: Option<Stale>,
+    pub position: LogPosition,
+}
+
+/// Rows whose new values the log does not give exactly. A snapshot taken now holds those, or later ones.
+pub struct Stale {
+    pub keys: Vec<Position>,
+    /// The same keys, with the description's columns, for those of the rows that are gone.
+    pub tombstones: RecordBatch,
+}

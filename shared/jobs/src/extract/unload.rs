@@ -1,0 +1,137 @@
+//! The closing stage of `strategy: unload`: Redshift writes each piece itself, and its files are adopted as a batch.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use tidemark_core::batch::RawFile;
+use tidemark_core::ports::Unloader;
+use tidemark_core::query::Predicate;
+use tidemark_core::state::Unload;
+use tidemark_core::{Error, Result};
+use tidemark_lake::raw;
+use tokio::time::{Instant, sleep};
+
+use super::closing;
+use super::pass::Pass;
+use crate::draft::Draft;
+
+const PREFIX: &str = "unload-";
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// After this the statement is left to a later run.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// What `MANIFEST VERBOSE` writes.
+#[derive(Deserialize)]
+struct Manifest {
+    entries: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    url: String,
+    meta: Size,
+}
+
+#[derive(Deserialize)]
+struct Size {
+    content_length: u64,
+    record_count: u64,
+}
+
+/// Returns whether the stage is complete. A run deals with one piece.
+pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
+    let source = pass.reading.source.clone();
+    let unloader = source.unloader().ok_or_else(|| Error::stopped("the source cannot unload"))?;
+    let unload = match pass.plan.unload.take() {
+        Some(unload) => unload,
+        None => match start(pass, unloader, draft).await? {
+            Some(unload) => unload,
+            None => return Ok(true),
+        },
+    };
+    let give_up_at = Instant::now() + PATIENCE;
+    while !unloader.has_finished(&unload.statement).await? {
+        if Instant::now() >= give_up_at || pass.budget.is_half_spent() {
+            pass.plan.unload = Some(unload);
+            return Ok(false);
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+    let Some(files) = adopt(pass, &unload).await? else { return Ok(false) };
+    pass.run.rows_read += files.iter().map(|file| file.rows).sum::<u64>();
+    (draft.folder, draft.files) = (unload.folder, files);
+    pass.plan.resume_at = unload.end;
+    Ok(pass.plan.resume_at.is_none())
+}
+
+/// None if there are no rows. A statement that is started and never recorded writes to a folder that no batch names.
+async fn start(pass: &Pass<'_>, unloader: &dyn Unloader, draft: &Draft) -> Result<Option<Unload>> {
+    let (reading, start) = (&pass.reading, pass.plan.resume_at.as_ref());
+    let prefix = pass.context.objects.url(&format!("{}/{PREFIX}", draft.folder));
+    if !prefix.starts_with("s3://") {
+        return Err(Error::stopped("Redshift can unload only to S3")
+            .remedy("Run this table on a stack, or use `strategy: cursor`."));
+    }
+    let unknown = Predicate::Any(reading.cursor.leading().terms.into_iter().map(Predicate::IsNull).collect());
+    if start.is_none() && reading.source.nth(&reading.cursor, &unknown, 0).await?.is_some() {
+        let cause =
+            format!("`{}` is NULL in some rows, which `unload` would never deliver", pass.table.cursor.join(", "));
+        return Err(Error::stopped(cause).remedy("Use `strategy: cursor`, or leave them out with `filter`."));
+    }
+    if !has_rows(pass, None).await? {
+        return Ok(None);
+    }
+    let end = reading.piece_end(&reading.cursor, closing::rows(pass), start, pass.table.batch_rows).await?;
+    let rows = closing::rows(pass).and(reading.cursor.between(start, end.as_ref()));
+    let statement = unloader.start(&reading.all_columns(rows, None), &prefix, &draft.id).await?;
+    Ok(Some(Unload { statement, folder: draft.folder.clone(), end }))
+}
+
+async fn has_rows(pass: &Pass<'_>, end: Option<&tidemark_core::bookmark::Position>) -> Result<bool> {
+    let rows = closing::rows(pass).and(pass.reading.cursor.between(pass.plan.resume_at.as_ref(), end));
+    Ok(pass.reading.source.nth(&pass.reading.cursor, &rows, 0).await?.is_some())
+}
+
+/// None if the piece must be unloaded again.
+async fn adopt(pass: &Pass<'_>, unload: &Unload) -> Result<Option<Vec<RawFile>>> {
+    let (objects, key) = (&pass.context.objects, format!("{}/{PREFIX}manifest", unload.folder));
+    let broken = |cause: &str| {
+        Error::stopped(format!("the unload to {} {cause}", objects.url(&unload.folder)))
+            .remedy("The next run starts another. If that fails too, check `unload_role` and the bucket's policy.")
+    };
+    let (manifest, mut present) = (objects.get(&key).await?, objects.list(&unload.folder).await?);
+    present.retain(|found| *found != key);
+    let Some(manifest) = manifest else {
+        // With no rows Redshift may write nothing at all. With files, a run has removed the manifest and then died.
+        return match present.is_empty() {
+            true if has_rows(pass, unload.end.as_ref()).await? => Err(broken("wrote nothing, though there are rows")),
+            true => Ok(Some(Vec::new())),
+            false => Ok(None),
+        };
+    };
+    let Manifest { entries } = serde_json::from_slice(&manifest).map_err(|_| broken("has an unreadable manifest"))?;
+    let mut files = Vec::new();
+    for Entry { url, meta } in entries {
+        let key = objects.key_of(&url)?.to_owned();
+        files.push(RawFile {
+            key,
+            rows: meta.record_count,
+            deletes: 0,
+            bytes: meta.content_length,
+            checksum: String::new(),
+        });
+    }
+    // Redshift numbers the files of an ordered unload in their order.
+    files.sort_by(|a, b| a.key.cmp(&b.key));
+    if !files.iter().map(|file| &file.key).eq(&present) {
+        return Err(broken("has other files than its manifest lists"));
+    }
+    for file in &files {
+        if !raw::is_as_described(objects, file, &pass.reading.schema.compared_names(pass.reading.shape.write)).await? {
+            return Err(broken("has a file with other rows or columns than were expected"));
+        }
+    }
+    // Queries of the raw zone would take it for Parquet.
+    objects.delete(&key).await?;
+    Ok(Some(files))
+}

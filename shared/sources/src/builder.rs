@@ -1,0 +1,201 @@
+//! Arrow builders for the lake's types, which every decoder appends to directly.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{
+    ArrayBuilder, BinaryBuilder, BooleanBuilder, Date32Builder, Decimal128Builder, Float32Builder, Float64Builder,
+    Int32Builder, Int64Builder, StringBuilder, TimestampMicrosecondBuilder,
+};
+use arrow_array::{ArrayRef, ListArray};
+use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
+use arrow_schema::{DataType, FieldRef};
+use tidemark_core::Result;
+use tidemark_core::definition::OutOfRange;
+use tidemark_core::ports::{Chunk, Description, Read};
+
+use crate::values::{Gatherer, Unfit};
+
+pub const MALFORMED: Unfit = Unfit::Refused("a value that could not be decoded");
+
+pub enum Builder {
+    Boolean(BooleanBuilder),
+    Int(Int32Builder),
+    Long(Int64Builder),
+    Float(Float32Builder),
+    Double(Float64Builder),
+    /// No value's magnitude reaches `limit`.
+    Decimal {
+        values: Decimal128Builder,
+        limit: u128,
+        scale: i32,
+    },
+    Date(Date32Builder),
+    Timestamp(TimestampMicrosecondBuilder),
+    Text(StringBuilder),
+    Binary(BinaryBuilder),
+    List(Box<ListBuilder>),
+}
+
+impl Builder {
+    pub fn new(target: &DataType) -> Self {
+        match target {
+            DataType::Boolean => Self::Boolean(BooleanBuilder::new()),
+            DataType::Int32 => Self::Int(Int32Builder::new()),
+            DataType::Int64 => Self::Long(Int64Builder::new()),
+            DataType::Float32 => Self::Float(Float32Builder::new()),
+            DataType::Float64 => Self::Double(Float64Builder::new()),
+            DataType::Decimal128(precision, scale) => Self::Decimal {
+                values: Decimal128Builder::new().with_data_type(target.clone()),
+                limit: 10_u128.pow(u32::from(*precision)),
+                scale: i32::from(*scale),
+            },
+            DataType::Date32 => Self::Date(Date32Builder::new()),
+            DataType::Timestamp(_, zone) => {
+                Self::Timestamp(TimestampMicrosecondBuilder::new().with_timezone_opt(zone.clone()))
+            }
+            DataType::Utf8 => Self::Text(StringBuilder::new()),
+            DataType::List(field) => Self::List(Box::new(ListBuilder {
+                elements: Self::new(field.data_type()),
+                field: field.clone(),
+                lengths: Vec::new(),
+                nulls: NullBufferBuilder::new(0),
+            })),
+            _ => Self::Binary(BinaryBuilder::new()),
+        }
+    }
+
+    /// Always appends one value: NULL, if `decode` finds the given one unfit. For a list, `decode` must end the row.
+    #[inline]
+    pub fn append<T>(
+        &mut self,
+        value: Option<T>,
+        decode: impl FnOnce(&mut Self, T) -> Result<(), Unfit>,
+    ) -> Result<(), Unfit> {
+        let Some(value) = value else {
+            self.append_null();
+            return Ok(());
+        };
+        decode(self, value).inspect_err(|_| {
+            if !matches!(self, Self::List(_)) {
+                self.append_null();
+            }
+        })
+    }
+
+    fn append_null(&mut self) {
+        match self {
+            Self::Boolean(values) => values.append_null(),
+            Self::Int(values) => values.append_null(),
+            Self::Long(values) => values.append_null(),
+            Self::Float(values) => values.append_null(),
+            Self::Double(values) => values.append_null(),
+            Self::Decimal { values, .. } => values.append_null(),
+            Self::Date(values) => values.append_null(),
+            Self::Timestamp(values) => values.append_null(),
+            Self::Text(values) => values.append_null(),
+            Self::Binary(values) => values.append_null(),
+            Self::List(list) => list.end_row(None),
+        }
+    }
+
+    fn finish(&mut self) -> Result<ArrayRef> {
+        let values: &mut dyn ArrayBuilder = match self {
+            Self::Boolean(values) => values,
+            Self::Int(values) => values,
+            Self::Long(values) => values,
+            Self::Float(values) => values,
+            Self::Double(values) => values,
+            Self::Decimal { values, .. } => values,
+            Self::Date(values) => values,
+            Self::Timestamp(values) => values,
+            Self::Text(values) => values,
+            Self::Binary(values) => values,
+            Self::List(list) => return list.finish(),
+        };
+        Ok(values.finish())
+    }
+}
+
+pub struct ListBuilder {
+    field: FieldRef,
+    elements: Builder,
+    lengths: Vec<usize>,
+    nulls: NullBufferBuilder,
+}
+
+impl ListBuilder {
+    /// Always ends one row. An element that is out of range is NULL in it.
+    pub fn append<T>(
+        &mut self,
+        elements: Result<Vec<Option<T>>, Unfit>,
+        decode: impl Fn(&mut Builder, T) -> Result<(), Unfit>,
+    ) -> Result<(), Unfit> {
+        self.end_row(elements.as_ref().ok().map(Vec::len));
+        let mut outcome = Ok(());
+        for element in elements? {
+            if let Err(unfit) = self.elements.append(element, &decode)
+                && (outcome.is_ok() || unfit != Unfit::OutOfRange)
+            {
+                outcome = Err(unfit);
+            }
+        }
+        outcome
+    }
+
+    fn end_row(&mut self, length: Option<usize>) {
+        self.lengths.push(length.unwrap_or(0));
+        self.nulls.append(length.is_some());
+    }
+
+    fn finish(&mut self) -> Result<ArrayRef> {
+        let offsets = OffsetBuffer::from_lengths(self.lengths.drain(..));
+        Ok(Arc::new(ListArray::try_new(self.field.clone(), offsets, self.elements.finish()?, self.nulls.finish())?))
+    }
+}
+
+/// The rows of the next chunk.
+pub struct RowBuffer {
+    builders: Vec<Builder>,
+    pub gatherer: Gatherer,
+}
+
+impl RowBuffer {
+    pub fn new(read: &Read, description: &Description, policy: OutOfRange) -> Self {
+        let builders = read.schema.fields().iter().map(|field| Builder::new(field.data_type())).collect();
+        Self { builders, gatherer: Gatherer::new(read, description, policy) }
+    }
+
+    pub fn width(&self) -> usize {
+        self.builders.len()
+    }
+
+    #[inline]
+    pub fn put<T>(
+        &mut self,
+        column: usize,
+        value: Option<T>,
+        decode: impl FnOnce(&mut Builder, T) -> Result<(), Unfit>,
+    ) {
+        if let Err(unfit) = self.builders[column].append(value, decode) {
+            self.gatherer.note(column, unfit);
+        }
+    }
+
+    /// Returns whether the chunk must be taken now. `flag` is asked only if the read has one.
+    #[inline]
+    pub fn end_row(&mut self, bytes: usize, flag: impl FnOnce() -> bool) -> bool {
+        if let Some(flags) = self.gatherer.flags() {
+            flags.append_value(flag());
+        }
+        self.gatherer.end_row(bytes)
+    }
+
+    pub fn take(&mut self) -> Result<Chunk> {
+        self.gatherer.take(self.builders.iter_mut().map(Builder::finish).collect::<Result<_>>()?)
+    }
+
+    /// The last chunk, unless that would be empty.
+    pub fn take_rest(&mut self) -> Result<Option<Chunk>> {
+        (!self.gatherer.is_empty()).then(|| self.take()).transpose()
+    }
+}

@@ -1,0 +1,205 @@
+//! Gathers one table's changes from a log, whichever database that is of.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_schema::{Field, Schema};
+use tidemark_core::bookmark::{LogPosition, Position, Value};
+use tidemark_core::definition::Table;
+use tidemark_core::ports::{CHUNK_BYTES, Description, Read, Share, Stale};
+use tidemark_core::query::Predicate;
+use tidemark_core::{Error, Result};
+use tokio::time::Instant;
+
+use crate::builder::{Builder, RowBuffer};
+use crate::values::Unfit;
+
+/// What reading a row again counts for, in bytes of log.
+const STALE_WEIGHT: usize = 1 << 10;
+
+/// A row as the log has it, by the description's columns.
+pub trait Image {
+    /// Whether the log gives the column's value, and gives it exactly.
+    fn has(&self, column: usize) -> bool;
+
+    /// Appends one value, or NULL.
+    fn append(&self, column: usize, rows: &mut RowBuffer);
+
+    /// A value of the key, for a query.
+    fn literal(&self, column: usize) -> Value;
+}
+
+pub struct Changes {
+    pub table: Table,
+    /// The key's columns.
+    pub key: Vec<usize>,
+    pub from: LogPosition,
+    rows: RowBuffer,
+    tombstones: RowBuffer,
+    stale_keys: Vec<Position>,
+    is_truncated: bool,
+    failure: Option<Error>,
+    /// The transaction that it last met a change of.
+    within: Option<Within>,
+}
+
+struct Within {
+    serial: u64,
+    /// How many of its changes have been met, and how many an earlier run has delivered.
+    met: u64,
+    delivered: u64,
+}
+
+/// The transaction that is being read.
+pub struct Transaction {
+    /// Counts the transactions of this reading.
+    pub serial: u64,
+    pub name: String,
+}
+
+impl Changes {
+    pub fn new(table: &Table, description: &Description, from: LogPosition) -> Self {
+        let fields = description.columns.iter().map(|it| Field::new(&it.name, it.column_type.arrow(None), true));
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let columns = (0..description.columns.len()).collect();
+        let read = Read { columns, schema, rows: Predicate::TRUE, order: None, flag: Some(Predicate::FALSE) };
+        let buffer = || RowBuffer::new(&read, description, table.out_of_range);
+        let place = |name: &String| description.columns.iter().position(|column| column.name == *name);
+        Self {
+            table: table.clone(),
+            key: description.key.iter().filter_map(place).collect(),
+            rows: buffer(),
+            tombstones: buffer(),
+            stale_keys: Vec::new(),
+            is_truncated: false,
+            failure: None,
+            within: None,
+            from,
+        }
+    }
+
+    /// Counts a change of the transaction, and says whether the table still needs it.
+    /// `has_it_whole` says whether the transaction lies behind the table's position.
+    pub fn needs(&mut self, transaction: &Transaction, has_it_whole: impl FnOnce() -> bool) -> bool {
+        let within = match &mut self.within {
+            Some(within) if within.serial == transaction.serial => within,
+            other => {
+                let partial = self.from.partial.take_if(|(name, _)| *name == transaction.name);
+                let delivered = if has_it_whole() { u64::MAX } else { partial.map_or(0, |(_, changes)| changes) };
+                other.insert(Within { serial: transaction.serial, met: 0, delivered })
+            }
+        };
+        within.met += 1;
+        within.met > within.delivered && self.failure.is_none()
+    }
+
+    /// An insert has no `before`, a delete no `after`, and an update's `before` need hold only the key.
+    /// Returns whether the row has to be read again.
+    pub fn change<I: Image>(&mut self, before: Option<&I>, after: Option<&I>) -> bool {
+        if [before, after].into_iter().flatten().any(|image| !self.key.iter().all(|column| image.has(*column))) {
+            self.fail(Error::stopped("the log has a change without the row's key").remedy(self.reload_remedy()));
+            return false;
+        }
+        let is_moved =
+            |before: &&I| after.is_none_or(|after| self.key.iter().any(|it| before.literal(*it) != after.literal(*it)));
+        if let Some(gone) = before.filter(is_moved) {
+            append_key(&mut self.rows, &self.key, gone);
+        }
+        let is_stale = after.is_some_and(|after| !self.append_whole(after));
+        if let Some(after) = after.filter(|_| is_stale) {
+            append_key(&mut self.tombstones, &self.key, after);
+            self.stale_keys.push(self.key.iter().map(|column| after.literal(*column)).collect());
+        }
+        let failed = [&mut self.rows, &mut self.tombstones].into_iter().find(|rows| rows.gatherer.has_failed());
+        if let Some(Err(error)) = failed.map(RowBuffer::take) {
+            self.fail(error.remedy(self.reload_remedy()));
+        }
+        is_stale
+    }
+
+    fn append_whole(&mut self, row: &impl Image) -> bool {
+        if self.table.filter.is_some()
+            || self.rows.gatherer.has_failed()
+            || !(0..self.rows.width()).all(|it| row.has(it))
+        {
+            return false;
+        }
+        (0..self.rows.width()).for_each(|column| row.append(column, &mut self.rows));
+        // The row may have been mended since, and the log cannot be. It stands as a delete until it is read again.
+        let is_unfit = self.rows.gatherer.forgive();
+        self.rows.end_row(1, || is_unfit);
+        !is_unfit
+    }
+
+    pub fn truncate(&mut self) {
+        let _ = (self.rows.take(), self.tombstones.take());
+        self.stale_keys.clear();
+        self.is_truncated = true;
+    }
+
+    pub fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    pub fn reload_remedy(&self) -> String {
+        reload_remedy(&self.table)
+    }
+
+    /// `passed` covers the table's own position and all that has been read. `open` is the transaction that the reading
+    /// has stopped in, if it has.
+    pub fn take(&mut self, passed: String, open: Option<&Transaction>) -> Result<Share> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let partial = match (open, &self.within) {
+            (Some(open), Some(within)) if within.serial == open.serial && within.delivered < u64::MAX => {
+                Some((open.name.clone(), within.met.max(within.delivered)))
+            }
+            _ => self.from.partial.clone(),
+        };
+        let keys = std::mem::take(&mut self.stale_keys);
+        Ok(Share {
+            is_truncated: std::mem::take(&mut self.is_truncated),
+            changes: self.rows.take_rest()?,
+            stale: self.tombstones.take_rest()?.map(|chunk| Stale { keys, tombstones: chunk.rows }),
+            position: LogPosition { passed, partial, ..self.from.clone() },
+        })
+    }
+}
+
+pub fn reload_remedy(table: &Table) -> String {
+    format!("Run `tidemark bookmark reset {} --reload` to load the table again.", table.id)
+}
+
+fn append_key(rows: &mut RowBuffer, key: &[usize], image: &impl Image) {
+    for column in 0..rows.width() {
+        match key.contains(&column) {
+            true => image.append(column, rows),
+            false => rows.put(column, None, |_: &mut Builder, ()| Ok::<_, Unfit>(())),
+        }
+    }
+    rows.end_row(1, || true);
+}
+
+/// Decides when a pull has read enough.
+pub struct Appetite {
+    pub until: Instant,
+    changes_left: u64,
+    weight: usize,
+}
+
+impl Appetite {
+    pub fn new(most_changes: u64, patience: Duration) -> Self {
+        Self { until: Instant::now() + patience, changes_left: most_changes, weight: 0 }
+    }
+
+    pub fn note(&mut self, bytes: usize, is_stale: bool) {
+        self.changes_left = self.changes_left.saturating_sub(1);
+        self.weight += bytes + if is_stale { STALE_WEIGHT } else { 0 };
+    }
+
+    /// Only a large transaction is cut.
+    pub fn is_sated(&self, is_in_transaction: bool) -> bool {
+        self.changes_left == 0
+            || self.weight >= CHUNK_BYTES * if is_in_transaction { 2 } else { 1 }
+            || Instant::now() >= self.until
+    }
+}

@@ -1,0 +1,260 @@
+//! The row-based binary log of MySQL and MariaDB. Nothing is created in the database, and the server keeps nothing for us.
+
+mod cells;
+mod images;
+mod json;
+mod passed;
+mod settings;
+mod statement;
+mod stream;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use images::{Charset, Charsets};
+use mysql_async::Conn;
+use mysql_async::binlog::EventType;
+use passed::Passed;
+use settings::Settings;
+use stream::{Follower, Stream, explain_dump};
+use tidemark_core::bookmark::LogPosition;
+use tidemark_core::definition::Table;
+use tidemark_core::ports::{Followed, Inspection, Log, Pull};
+use tidemark_core::{Error, Result};
+
+use super::Server;
+use super::connect::{one_row, texts, unexpected};
+use super::describe::{Layout, describe};
+use super::dialect::{family, literal, quote};
+use crate::changes::{Appetite, Changes, reload_remedy};
+
+pub struct Binlog {
+    server: Server,
+    conn: Conn,
+    settings: Settings,
+    end: Option<Passed>,
+    /// The log's files, and when those that were asked about were begun.
+    files: Vec<String>,
+    births: HashMap<String, u32>,
+    charsets: Charsets,
+    followers: Vec<Follower>,
+    stream: Option<Stream>,
+}
+
+impl Binlog {
+    pub async fn open(server: Server) -> Result<Self> {
+        let mut conn = server.connect().await?;
+        let settings = Settings::read(&mut conn).await?;
+        let (births, charsets) = Default::default();
+        Ok(Self {
+            server,
+            conn,
+            settings,
+            end: None,
+            files: Vec::new(),
+            births,
+            charsets,
+            followers: Vec::new(),
+            stream: None,
+        })
+    }
+
+    fn end(&self) -> Result<Passed> {
+        self.end.clone().ok_or_else(|| Error::stopped("the log's end has not been marked"))
+    }
+
+    /// A log that is reset uses its names and its numbers again, but not its times.
+    async fn birth(&mut self, file: &str) -> Result<u32> {
+        if let Some(birth) = self.births.get(file) {
+            return Ok(*birth);
+        }
+        let request = stream::request().with_filename(file.as_bytes()).with_pos(4);
+        let mut events = self.server.connect().await?.get_binlog_stream(request).await.map_err(explain_dump)?;
+        while let Some(event) = events.next().await {
+            let header = event.map_err(explain_dump)?.header();
+            if header.event_type_raw() == EventType::FORMAT_DESCRIPTION_EVENT as u8 {
+                self.births.insert(file.to_owned(), header.timestamp());
+                return Ok(header.timestamp());
+            }
+        }
+        Err(unexpected("binary log"))
+    }
+
+    async fn lineage(&mut self) -> Result<String> {
+        let file = self.files.last().cloned().unwrap_or_default();
+        let birth = self.birth(&file).await?;
+        Ok(format!("{}/{file}/{birth}", self.settings.server()))
+    }
+
+    /// Why the log does not go on from a position, if it does not.
+    async fn gap(&mut self, passed: &Passed, lineage: &str) -> Result<Option<&'static str>> {
+        let [server, file, birth] = lineage.split('/').collect::<Vec<_>>()[..] else {
+            return Err(unexpected("position"));
+        };
+        let first = self.files.first().cloned().unwrap_or_default();
+        let is_same_server = server == self.settings.server();
+        let is_reset = is_same_server
+            && match self.files.iter().any(|known| known == file) {
+                true => self.birth(file).await?.to_string() != birth,
+                false => Passed::offset(file, 0)
+                    .zip(Passed::offset(&first, 0))
+                    .is_none_or(|(ours, first)| ours.includes(&first)),
+            };
+        Ok(if is_reset || !self.end()?.includes(passed) || !(is_same_server || self.settings.has_gtids()) {
+            Some("the bookmark is not a position in this log: it was reset, or this is another server")
+        } else if !passed.includes(&self.settings.purged(&mut self.conn, &first).await?) {
+            Some("the server has purged a part of the log that comes after the bookmark")
+        } else {
+            None
+        })
+    }
+
+    /// Also learns the character sets of the table's columns.
+    async fn look_at(&mut self, table: &Table) -> Result<Layout> {
+        let layout = describe(&mut self.conn, table).await?;
+        let (description, instead) = (&layout.description, "Use `strategy: hash`.");
+        if layout.facts.engine != "InnoDB" {
+            return Err(Error::stopped("`strategy: cdc` needs an InnoDB table").remedy(instead));
+        }
+        if description.key.is_empty() || !description.key_is_enforced {
+            return Err(Error::stopped("`strategy: cdc` needs a key that the table keeps unique and not null")
+                .remedy(format!("Run `ALTER TABLE {} ADD PRIMARY KEY (…)`, or use `strategy: hash`.", layout.from)));
+        }
+        for (column, attribute) in description.columns.iter().zip(&layout.attributes) {
+            let is_readable =
+                matches!(self.learn_charset(&attribute.charset).await?, Charset::AsItIs | Charset::SingleByte(_));
+            if description.key.contains(&column.name) && !(is_readable && is_logged(&layout, &column.name)) {
+                return Err(Error::stopped(format!(
+                    "the log does not spell the key's column `{}` as a query does",
+                    column.name
+                ))
+                .remedy(instead));
+            }
+        }
+        Ok(layout)
+    }
+
+    /// An empty name is that of bytes.
+    async fn learn_charset(&mut self, name: &str) -> Result<Charset> {
+        let name = if name.is_empty() { "binary" } else { name };
+        if let Some((_, charset)) = self.charsets.values().find(|(known, _)| known == name) {
+            return Ok(charset.clone());
+        }
+        let sql = format!(
+            "SELECT maxlen FROM information_schema.character_sets WHERE character_set_name = {}",
+            literal(name)
+        );
+        let charset = match (name, one_row::<1>(&mut self.conn, &sql).await?[0].as_str()) {
+            ("binary" | "utf8" | "utf8mb3" | "utf8mb4", _) => Charset::AsItIs,
+            (_, "1") => {
+                let letter = |byte: u8| format!("CONVERT(CONVERT(x'{byte:02x}' USING {}) USING utf8mb4)", quote(name));
+                let letters =
+                    (0..=u8::MAX).map(|byte| format!("COALESCE(NULLIF(CAST({} AS BINARY), x''), '?')", letter(byte)));
+                let [letters] =
+                    one_row(&mut self.conn, &format!("SELECT CONCAT({})", letters.collect::<Vec<_>>().join(", ")))
+                        .await?;
+                Some(letters.chars().collect::<Vec<_>>())
+                    .filter(|all| all.len() == 256)
+                    .map_or(Charset::Unreadable, Charset::SingleByte)
+            }
+            ("gbk" | "gb2312" | "gb18030" | "big5" | "euckr" | "cp932" | "eucjpms", _) => Charset::BeyondAscii,
+            _ => Charset::Unreadable,
+        };
+        // MariaDB's newer collations have their ids only in this view, and only its newer versions have that column.
+        let of_it = format!("WHERE character_set_name = {}", literal(name));
+        let mut ids =
+            texts::<1>(&mut self.conn, &format!("SELECT id FROM information_schema.collations {of_it}")).await?;
+        if self.settings.is_mariadb {
+            let sql = format!("SELECT id FROM information_schema.collation_character_set_applicability {of_it}");
+            ids.extend(super::connect::texts_if_allowed(&mut self.conn, &sql).await?.unwrap_or_default());
+        }
+        self.charsets
+            .extend(ids.iter().filter_map(|[id]| Some((id.parse().ok()?, (name.to_owned(), charset.clone())))));
+        Ok(charset)
+    }
+}
+
+/// False for a virtual column, and for MariaDB's own types, which are logged as bytes.
+fn is_logged(layout: &Layout, name: &str) -> bool {
+    let mut columns = layout.description.columns.iter().zip(&layout.attributes);
+    columns.any(|(it, attribute)| {
+        it.name == name && !attribute.is_virtual && !["uuid", "inet4", "inet6"].contains(&family(it))
+    })
+}
+
+#[async_trait]
+impl Log for Binlog {
+    async fn inspect(&mut self, table: &Table) -> Result<Inspection> {
+        let (layout, mut inspection) = (self.look_at(table).await?, Inspection::default());
+        self.mark_end().await?;
+        self.lineage().await?;
+        let [_, created] = one_row(&mut self.conn, &format!("SHOW CREATE TABLE {}", layout.from)).await?;
+        if ["DELETE CASCADE", "DELETE SET", "UPDATE CASCADE", "UPDATE SET"]
+            .iter()
+            .any(|action| created.contains(&format!(" ON {action}")))
+        {
+            let mend = "Add `verify: rate(1 day)` and `repair: true`";
+            inspection.cannot_see.push(format!(
+                "what a foreign key's cascade does to this table, which InnoDB leaves out of the log. {mend}"
+            ));
+        }
+        if let Some(column) = layout.description.columns.iter().find(|column| !is_logged(&layout, &column.name)) {
+            inspection.advice.push(format!(
+                "the log does not give `{}`, so each row that changes is read again by its key",
+                column.name
+            ));
+        }
+        if self.settings.get("binlog_row_image") != "FULL" {
+            inspection
+                .advice
+                .push("rows that change are read again by their key, until binlog_row_image is FULL".to_owned());
+        }
+        inspection.advice.push("the server must keep its log for longer than the longest pause between runs (on RDS, `binlog retention hours`)".to_owned());
+        Ok(inspection)
+    }
+
+    async fn join(&mut self, table: &Table) -> Result<LogPosition> {
+        self.look_at(table).await?;
+        self.mark_end().await?;
+        Ok(LogPosition {
+            passed: self.end()?.to_string(),
+            partial: None,
+            lineage: self.lineage().await?,
+            partitions: None,
+        })
+    }
+
+    async fn mark_end(&mut self) -> Result<()> {
+        self.end = Some(self.settings.committed(&mut self.conn).await?);
+        self.files = texts::<1>(&mut self.conn, "SHOW BINARY LOGS").await?.concat();
+        Ok(())
+    }
+
+    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed> {
+        let layout = self.look_at(table).await?;
+        let passed = Passed::parse(&from.passed).ok_or_else(|| {
+            Error::stopped("the bookmark is a position in another kind of log").remedy(reload_remedy(table))
+        })?;
+        if let Some(cause) = self.gap(&passed, &from.lineage).await? {
+            return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(reload_remedy(table)));
+        }
+        let (description, from) =
+            (layout.description.clone(), LogPosition { lineage: self.lineage().await?, ..from.clone() });
+        self.followers.push(Follower { changes: Changes::new(table, &description, from), layout, passed, map: None });
+        Ok(Followed { description, warnings: Vec::new() })
+    }
+
+    async fn pull(&mut self, most_changes: u64, patience: Duration) -> Result<Pull> {
+        let end = self.end()?;
+        let stream = match &mut self.stream {
+            Some(stream) => stream,
+            none => {
+                let from = self.followers.iter().fold(end.clone(), |from, follower| from.shared_with(&follower.passed));
+                none.insert(Stream::start(self.server.connect().await?, from, end, self.files.clone()).await?)
+            }
+        };
+        stream.pull(&mut self.followers, &self.settings, &self.charsets, Appetite::new(most_changes, patience)).await
+    }
+}

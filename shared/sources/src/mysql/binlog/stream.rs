@@ -1,0 +1,275 @@
+//! One reading of the binary log: where its transactions begin and end, and which tables they change.
+
+use futures::StreamExt;
+use mysql_async::binlog::EventFlags;
+use mysql_async::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
+use mysql_async::prelude::Queryable;
+use mysql_async::{BinlogStream, BinlogStreamRequest, Conn};
+use tidemark_core::ports::Pull;
+use tidemark_core::{Error, Result};
+
+use super::images::{Charsets, TableMap};
+use super::passed::Passed;
+use super::settings::Settings;
+use super::statement::{Effect, Statement};
+use crate::changes::{Appetite, Changes, Transaction};
+use crate::mysql::connect::{explain, unexpected};
+use crate::mysql::describe::Layout;
+
+/// MariaDB's own kinds of event, which the driver does not know.
+const MARIADB_GTID: u8 = 162;
+const MARIADB_ASIDES: [u8; 4] = [160, 161, 163, 164];
+const MARIADB_COMPRESSED: std::ops::RangeInclusive<u8> = 165..=171;
+const MARIADB_STANDALONE: u8 = 1;
+const MARIADB_PREPARED_XA: u8 = 64;
+const HEARTBEAT_V2: u8 = 41;
+
+pub struct Follower {
+    pub layout: Layout,
+    pub passed: Passed,
+    pub changes: Changes,
+    /// The id that the table has in the log, with the event that gave it and the columns that this describes.
+    pub map: Option<(u64, Vec<u8>, Option<TableMap>)>,
+}
+
+struct Open {
+    transaction: Transaction,
+    id: Passed,
+    /// Whether it lasts until a commit, and is not one statement.
+    has_begun: bool,
+    is_xa: bool,
+}
+
+pub struct Stream {
+    events: BinlogStream,
+    passed: Passed,
+    end: Passed,
+    has_ended: bool,
+    /// The log's files when its end was marked, and the place in the one that is being read.
+    files: Vec<String>,
+    file: String,
+    offset: u64,
+    serial: u64,
+    open: Option<Open>,
+}
+
+/// A request that ends with the log, under an id that no real replica is likely to have.
+pub fn request<'a>() -> BinlogStreamRequest<'a> {
+    BinlogStreamRequest::new(uuid::Uuid::new_v4().as_fields().0 | 1 << 31).with_non_blocking()
+}
+
+pub fn explain_dump(error: mysql_async::Error) -> Error {
+    match error {
+        mysql_async::Error::Server(refusal) if refusal.code == 1236 => {
+            Error::stopped(format!("the server cannot give its log from the bookmark on: {}", refusal.message))
+                .remedy("Run `tidemark bookmark reset TABLE --reload` to load the table again.")
+        }
+        other => explain(other),
+    }
+}
+
+impl Stream {
+    pub async fn start(mut conn: Conn, from: Passed, end: Passed, files: Vec<String>) -> Result<Self> {
+        let request = match &from {
+            Passed::Gtids(sets) => {
+                request().with_gtid().with_gtid_set(Passed::sids(sets).ok_or_else(|| unexpected("GTID"))?)
+            }
+            Passed::Offset { file, offset, .. } => request().with_filename(file.as_bytes()).with_pos(*offset),
+            Passed::Domains(_) => {
+                let state = format!("SET @mariadb_slave_capability = 4, @slave_connect_state = '{}'", from.text());
+                conn.query_drop(state).await.map_err(explain)?;
+                request()
+            }
+        };
+        let events = conn.get_binlog_stream(request).await.map_err(explain_dump)?;
+        let has_ended = from.includes(&end);
+        Ok(Self { events, passed: from, end, has_ended, files, file: String::new(), offset: 0, serial: 0, open: None })
+    }
+
+    pub async fn pull(
+        &mut self,
+        followers: &mut [Follower],
+        settings: &Settings,
+        charsets: &Charsets,
+        mut appetite: Appetite,
+    ) -> Result<Pull> {
+        let mut timer = std::pin::pin!(tokio::time::sleep_until(appetite.until));
+        while !self.has_ended && !appetite.is_sated(self.open.is_some()) {
+            let event = tokio::select! {
+                biased;
+                event = self.events.next() => event,
+                () = &mut timer => break,
+            };
+            let event = event
+                .ok_or_else(|| Error::transient("the server's log ended before the place that it had reported"))?;
+            self.handle(&event.map_err(explain_dump)?, followers, settings, charsets, &mut appetite)?;
+            if self.open.is_none() {
+                Passed::offset(&self.file, self.offset)
+                    .filter(|here| self.end.includes(here))
+                    .inspect(|here| self.passed.add(here));
+                self.has_ended |= self.passed.includes(&self.end);
+            }
+        }
+        let take = |follower: &mut Follower| {
+            let mut passed = follower.passed.clone();
+            passed.add(&self.passed);
+            follower.changes.take(passed.to_string(), self.open.as_ref().map(|open| &open.transaction))
+        };
+        Ok(Pull { shares: followers.iter_mut().map(take).collect(), has_ended: self.has_ended })
+    }
+
+    fn handle(
+        &mut self,
+        event: &Event,
+        followers: &mut [Follower],
+        settings: &Settings,
+        charsets: &Charsets,
+        appetite: &mut Appetite,
+    ) -> Result<()> {
+        let (header, kind) = (event.header(), event.header().event_type_raw());
+        // An event inside a compressed transaction, or one that the server made up, has no place of its own.
+        self.offset = self.offset.max(header.log_pos().into());
+        match kind {
+            MARIADB_GTID => return self.begin_in_mariadb(event),
+            _ if kind == HEARTBEAT_V2 || (settings.is_mariadb && MARIADB_ASIDES.contains(&kind)) => return Ok(()),
+            _ if MARIADB_COMPRESSED.contains(&kind) => {
+                self.spoil(followers, "the log has compressed events, which cannot be read. Turn log_bin_compress off");
+                return Ok(());
+            }
+            _ => {}
+        }
+        match event.read_data().map_err(|_| unexpected("binary log"))? {
+            Some(EventData::RotateEvent(rotation)) => {
+                // The first one comes before it is known that events end with a checksum.
+                let file = self.files.iter().rfind(|file| rotation.name_raw().starts_with(file.as_bytes()));
+                (self.file, self.offset) = (file.cloned().unwrap_or_default(), rotation.position());
+            }
+            Some(EventData::GtidEvent(gtid)) => {
+                let tag = gtid.tag().map(|tag| format!(":{}", tag.as_str())).unwrap_or_default();
+                let origin = format!("{}{tag}", uuid::Uuid::from_bytes(gtid.sid()));
+                self.begin(Passed::Gtids([(origin, vec![(gtid.gno(), gtid.gno())])].into()), false, false)?;
+            }
+            Some(EventData::AnonymousGtidEvent(_)) => match Passed::offset(&self.file, self.offset) {
+                Some(id) => self.begin(id, false, false)?,
+                None => self.has_ended = true,
+            },
+            Some(EventData::QueryEvent(query)) => {
+                self.run(&Statement::parse(&query.query(), &query.schema()), followers, settings)
+            }
+            Some(EventData::ExecuteLoadQueryEvent(query)) => {
+                self.run(&Statement::parse(&query.query(), &query.schema()), followers, settings)
+            }
+            Some(EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_)) => self.commit(),
+            Some(EventData::TableMapEvent(map)) => {
+                followers.iter_mut().for_each(|it| it.note_map(&map, event.data(), settings, charsets))
+            }
+            Some(EventData::RowsEvent(rows)) => {
+                let open = self.open.as_ref().ok_or_else(|| unexpected("binary log"))?;
+                followers.iter_mut().for_each(|follower| follower.take_rows(&rows, open, appetite));
+            }
+            Some(EventData::IncidentEvent(_)) => {
+                self.spoil(followers, "the server reports that changes are missing from its log")
+            }
+            None if !header.flags().contains(EventFlags::LOG_EVENT_IGNORABLE_F) => {
+                self.spoil(followers, &format!("the log has an event of the unknown kind {kind}"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn begin_in_mariadb(&mut self, event: &Event) -> Result<()> {
+        let (number, rest) = event.data().split_first_chunk().ok_or_else(|| unexpected("GTID"))?;
+        let (domain, [flags, ..]) = rest.split_first_chunk().ok_or_else(|| unexpected("GTID"))? else {
+            return Err(unexpected("GTID"));
+        };
+        let id = [(u32::from_le_bytes(*domain), (u64::from_le_bytes(*number), event.header().server_id()))];
+        self.begin(Passed::Domains(id.into()), flags & MARIADB_STANDALONE == 0, flags & MARIADB_PREPARED_XA != 0)
+    }
+
+    fn begin(&mut self, id: Passed, has_begun: bool, is_xa: bool) -> Result<()> {
+        if self.open.is_some() {
+            return Err(unexpected("binary log, in which a transaction has no end,"));
+        }
+        self.serial += 1;
+        self.has_ended = !self.end.includes(&id);
+        let transaction = Transaction { serial: self.serial, name: id.text() };
+        self.open = (!self.has_ended).then_some(Open { transaction, id, has_begun, is_xa });
+        Ok(())
+    }
+
+    fn commit(&mut self) {
+        self.open.take().inspect(|open| self.passed.add(&open.id));
+    }
+
+    fn run(&mut self, statement: &Statement, followers: &mut [Follower], settings: &Settings) {
+        let Some(open) = &mut self.open else { return };
+        for follower in followers {
+            let Follower { layout: Layout { facts, .. }, passed, changes, .. } = follower;
+            match statement.effect(&facts.database, &facts.name, settings.folds_case) {
+                Effect::None => {}
+                _ if !changes.needs(&open.transaction, || passed.includes(&open.id)) => {}
+                Effect::Truncates => changes.truncate(),
+                Effect::Replaces => follower.fail("the table was dropped or replaced, or partitions were moved, which the log does not show row by row"),
+                Effect::Writes => follower.fail("a session has logged a statement in place of its rows. Keep binlog_format at ROW"),
+            }
+        }
+        let starts_xa = statement.starts_with(&["XA", "START"]);
+        // MySQL logs CREATE TABLE … SELECT as one transaction, which the statement itself begins.
+        if starts_xa || statement.starts_with(&["BEGIN"]) || statement.ends_with(&["START", "TRANSACTION"]) {
+            (open.has_begun, open.is_xa) = (true, open.is_xa || starts_xa);
+        } else if !open.has_begun || statement.starts_with(&["COMMIT"]) || statement.is(&["ROLLBACK"]) {
+            self.commit();
+        }
+    }
+
+    /// Stops every table that has not passed this place.
+    fn spoil(&mut self, followers: &mut [Follower], cause: &str) {
+        let needs_it =
+            |follower: &&mut Follower| self.open.as_ref().is_none_or(|open| !follower.passed.includes(&open.id));
+        followers.iter_mut().filter(needs_it).for_each(|follower| follower.fail(cause));
+        if self.open.as_ref().is_some_and(|open| !open.has_begun) {
+            self.commit();
+        }
+    }
+}
+
+impl Follower {
+    fn fail(&mut self, cause: &str) {
+        self.changes.fail(Error::stopped(cause).remedy(self.changes.reload_remedy()));
+    }
+
+    fn note_map(&mut self, event: &TableMapEvent, bytes: &[u8], settings: &Settings, charsets: &Charsets) {
+        let facts = &self.layout.facts;
+        if event.table_name_raw() != facts.name.as_bytes() || event.database_name_raw() != facts.database.as_bytes() {
+            self.map.take_if(|(id, ..)| *id == event.table_id());
+        } else if self.map.as_ref().is_none_or(|(_, known, _)| known != bytes) {
+            self.map = Some((
+                event.table_id(),
+                bytes.to_vec(),
+                TableMap::new(event, &self.layout, charsets, settings.is_mariadb),
+            ));
+        }
+    }
+
+    fn take_rows(&mut self, event: &RowsEventData, open: &Open, appetite: &mut Appetite) {
+        let Self { layout, passed, changes, map: Some((id, _, map)) } = self else { return };
+        if *id != event.table_id() || passed.includes(&open.id) {
+            return;
+        }
+        let Some(map) = map.as_ref().filter(|_| !open.is_xa) else {
+            return self.fail(match open.is_xa {
+                true => "an XA transaction has changed the table, and is logged before it is known to commit. Use another strategy",
+                false => "the log does not name the table's columns. Keep binlog_row_metadata at FULL",
+            });
+        };
+        let read = map.visit_rows(event, &layout.forms, |before, after, bytes| {
+            if changes.needs(&open.transaction, || false) {
+                appetite.note(bytes, changes.change(before.as_ref(), after.as_ref()));
+            }
+        });
+        if read.is_none() {
+            self.fail("the log has a row in a form that cannot be read, such as a time in the format before MySQL 5.6. Rebuild the table");
+        }
+    }
+}

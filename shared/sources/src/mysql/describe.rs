@@ -1,0 +1,224 @@
+//! What MySQL's catalog says about a table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Column, Conn};
+use tidemark_core::definition::{Relation, Table};
+use tidemark_core::ports::{CursorKind, Description, SerialColumn, Traits};
+use tidemark_core::query::Term;
+use tidemark_core::schema::{ColumnType, SourceColumn};
+use tidemark_core::{Error, Result};
+
+use super::connect::{explain, one_row, texts, texts_if_allowed};
+use super::dialect::{literal, quote};
+use super::types::{Form, classify};
+use crate::columns::{REPLICA, choose, no_such_table};
+use crate::sql::{enclose, from_clause};
+
+const NO_GRANT: &str = "the user cannot list them. Run `GRANT PROCESS ON *.* TO` the user, or raise `lookback`";
+const NO_TRANSACTIONS: &str = "the table's engine does not list them. Use InnoDB, or raise `lookback`";
+
+pub struct Layout {
+    pub from: String,
+    pub description: Arc<Description>,
+    /// One of each for each column of the description.
+    pub forms: Vec<Form>,
+    pub attributes: Vec<Attribute>,
+    pub facts: Facts,
+}
+
+/// What is known of a named table. A query has none of it.
+#[derive(Default)]
+pub struct Facts {
+    pub database: String,
+    pub name: String,
+    /// Empty for a view.
+    pub engine: String,
+    pub primary_key: Vec<String>,
+    unique_keys: Vec<Vec<String>>,
+    attributes: Vec<Attribute>,
+    traits: Traits,
+}
+
+#[derive(Clone, Default)]
+pub struct Attribute {
+    name: String,
+    source_type: String,
+    is_required: bool,
+    collation: String,
+    pub charset: String,
+    pub is_virtual: bool,
+}
+
+impl Facts {
+    /// A condition on the rows of a view in `information_schema`.
+    pub fn condition(&self) -> String {
+        format!("table_schema = {} AND table_name = {}", literal(&self.database), literal(&self.name))
+    }
+}
+
+pub async fn list_tables(conn: &mut Conn) -> Result<Vec<String>> {
+    let sql = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE' ORDER BY 1";
+    Ok(texts::<1>(conn, sql).await?.concat())
+}
+
+/// The columns of a statement that is prepared and not run.
+async fn outputs(conn: &mut Conn, sql: &str) -> Result<Vec<Column>> {
+    let statement = conn.prep(sql).await.map_err(explain)?;
+    let columns = statement.columns().to_vec();
+    conn.close(statement).await.map_err(explain).map(|()| columns)
+}
+
+pub async fn describe(conn: &mut Conn, table: &Table) -> Result<Layout> {
+    let facts = match &table.relation {
+        Relation::Named(name) => facts(conn, name).await?,
+        Relation::Query(_) => Facts::default(),
+    };
+    let from = from_clause(&table.relation, &format!("{}.{}", quote(&facts.database), quote(&facts.name)));
+    // By name, since `*` leaves out invisible columns, and the key can be one.
+    let listed: Vec<String> = facts.attributes.iter().map(|attribute| quote(&attribute.name)).collect();
+    let all = outputs(
+        conn,
+        &format!("SELECT {} FROM {from}", if listed.is_empty() { "*".to_owned() } else { listed.join(", ") }),
+    )
+    .await?;
+    let names: Vec<String> = all.iter().map(|column| column.name_str().into_owned()).collect();
+    let chosen = choose(table, &names.iter().map(String::as_str).collect::<Vec<_>>(), &facts.primary_key)?;
+
+    let (mut columns, mut forms, mut attributes) = (Vec::new(), Vec::new(), Vec::new());
+    for index in &chosen.columns {
+        let (name, (form, own_type)) = (&names[*index], classify(&all[*index]));
+        if form == Form::Json && (chosen.key.contains(name) || table.cursor.contains(name)) {
+            return Err(Error::stopped(format!("`{name}` is JSON, which cannot be ordered"))
+                .remedy("Choose another key or cursor."));
+        }
+        let attribute = facts
+            .attributes
+            .get(*index)
+            .cloned()
+            .unwrap_or_else(|| Attribute { source_type: family_of(&all[*index]), ..Attribute::default() });
+        columns.push(SourceColumn {
+            name: name.clone(),
+            column_type: table.types.get(name).cloned().unwrap_or(own_type),
+            source_type: attribute.source_type.clone(),
+            nullable: !attribute.is_required,
+        });
+        forms.push(form);
+        attributes.push(attribute);
+    }
+    let leading = match chosen.cursor.first() {
+        Some(Term::Column(name)) => names.iter().position(|found| found == name).map(|index| all[index].clone()),
+        Some(Term::Expression(sql)) => outputs(conn, &format!("SELECT {} FROM {from}", enclose(sql))).await?.pop(),
+        _ => None,
+    };
+    let attribute = |name: &String| facts.attributes.iter().find(|attribute| attribute.name == *name);
+    let is_enforced_part =
+        |name: &String| chosen.key.contains(name) && attribute(name).is_some_and(|it| it.is_required);
+    let ordering = table.cursor.iter().chain(&chosen.key);
+    let description = Description {
+        columns,
+        key_is_enforced: facts.unique_keys.iter().any(|unique| unique.iter().all(is_enforced_part)),
+        collations: ordering.filter_map(|name| Some((name.clone(), attribute(name)?.collation.clone()))).collect(),
+        key: chosen.key,
+        cursor: chosen.cursor,
+        cursor_kind: match leading.as_ref().map(|column| classify(column).1) {
+            Some(ColumnType::Timestamptz) => CursorKind::Instant,
+            Some(ColumnType::Timestamp) => CursorKind::LocalTime,
+            Some(ColumnType::Date) => CursorKind::Date,
+            _ => CursorKind::Other,
+        },
+        unseen_writers: if table.strategy.has_cursor() { unseen_writers(conn, &facts).await? } else { None },
+        has_several_snapshots: true,
+        traits: facts.traits.clone(),
+    };
+    Ok(Layout { from, description: Arc::new(description), forms, attributes, facts })
+}
+
+/// For a query's column, as much of its type's name as the dialect needs.
+fn family_of(column: &Column) -> String {
+    use mysql_async::consts::ColumnFlags;
+    match classify(column) {
+        _ if column.flags().intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG) => "enum".to_owned(),
+        (Form::Bit, _) => "bit".to_owned(),
+        (Form::Number, _) => "number".to_owned(),
+        (_, column_type) => column_type.to_string(),
+    }
+}
+
+async fn unseen_writers(conn: &mut Conn, facts: &Facts) -> Result<Option<&'static str>> {
+    // Not `innodb_trx`, which each look keeps stale.
+    let may_list = texts_if_allowed::<1>(conn, "SELECT 1 FROM information_schema.innodb_metrics LIMIT 1").await?;
+    let [is_read_only] = one_row(conn, "SELECT @@read_only + 0 OR @@innodb_read_only + 0").await?;
+    let has_applier = "SELECT 1 FROM information_schema.processlist WHERE user = 'system user' AND (state LIKE '%relay log%' OR state LIKE '%to send event%')";
+    Ok(match () {
+        () if is_read_only == "1" || !texts::<1>(conn, has_applier).await?.is_empty() => Some(REPLICA),
+        () if may_list.is_none_or(|rows| rows.is_empty()) => Some(NO_GRANT),
+        () => (!["", "InnoDB"].contains(&facts.engine.as_str())).then_some(NO_TRANSACTIONS),
+    })
+}
+
+async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
+    let (bare, [own_database]) = (name.replace('`', ""), one_row(conn, "SELECT DATABASE()").await?);
+    let mut found = None;
+    for (database, own) in
+        [(own_database.as_str(), name), (&own_database, &bare)].into_iter().chain(bare.split_once('.'))
+    {
+        let condition = Facts { database: database.to_owned(), name: own.to_owned(), ..Facts::default() }.condition();
+        let sql = format!(
+            "SELECT table_schema, table_name, engine, table_rows FROM information_schema.tables WHERE {condition}"
+        );
+        if found.is_none() {
+            found = texts(conn, &sql).await?.pop();
+        }
+    }
+    let Some([database, own, engine, rows]) = found else { return Err(no_such_table(name, &list_tables(conn).await?)) };
+    let mut facts = Facts { database, name: own, engine, ..Facts::default() };
+    facts.traits.estimated_rows = rows.parse().ok();
+
+    let sql = "SELECT column_name, column_type, is_nullable, collation_name, character_set_name, extra FROM information_schema.columns";
+    for [name, source_type, nullable, collation, charset, extra] in
+        texts(conn, &format!("{sql} WHERE {} ORDER BY ordinal_position", facts.condition())).await?
+    {
+        let extra = extra.to_lowercase();
+        facts.traits.set_on_update.extend(extra.contains("on update").then(|| name.clone()));
+        facts.traits.serial.extend(extra.contains("auto_increment").then(|| SerialColumn {
+            name: name.clone(),
+            sequence: None,
+            cache: 1,
+        }));
+        // An enum's labels could outgrow the state.
+        let source_type = source_type
+            .split_once('(')
+            .filter(|(it, _)| ["enum", "set"].contains(it))
+            .map_or(&*source_type, |(it, _)| it)
+            .to_owned();
+        let is_virtual = extra.contains("virtual generated");
+        facts.attributes.push(Attribute {
+            name,
+            source_type,
+            is_required: nullable == "NO",
+            collation,
+            charset,
+            is_virtual,
+        });
+    }
+    let sql = "SELECT index_name, non_unique, column_name FROM information_schema.statistics";
+    let mut indexes: BTreeMap<(String, String), Vec<String>> = BTreeMap::new();
+    for [index, non_unique, column] in
+        texts(conn, &format!("{sql} WHERE {} ORDER BY seq_in_index", facts.condition())).await?
+    {
+        indexes.entry((index, non_unique)).or_default().push(column);
+    }
+    for ((index, non_unique), columns) in indexes {
+        facts.traits.indexed.extend(columns.first().cloned());
+        if index == "PRIMARY" {
+            facts.primary_key = columns.clone();
+        }
+        facts.unique_keys.extend((non_unique == "0").then_some(columns));
+    }
+    // The server keeps no count that a plain user can read, so a table must not pass for one that is only added to.
+    facts.traits.updates_unknown = true;
+    Ok(facts)
+}

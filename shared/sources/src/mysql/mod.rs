@@ -1,0 +1,223 @@
+//! MySQL and MariaDB, read in the binary protocol. Each connection has a snapshot of its own.
+
+mod binlog;
+mod connect;
+mod describe;
+mod dialect;
+mod transactions;
+mod types;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+pub use binlog::Binlog;
+pub use connect::Server;
+use connect::{explain, one_row, texts, unexpected};
+use describe::Layout;
+pub use describe::list_tables;
+use dialect::{Mysql, quote};
+use futures::{StreamExt, stream};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row, Value};
+use tidemark_core::bookmark::{self, Position};
+use tidemark_core::definition::Table;
+use tidemark_core::ports::{Chunk, Chunks, Description, Horizon, Read, Sequence, Source};
+use tidemark_core::query::{Order, Predicate};
+use tidemark_core::{Error, Result, Timestamp};
+use tokio::sync::mpsc;
+use types::Form;
+
+use crate::builder::RowBuffer;
+use crate::pool::{Lent, Pool, lock};
+use crate::sql::Statements;
+
+pub struct MysqlTable {
+    server: Server,
+    table: Table,
+    pool: Arc<Pool<Conn>>,
+    layout: Mutex<Arc<Layout>>,
+    is_frozen: AtomicBool,
+}
+
+impl MysqlTable {
+    pub async fn open(server: Server, table: &Table) -> Result<Self> {
+        let mut first = server.connect().await?;
+        let layout = Mutex::new(Arc::new(describe::describe(&mut first, table).await?));
+        Ok(Self { server, table: table.clone(), pool: Arc::new(Pool::new(first)), layout, is_frozen: false.into() })
+    }
+
+    fn layout(&self) -> Arc<Layout> {
+        lock(&self.layout).clone()
+    }
+
+    fn statements<'a>(&'a self, layout: &'a Layout) -> Statements<'a> {
+        let (from, columns) = (&layout.from, &layout.description.columns);
+        Statements { dialect: &Mysql, from, filter: self.table.filter.as_deref(), columns }
+    }
+
+    async fn take(&self) -> Result<Lent<Conn>> {
+        let another = async {
+            let mut conn = self.server.connect().await?;
+            if self.is_frozen.load(Ordering::Relaxed) {
+                self.begin(&mut conn).await?;
+            }
+            Ok(conn)
+        };
+        self.pool.take(another).await
+    }
+
+    /// The first read takes the metadata lock and then the snapshot, so the table cannot be swapped in between.
+    async fn begin(&self, conn: &mut Conn) -> Result<()> {
+        let layout = self.layout();
+        let rows = if layout.facts.engine.is_empty() { 0 } else { 1 };
+        conn.query_drop(format!("START TRANSACTION; SELECT 1 FROM {} LIMIT {rows}", layout.from))
+            .await
+            .map_err(explain)?;
+        // The driver keeps back the error of a later statement until the connection is used again.
+        conn.ping().await.map_err(explain)
+    }
+
+    fn done<T>(&self, lent: Lent<Conn>, outcome: T) -> Result<T> {
+        self.pool.put_back(lent);
+        Ok(outcome)
+    }
+}
+
+#[async_trait]
+impl Source for MysqlTable {
+    fn description(&self) -> Arc<Description> {
+        self.layout().description.clone()
+    }
+
+    async fn clock(&self) -> Result<Timestamp> {
+        let mut lent = self.take().await?;
+        let [micros] = one_row(&mut lent.connection, "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)").await?;
+        let now = micros.parse().ok().and_then(Timestamp::from_timestamp_micros).ok_or_else(|| unexpected("clock"))?;
+        let lag = if self.description().sees_writers() { 0 } else { replication_lag(&mut lent.connection).await? };
+        self.done(lent, now - chrono::TimeDelta::seconds(lag))
+    }
+
+    async fn sequence(&self) -> Result<Option<Sequence>> {
+        let layout = self.layout();
+        let leading = layout.description.leading_column();
+        let Some(column) =
+            leading.filter(|it| layout.description.traits.serial.iter().any(|serial| serial.name == it.name))
+        else {
+            return Ok(None);
+        };
+        let mut lent = self.take().await?;
+        let sql = format!("SELECT auto_increment FROM information_schema.tables WHERE {}", layout.facts.condition());
+        let next =
+            texts::<1>(&mut lent.connection, &sql).await?.concat().pop().and_then(|next| next.parse::<i128>().ok());
+        let sequence = next.map(|next| Sequence {
+            name: format!("of `{}` (its AUTO_INCREMENT)", column.name),
+            last_value: bookmark::Value::Number((next - 1).to_string()),
+            ascending: true,
+        });
+        self.done(lent, sequence)
+    }
+
+    async fn open_transactions(&self) -> Result<Vec<String>> {
+        if !self.description().sees_writers() || !self.table.strategy.has_cursor() {
+            return Ok(Vec::new());
+        }
+        let mut lent = self.take().await?;
+        let open = transactions::open(&mut lent.connection).await?;
+        self.done(lent, open)
+    }
+
+    async fn still_open(&self, remembered: &[String]) -> Result<Vec<String>> {
+        if !self.description().sees_writers() {
+            return Ok(Vec::new());
+        }
+        let mut lent = self.take().await?;
+        let open = transactions::still_open(&mut lent.connection, remembered).await?;
+        self.done(lent, open)
+    }
+
+    async fn freeze(&self) -> Result<Horizon> {
+        let mut lent = self.take().await?;
+        self.begin(&mut lent.connection).await?;
+        let layout = Arc::new(describe::describe(&mut lent.connection, &self.table).await?);
+        *lock(&self.layout) = layout;
+        self.is_frozen.store(true, Ordering::Relaxed);
+        self.done(lent, Horizon::default())
+    }
+
+    async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {
+        let sql = self.statements(&self.layout()).nth(order, rows, skip)?;
+        let mut lent = self.take().await?;
+        let statement = lent.connection.prep(sql).await.map_err(explain)?;
+        let row: Option<Row> = lent.connection.exec_first(&statement, ()).await.map_err(explain)?;
+        let position = row.map(|row| {
+            let columns = row.columns();
+            row.unwrap()
+                .iter()
+                .zip(columns.iter())
+                .map(|(value, column)| types::exact(types::classify(column).0, value))
+                .collect()
+        });
+        lent.connection.close(statement).await.map_err(explain)?;
+        self.done(lent, position)
+    }
+
+    async fn read(&self, read: &Read) -> Result<Chunks> {
+        let layout = self.layout();
+        let output = |index: usize| {
+            quote(&layout.description.columns[index].name) + if layout.forms[index] == Form::Bit { " + 0" } else { "" }
+        };
+        let sql = self.statements(&layout).read(read, output)?;
+        let forms: Vec<Form> = read.columns.iter().map(|index| layout.forms[*index]).collect();
+        let rows = RowBuffer::new(read, &layout.description, self.table.out_of_range);
+        let (mut lent, pool, (sender, mut receiver)) = (self.take().await?, self.pool.clone(), mpsc::channel(1));
+        // A task, since the result borrows its connection. That is back in the pool before the stream ends.
+        let task = tokio::spawn(async move {
+            send_rows(&mut lent.connection, &sql, &forms, rows, &sender).await.map(|()| pool.put_back(lent))
+        });
+        let failure = stream::once(async { task.await.map_err(|_| Error::transient("a reader was cut short"))? });
+        Ok(stream::poll_fn(move |context| receiver.poll_recv(context))
+            .map(Ok)
+            .chain(failure.filter_map(|it| async { it.err().map(Err) }))
+            .boxed())
+    }
+}
+
+async fn send_rows(
+    conn: &mut Conn,
+    sql: &str,
+    forms: &[Form],
+    mut rows: RowBuffer,
+    sender: &mpsc::Sender<Chunk>,
+) -> Result<()> {
+    let send = async |chunk| sender.send(chunk).await.map_err(|_| Error::transient("the rows are no longer wanted"));
+    let statement = conn.prep(sql).await.map_err(explain)?;
+    let mut result = conn.exec_iter(&statement, ()).await.map_err(explain)?;
+    while let Some(row) = result.next().await.map_err(explain)? {
+        let mut bytes = 0;
+        for (column, form) in forms.iter().enumerate() {
+            let value = row.as_ref(column).filter(|value| !matches!(value, Value::NULL));
+            bytes += value.map_or(8, types::size);
+            rows.put(column, value, |builder, value| types::decode(*form, builder, value));
+        }
+        if rows.end_row(bytes, || matches!(row.as_ref(forms.len()), Some(Value::Int(1) | Value::UInt(1)))) {
+            send(rows.take()?).await?;
+        }
+    }
+    result.drop_result().await.map_err(explain)?;
+    conn.close(statement).await.map_err(explain)?;
+    match rows.take_rest()? {
+        Some(chunk) => send(chunk).await,
+        None => Ok(()),
+    }
+}
+
+/// For a replica, time has got only as far as the last change that it has applied. Without a grant to ask, it is 0.
+async fn replication_lag(conn: &mut Conn) -> Result<i64> {
+    let Ok(Some(status)) = conn.query_first::<Row, _>("SHOW REPLICA STATUS").await else { return Ok(0) };
+    let lag = ["Seconds_Behind_Source", "Seconds_Behind_Master"]
+        .iter()
+        .find_map(|name| status.get_opt::<Option<i64>, _>(*name)?.ok());
+    lag.unwrap_or(Some(0))
+        .ok_or_else(|| Error::transient("the replica is not replicating, so how far it lags is not known"))
+}

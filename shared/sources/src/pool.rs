@@ -1,0 +1,42 @@
+//! The idle connections of a source whose connections cannot share a snapshot.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tidemark_core::Result;
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// It hands out the oldest, so that queries which follow one another all see the first snapshot.
+pub struct Pool<T> {
+    idle: Mutex<Vec<Lent<T>>>,
+    made: AtomicUsize,
+}
+
+pub struct Lent<T> {
+    age: usize,
+    pub connection: T,
+}
+
+impl<T> Pool<T> {
+    pub fn new(first: T) -> Self {
+        Self { idle: Mutex::new(vec![Lent { age: 0, connection: first }]), made: 1.into() }
+    }
+
+    pub async fn take(&self, another: impl Future<Output = Result<T>>) -> Result<Lent<T>> {
+        let idle = lock(&self.idle).pop();
+        match idle {
+            Some(lent) => Ok(lent),
+            None => Ok(Lent { age: self.made.fetch_add(1, Ordering::Relaxed), connection: another.await? }),
+        }
+    }
+
+    /// Only for one whose work has ended well.
+    pub fn put_back(&self, lent: Lent<T>) {
+        let mut idle = lock(&self.idle);
+        idle.push(lent);
+        idle.sort_by_key(|lent| std::cmp::Reverse(lent.age));
+    }
+}

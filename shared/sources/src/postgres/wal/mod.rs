@@ -1,0 +1,289 @@
+//! PostgreSQL's write-ahead log, through one publication and one slot for all of a source's tables.
+
+mod pgoutput;
+mod standing;
+mod stream;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use pgwire_replication::Lsn;
+use standing::Standing;
+use stream::{Follower, Stream};
+use tidemark_core::bookmark::LogPosition;
+use tidemark_core::definition::Table;
+use tidemark_core::ports::{Followed, Inspection, Log, Pull};
+use tidemark_core::{Error, Result};
+use tokio::time::{Instant, sleep};
+
+use super::describe::{Layout, describe};
+use super::dialect::literal;
+use super::{Link, Server, explain, text_column, text_rows, unexpected};
+use crate::changes::{Appetite, Changes, reload_remedy};
+
+/// How long to wait for other transactions, or for the slot.
+const PATIENCE: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+pub struct Wal {
+    server: Server,
+    link: Link,
+    /// Of the publication and of the slot. It needs no quotes.
+    name: String,
+    end: Lsn,
+    followers: Vec<Follower>,
+    stream: Option<Stream>,
+}
+
+fn lsn(text: &str) -> Result<Lsn> {
+    Lsn::parse(text).map_err(|_| unexpected("position in the log"))
+}
+
+impl Wal {
+    pub async fn open(server: Server, name: &str) -> Result<Self> {
+        let link = server.connect().await?;
+        link.batch_execute("SET lock_timeout = '20s'; SET jit = off; SET synchronous_commit = local")
+            .await
+            .map_err(explain)?;
+        Ok(Self { server, link, name: name.to_owned(), end: Lsn(0), followers: Vec::new(), stream: None })
+    }
+
+    async fn value(&self, sql: &str) -> Result<Option<String>> {
+        Ok(text_column(&self.link, sql).await?.pop())
+    }
+
+    async fn of_slot(&self, expression: &str) -> Result<Option<String>> {
+        self.value(&format!("SELECT {expression} FROM pg_replication_slots WHERE slot_name = '{}'", self.name)).await
+    }
+
+    async fn confirmed(&self) -> Result<Option<Lsn>> {
+        self.of_slot("CASE WHEN wal_status <> 'lost' THEN confirmed_flush_lsn END")
+            .await?
+            .as_deref()
+            .map(lsn)
+            .transpose()
+    }
+
+    /// Until `sql` returns no value, or else the last one that it did.
+    async fn wait_out(&self, sql: &str) -> Result<Option<String>> {
+        let give_up_at = Instant::now() + PATIENCE;
+        loop {
+            match self.value(sql).await? {
+                Some(_) if Instant::now() < give_up_at => sleep(POLL_INTERVAL).await,
+                found => return Ok(found),
+            }
+        }
+    }
+
+    async fn wait_for_slot(&self) -> Result<()> {
+        let holder = format!("SELECT active_pid FROM pg_replication_slots WHERE slot_name = '{}'", self.name);
+        self.wait_out(&holder)
+            .await?
+            .map_or(Ok(()), |pid| Err(Error::transient(format!("process {pid} is reading the slot {}", self.name))))
+    }
+
+    async fn check_server(&self) -> Result<()> {
+        let sql = "SELECT current_setting('server_version_num')::int >= 140000, NOT pg_is_in_recovery(),
+            current_setting('wal_level') = 'logical',
+            EXISTS (SELECT FROM pg_roles WHERE (rolname = current_user AND (rolreplication OR rolsuper))
+                       OR (rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE'))),
+            quote_ident(current_user)";
+        let answers = text_column(&self.link, sql).await?;
+        let role = answers.last().map_or("", String::as_str);
+        let needs = [
+            "PostgreSQL 14 or later".to_owned(),
+            "the primary, and this is a replica".to_owned(),
+            "`ALTER SYSTEM SET wal_level = logical` and a restart (on RDS, rds.logical_replication = 1)".to_owned(),
+            format!("`ALTER ROLE {role} REPLICATION` (on RDS, `GRANT rds_replication TO {role}`)"),
+        ];
+        let unmet: Vec<String> =
+            needs.into_iter().zip(&answers).filter(|(_, is_met)| *is_met != "t").map(|(need, _)| need).collect();
+        match unmet.is_empty() {
+            true => Ok(()),
+            false => Err(Error::stopped(format!("`strategy: cdc` needs {}", unmet.join(", and ")))
+                .remedy("See to that, or use `strategy: xmin`.")),
+        }
+    }
+
+    async fn look_at(&self, table: &Table) -> Result<(Layout, Standing)> {
+        let layout = describe(&self.link, table).await?;
+        let standing = Standing::read(&self.link, &layout, &self.name).await?;
+        Ok((layout, standing))
+    }
+
+    /// The publication comes first: a slot cannot be read from before there was one.
+    async fn setup(&self, layout: &Layout, standing: &Standing) -> Result<Vec<String>> {
+        let (mut statements, name) = (standing.setup(layout, &self.name), &self.name);
+        let status = self.of_slot("coalesce(wal_status, '')").await?;
+        if status.as_deref() == Some("lost") {
+            statements.push(format!("SELECT pg_drop_replication_slot('{name}')"));
+        }
+        if status.is_none_or(|status| status == "lost") {
+            statements.push(format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')"));
+        }
+        Ok(statements)
+    }
+
+    /// Another table's first run may be doing the same.
+    async fn set_up(&self, table: &Table) -> Result<Standing> {
+        let lock = format!("pg_advisory_lock(hashtext('{}'))", self.name);
+        self.link.batch_execute(&format!("SELECT {lock}")).await.map_err(explain)?;
+        let (layout, standing) = self.look_at(table).await?;
+        let statements = self.setup(&layout, &standing).await?;
+        for (done, statement) in statements.iter().enumerate() {
+            let Err(error) = self.link.batch_execute(statement).await else { continue };
+            return Err(match error.code().map(|code| code.code()) {
+                Some("42501") => {
+                    explain(error).remedy(format!("Have the table's owner run: {}", statements[done..].join("; ")))
+                }
+                Some("55P03") => explain(error).remedy("It waits for open transactions. The next run tries again."),
+                Some("53400") => Error::stopped(explain(error)).remedy("Raise max_replication_slots."),
+                _ => explain(error),
+            });
+        }
+        self.link.batch_execute("SELECT pg_advisory_unlock_all()").await.map_err(explain)?;
+        Ok(self.look_at(table).await?.1)
+    }
+
+    /// A commit is in the log before it is visible: for long, if a synchronous standby is slow.
+    async fn wait_until_visible(&self, transactions: Vec<u32>) -> Result<()> {
+        let sql = format!(
+            "SELECT pid FROM pg_locks WHERE locktype = 'transactionid' AND granted AND transactionid::text::bigint = ANY ('{{{}}}'::bigint[])",
+            transactions.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+        );
+        let waiting = if transactions.is_empty() { None } else { self.wait_out(&sql).await? };
+        waiting.map_or(Ok(()), |pid| {
+            Err(Error::transient(format!("the commit of process {pid} is in the log, and is not yet visible")))
+        })
+    }
+}
+
+#[async_trait]
+impl Log for Wal {
+    async fn inspect(&mut self, table: &Table) -> Result<Inspection> {
+        self.check_server().await?;
+        let (layout, standing) = self.look_at(table).await?;
+        let mut inspection = Inspection { setup: self.setup(&layout, &standing).await?, ..Inspection::default() };
+        if standing.is_partitioned {
+            inspection.cannot_see.push("partitions that are attached, detached, dropped or truncated. A run warns of them, and `verify` with `repair: true` mends them".to_owned());
+        }
+        let mut columns = layout.description.columns.iter().zip(&layout.transfers);
+        if let Some((column, _)) = columns.find(|(it, by)| !by.is_logged_alike || standing.generated.contains(&it.name))
+        {
+            inspection.advice.push(format!(
+                "the log does not give `{}`, so each row that changes is read again by its key",
+                column.name
+            ));
+        }
+        if self.value("SHOW max_slot_wal_keep_size").await?.as_deref() == Some("-1") {
+            inspection
+                .advice
+                .push("if no run reads the slot, its log fills the disk. Set max_slot_wal_keep_size".to_owned());
+        }
+        Ok(inspection)
+    }
+
+    async fn join(&mut self, table: &Table) -> Result<LogPosition> {
+        self.check_server().await?;
+        let standing = self.set_up(table).await?;
+        self.mark_end().await?;
+        // A transaction that wrote before the table was published is not in the log, and one that commits before the
+        // position may not be visible yet. Both hold their lock until a snapshot would see them.
+        let writers = format!(
+            "FROM pg_locks WHERE mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND relation IN ({})
+               AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+            standing.part_ids().join(", ")
+        );
+        let open =
+            self.value(&format!("SELECT array_agg(virtualtransaction) {writers}")).await?.unwrap_or("{}".to_owned());
+        let still_open = format!(
+            "SELECT coalesce('process ' || pid, 'a prepared transaction') {writers} AND virtualtransaction = ANY ({}::text[])",
+            literal(&open)
+        );
+        if let Some(writer) = self.wait_out(&still_open).await? {
+            return Err(Error::transient(format!(
+                "the first load must wait for {writer}, which is writing to the table"
+            ))
+            .remedy("The next run tries again."));
+        }
+        Ok(standing.position(self.end.to_string()))
+    }
+
+    /// The empty message is a transaction of our own. Its commit flushes all before it, and ends the stream for sure.
+    async fn mark_end(&mut self) -> Result<()> {
+        self.check_server().await?;
+        self.end = lsn(&self.value("SELECT pg_logical_emit_message(true, 'tidemark', '')").await?.unwrap_or_default())?;
+        Ok(())
+    }
+
+    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed> {
+        let ((layout, standing), passed) = (self.look_at(table).await?, lsn(&from.passed)?);
+        let (from, warning) = standing.resume(table, from)?;
+        let gap = match self.confirmed().await? {
+            None => Some(format!("the replication slot {} is gone, or has lost its log", self.name)),
+            Some(confirmed) if confirmed > passed => {
+                Some(format!("the replication slot {} has moved past the bookmark", self.name))
+            }
+            Some(_) => {
+                (passed > self.end).then(|| "the server's log is behind the bookmark, as after a restore".to_owned())
+            }
+        };
+        if let Some(cause) = gap {
+            return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(reload_remedy(table)));
+        }
+        let (description, places) = (layout.description.clone(), vec![None; layout.transfers.len()]);
+        let changes = Changes::new(table, &description, from);
+        self.followers.push(Follower { relation: standing.id, layout, passed, changes, places });
+        Ok(Followed { description, warnings: warning.into_iter().collect() })
+    }
+
+    async fn pull(&mut self, most_changes: u64, patience: Duration) -> Result<Pull> {
+        let mut stream = match self.stream.take() {
+            Some(stream) => stream,
+            None => {
+                self.wait_for_slot().await?;
+                let from = self.followers.iter().map(|follower| follower.passed).min().unwrap_or(self.end);
+                let login = text_rows(&self.link, "SELECT session_user, current_database()").await?.concat();
+                let [Some(user), Some(database)] = &login[..] else { return Err(unexpected("session")) };
+                Stream::start(&self.server, user, database, &self.name, from, self.end).await?
+            }
+        };
+        let pull = stream.pull(&mut self.followers, Appetite::new(most_changes, patience)).await?;
+        let stale = stream.stale_transactions.drain().collect();
+        self.stream = Some(stream);
+        self.wait_until_visible(stale).await.map(|()| pull)
+    }
+
+    async fn bytes_held_by(&mut self, position: &LogPosition) -> Result<Option<u64>> {
+        Ok(Some(self.end.0.saturating_sub(lsn(&position.passed)?.0)))
+    }
+
+    async fn confirm(&mut self, needed: Option<&[LogPosition]>) -> Result<Option<u64>> {
+        self.stream = None;
+        if let Some((needed, confirmed)) = needed.zip(self.confirmed().await?) {
+            // A table behind the slot has stopped for good, and would only hold the slot still.
+            let positions = needed.iter().filter_map(|position| lsn(&position.passed).ok());
+            let lowest = positions.filter(|passed| *passed >= confirmed).fold(self.end, Lsn::min);
+            if lowest > confirmed {
+                self.wait_for_slot().await?;
+                self.value(&format!("SELECT pg_replication_slot_advance('{}', '{lowest}')", self.name)).await?;
+            }
+        }
+        Ok(self.of_slot("pg_current_wal_lsn() - restart_lsn").await?.and_then(|bytes| bytes.parse().ok()))
+    }
+
+    async fn remove(&mut self) -> Result<Vec<String>> {
+        self.wait_for_slot().await?;
+        let (name, mut dropped) = (&self.name, Vec::new());
+        dropped.extend(
+            self.of_slot("pg_drop_replication_slot(slot_name)").await?.map(|_| format!("the replication slot {name}")),
+        );
+        if self.value(&format!("SELECT 1 FROM pg_publication WHERE pubname = '{name}'")).await?.is_some() {
+            let statement = format!("DROP PUBLICATION {name}");
+            let remedy = format!("The slot is gone. Have the publication's owner run: {statement}");
+            self.link.batch_execute(&statement).await.map_err(|error| explain(error).remedy(remedy))?;
+            dropped.push(format!("the publication {name}"));
+        }
+        Ok(dropped)
+    }
+}
