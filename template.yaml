@@ -15,6 +15,16 @@ Parameters:
     Default: tidemark/
     AllowedPattern: "^[A-Za-z0-9/_+=.@!-]+$"
     Description: The functions may read the secrets whose names start with this.
+  DatabaseUserArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: "For `auth: iam` on RDS: the users to log in as, each arn:aws:rds-db:REGION:ACCOUNT:dbuser:RESOURCE_ID/USER."
+  RedshiftArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: >-
+      For `auth: iam` and `strategy: unload` on Redshift: the ARNs of workgroups, or of clusters and their databases
+      (arn:aws:redshift:REGION:ACCOUNT:dbname:CLUSTER/DATABASE).
   SubnetIds:
     Type: CommaDelimitedList
     Default: ""
@@ -60,6 +70,8 @@ Parameters:
 Conditions:
   IsNamed: !Not [!Equals [!Ref Name, ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  HasDatabaseUsers: !Not [!Equals [!Join ["", !Ref DatabaseUserArns], ""]]
+  HasRedshift: !Not [!Equals [!Join ["", !Ref RedshiftArns], ""]]
   HasFilesBucket: !Not [!Equals [!Ref FilesBucket, ""]]
   HasKinesis: !Not [!Equals [!Ref KinesisStreamArn, ""]]
   HasKafka: !Not [!Equals [!Ref KafkaClusterArn, ""]]
@@ -417,7 +429,7 @@ Resources:
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt Logs.Arn
               - Effect: Allow
-                Action: ["dynamodb:GetItem", "dynamodb:PutItem"]
+                Action: ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
                 Resource: !GetAtt StateTable.Arn
               - Effect: Allow
                 Action: s3:ListBucket
@@ -450,6 +462,28 @@ Resources:
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: !GetAtt ExtractQueue.Arn
+              - !If
+                - HasDatabaseUsers
+                - {Effect: Allow, Action: "rds-db:connect", Resource: !Ref DatabaseUserArns}
+                - !Ref AWS::NoValue
+              - !If
+                - HasRedshift
+                - Effect: Allow
+                  Action:
+                    - redshift:GetClusterCredentialsWithIAM
+                    - redshift-serverless:GetCredentials
+                    - redshift-data:ExecuteStatement
+                  Resource: !Ref RedshiftArns
+                - !Ref AWS::NoValue
+              # A statement has no ARN. The condition keeps this to the role's own.
+              - !If
+                - HasRedshift
+                - Effect: Allow
+                  Action: redshift-data:DescribeStatement
+                  Resource: "*"
+                  Condition:
+                    StringEquals: {"redshift-data:statement-owner-iam-userid": "${aws:userid}"}
+                - !Ref AWS::NoValue
   ZoneProcessorRole:
     Type: AWS::IAM::Role
     Properties:
@@ -586,6 +620,18 @@ Resources:
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: !GetAtt EventDeadLetters.Arn
+              - !If
+                - HasDatabaseUsers
+                - {Effect: Allow, Action: "rds-db:connect", Resource: !Ref DatabaseUserArns}
+                - !Ref AWS::NoValue
+              - !If
+                - HasRedshift
+                - Effect: Allow
+                  Action:
+                    - redshift:GetClusterCredentialsWithIAM
+                    - redshift-serverless:GetCredentials
+                  Resource: !Ref RedshiftArns
+                - !Ref AWS::NoValue
 
 # `tidemark --stack NAME` finds the stack's parts through these.
 Outputs:

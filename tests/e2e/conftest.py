@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from harness import mysql, redshift
 from harness.emulator import Emulator
 from harness.inbox import Inbox
 from harness.postgres import Cluster, Database
@@ -46,6 +47,35 @@ def database(cluster):
 @pytest.fixture
 def project(tmp_path, database):
     return Project(tmp_path, database)
+
+
+@pytest.fixture(scope="session")
+def mysql_servers():
+    """By flavour. Each is started when it is first asked for."""
+    servers = {}
+    yield lambda flavour: servers.get(flavour) or servers.setdefault(flavour, mysql.Server(flavour))
+    for server in servers.values():
+        server.remove()
+
+
+@pytest.fixture
+def project_on(tmp_path, request, mysql_servers):
+    """Takes `postgres`, `redshift`, a flavour of MySQL, or a server of the test's own."""
+
+    def make(engine, captures=False):
+        if engine == "postgres":
+            database = request.getfixturevalue("database")
+        elif engine == "redshift":
+            database = redshift.Database(request.getfixturevalue("cluster"))
+            request.addfinalizer(database.close)
+        else:
+            database = mysql.Database(mysql_servers(engine) if engine in mysql.FLAVOURS else engine)
+            request.addfinalizer(database.close)
+        if captures:
+            database.allow_capture()
+        return Project(tmp_path, database)
+
+    return make
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from harness.machine import REPOSITORY
-from harness.postgres import PASSWORD
+from harness.servers import PASSWORD
 
 ONE = "CREATE TABLE t (id int PRIMARY KEY, updated_at timestamptz); INSERT INTO t VALUES (1, now())"
 

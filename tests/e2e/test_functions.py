@@ -4,75 +4,19 @@ import json
 import os
 
 import pytest
-from pyiceberg.catalog import load_catalog
 
+from harness.functions import TASK, Functions
 from harness.machine import REPOSITORY, call
-from harness.postgres import PASSWORD
-from harness.runtime import invoke, meddling, sample_event
-
-TASK = {"table": "shop.orders"}
-
-
-class Functions:
-    def __init__(self, emulator, project):
-        self.emulator, self.project, self.sql = emulator, project, project.database.sql
-        self.variables = emulator.bare_stack()
-        self.name = self.variables["TIDEMARK_BUCKET"]
-        self.glue = emulator.client("glue")
-        secret = json.dumps({"username": "reader", "password": PASSWORD})
-        emulator.client("secretsmanager").create_secret(Name=self.name, SecretString=secret)
-        project.source = {"url": project.database.url(password=None), "secret": self.name}
-        self.sql("CREATE TABLE orders (id int PRIMARY KEY, v text); INSERT INTO orders VALUES (1, 'a')")
-        self.apply(orders={"cursor": "id"})
-
-    def apply(self, **tables):
-        self.project.define(**tables)
-        body = self.project.config.read_bytes()
-        self.emulator.client("s3").put_object(Bucket=self.name, Key="config/tidemark.yaml", Body=body)
-
-    def invoke(self, binary, event=TASK, endpoint=None, **options):
-        variables = self.variables | ({"AWS_ENDPOINT_URL": endpoint} if endpoint else {})
-        reply, self.log = invoke(binary, event, variables, **options)
-        return reply
-
-    def result(self, binary, event=TASK, **options):
-        reply = self.invoke(binary, event, **options)
-        assert reply.get("batchItemFailures") == [], reply
-        return reply["results"][0]
-
-    def sample(self, path):
-        return self.invoke(path.split("/")[0], sample_event(path, self.name))
-
-    def load(self, sql=None):
-        if sql:
-            self.sql(sql)
-        assert [self.result(binary)["status"] for binary in ["extractor", "zone-processor"]] == ["ok", "ok"]
-
-    def curated(self):
-        catalog = load_catalog("glue", type="glue", **self.emulator.reader_properties())
-        return catalog.load_table(f"{self.name}_curated.shop_orders")
-
-    def ids(self):
-        return sorted(self.curated().scan().to_arrow()["id"].to_pylist())
-
-    def table(self, zone):
-        return self.glue.get_table(DatabaseName=f"{self.name}_{zone}", Name="shop_orders")["Table"]
-
-    def queued(self, job):
-        sqs, url = self.emulator.client("sqs"), self.variables[f"TIDEMARK_{job}_QUEUE"]
-        messages = sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10, VisibilityTimeout=600).get("Messages", [])
-        return [json.loads(message["Body"]) for message in messages]
-
-    def edit_record(self, key, **fields):
-        dynamodb, place = self.emulator.client("dynamodb"), {"pk": {"S": "shop.orders"}, "sk": {"S": key}}
-        item = dynamodb.get_item(TableName=self.name, Key=place)["Item"]
-        item["body"]["S"] = json.dumps(json.loads(item["body"]["S"]) | fields)
-        dynamodb.put_item(TableName=self.name, Item=item)
+from harness.runtime import meddling, sample_event
+from harness.servers import PASSWORD
 
 
 @pytest.fixture
 def functions(emulator, project):
-    return Functions(emulator, project)
+    functions = Functions(emulator, project)
+    functions.sql("CREATE TABLE orders (id int PRIMARY KEY, v text); INSERT INTO orders VALUES (1, 'a')")
+    functions.apply(orders={"cursor": "id"})
+    return functions
 
 
 def test_the_aws_adapters_pass_the_contract_suite(emulator):

@@ -8,7 +8,8 @@ from pyiceberg.catalog import load_catalog
 
 from harness.emulator import stage_debug_build
 from harness.machine import wait_for
-from harness.postgres import PASSWORD
+from harness.mysql import Database
+from harness.servers import PASSWORD
 
 ORDERS = """
     CREATE TABLE orders (id bigint PRIMARY KEY, total numeric(10,2), updated_at timestamptz NOT NULL DEFAULT now());
@@ -105,6 +106,30 @@ def test_the_command_operates_a_stack(deployed):
     assert {"pause", "backfill", "repair", "rewind"} <= {
         run["action"] for run in deployed.one("runs", "--limit", 50)["runs"]
     }
+
+
+def test_the_schedule_polls_mysql_and_reads_the_log_of_postgresql(deployed, emulator, outputs, mysql_servers):
+    postgres, mysql = deployed.database, Database(mysql_servers("mysql"))
+    postgres.allow_capture()
+    secret = json.dumps({"password": PASSWORD})
+    emulator.client("secretsmanager").create_secret(Name="tidemark/any", SecretString=secret)
+    entries = {"logged": (postgres, {"strategy": "cdc"}), "polled": (mysql, {"cursor": "ts"})}
+    common = {"secret": "tidemark/any", "schedule": "rate(1 minute)"}
+    sources = {name: {"url": db.url(password=None), "tables": {"t": entry}} for name, (db, entry) in entries.items()}
+    deployed.config.write_text(json.dumps({"sources": {name: source | common for name, source in sources.items()}}))
+    for database in [postgres, mysql]:
+        database.sql("CREATE TABLE t (id int PRIMARY KEY, ts timestamp(6) NOT NULL DEFAULT CURRENT_TIMESTAMP(6))")
+        database.sql("INSERT INTO t (id) VALUES (1), (2)")
+    deployed.text("apply")
+    assert deployed.sync() == 4
+
+    postgres.sql("DELETE FROM t WHERE id = 1; UPDATE t SET id = 3")
+    mysql.sql("INSERT INTO t (id) VALUES (3)")
+    wait_for("the changes", lambda: [len(deployed.rows(name)) for name in entries] == [1, 3], seconds=150)
+    for name, (deployed.database, _) in entries.items():
+        deployed.assert_equal("t", name)
+    log = json.dumps(emulator.client("logs").filter_log_events(logGroupName=outputs["Logs"])["events"])
+    assert "RetainedLogBytes" in log and "AccessDenied" not in log
 
 
 def test_a_function_cannot_read_a_secret_outside_its_prefix(deployed):

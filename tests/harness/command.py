@@ -82,3 +82,7 @@ def as_tuples(table: pyarrow.Table) -> list[tuple[Any, ...]]:
     """Without Tidemark's own columns."""
     own = [name for name in table.column_names if name.startswith("_tm_")]
     return [tuple(row.values()) for row in table.drop_columns(own).to_pylist()]
+
+
+def is_text(lake_type: pyarrow.DataType) -> bool:
+    return bool(pyarrow.types.is_string(lake_type) or pyarrow.types.is_large_string(lake_type))

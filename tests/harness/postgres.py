@@ -2,16 +2,17 @@
 
 import os
 import shutil
-import tempfile
 import uuid
 from pathlib import Path
 from typing import Any
 
 import psycopg
+import pyarrow
 
-from harness.machine import call, free_port
+from harness.command import is_text
+from harness.machine import call
+from harness.servers import PASSWORD, PrivateServer
 
-PASSWORD = "correct-horse-battery"
 # A query that calls gate() stalls for as long as someone holds advisory lock 1.
 GATE = """CREATE FUNCTION gate() RETURNS bool STABLE LANGUAGE sql
           AS 'SELECT pg_advisory_xact_lock_shared(1); SELECT true'"""
@@ -24,16 +25,10 @@ def program(name: str) -> Path:
     return Path(shutil.which("initdb") or installed[-1]).resolve().with_name(name)
 
 
-class Cluster:
+class Cluster(PrivateServer):
     def __init__(self, primary: "Cluster | None" = None, host: str = "127.0.0.1") -> None:
         self.host = host
-        self.folder = Path(tempfile.mkdtemp(prefix="tidemark-postgres-"))
-        self.data = self.folder / "data"
-        self.certificate = self.folder / "authority.pem"
-        self.port = free_port()
-        if OWNER:
-            shutil.chown(self.folder, OWNER)
-        self.folder.chmod(0o755)
+        super().__init__("postgres", OWNER)
         if primary:
             source = ["--host", primary.folder, "--port", primary.port, "--username", "postgres"]
             self.run(program("pg_basebackup"), *source, "--pgdata", self.data, "-R", "--checkpoint", "fast")
@@ -47,22 +42,12 @@ class Cluster:
         if not primary:
             with self.connect("postgres") as admin:
                 admin.execute(f"CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}'")
-
-    def run(self, *command: object) -> str:
-        return call(*command, user=OWNER, cwd=self.folder)
-
-    def issue_certificate(self) -> None:
-        """For `localhost`, and not for 127.0.0.1."""
-        request = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]
-        self.run(*request, "-subj", "/CN=authority", "-keyout", "authority.key", "-out", self.certificate)
-        signed = ["-CA", self.certificate, "-CAkey", "authority.key", "-subj", "/CN=localhost"]
-        extensions = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE"]
-        self.run(*request, *signed, *extensions, "-keyout", "data/server.key", "-out", "data/server.crt")
+                admin.execute(f"CREATE ROLE owner LOGIN REPLICATION PASSWORD '{PASSWORD}'")
 
     def start(self) -> None:
         settings = (
             f"-p {self.port} -k {self.folder} -c listen_addresses={self.host} -c ssl=on -c fsync=off "
-            "-c max_prepared_transactions=4 -c autovacuum=off"
+            "-c max_prepared_transactions=4 -c autovacuum=off -c wal_level=logical -c max_replication_slots=100"
         )
         self.run(program("pg_ctl"), "start", "--wait", "-D", self.data, "-l", self.folder / "log", "-o", settings)
 
@@ -87,12 +72,13 @@ class Database:
         with cluster.connect("postgres") as admin:
             admin.execute(f"CREATE DATABASE {self.name}")
         self.connections: list[psycopg.Connection[Any]] = []
+        self.user = "reader"
         self.admin = self.connect()
         self.sql("ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader")
         self.sql("ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO reader")
 
     def url(self, password: str | None = PASSWORD, host: str = "127.0.0.1", port: int | None = None) -> str:
-        login = f"reader:{password}" if password else "reader"
+        login = f"{self.user}:{password}" if password else self.user
         return f"postgres://{login}@{host}:{port or self.cluster.port}/{self.name}"
 
     def connect(self) -> psycopg.Connection[Any]:
@@ -107,6 +93,29 @@ class Database:
         where = ["-h", self.cluster.folder, "-p", self.cluster.port, "-U", "postgres", "-d", self.name]
         call(program("psql"), *where, "--no-psqlrc", "--quiet", "-v", "ON_ERROR_STOP=1", input=text)
 
+    def allow_capture(self) -> None:
+        """From now on Tidemark logs in as a role that may replicate, and that owns the tables which `sql` makes."""
+        self.sql(f"ALTER DATABASE {self.name} OWNER TO owner; SET ROLE owner")
+        self.user = "owner"
+
+    def rows_as(self, relation: str, schema: pyarrow.Schema) -> list[Any]:
+        """The oracle: PostgreSQL's own text where the lake has text, and its driver's values elsewhere."""
+        described = self.admin.execute(f"SELECT * FROM {relation} LIMIT 0").description or []
+        pairs = zip(described, schema, strict=True)
+        columns = ", ".join(expression(column.name, column.type_display, field.type) for column, field in pairs)
+        return self.sql(f"SELECT {columns} FROM {relation}")
+
     def close(self) -> None:
         for connection in self.connections:
             connection.close()
+
+
+def expression(name: str, source_type: str, lake_type: pyarrow.DataType) -> str:
+    quoted = '"' + name.replace('"', '""') + '"'
+    if source_type.startswith("bpchar"):
+        return quoted
+    if source_type == "money":
+        return f"{quoted}::numeric::text"
+    element = getattr(lake_type, "value_type", lake_type)
+    cast = "text" if is_text(element) else "float8" if pyarrow.types.is_float32(element) else ""
+    return f"{quoted}::{cast}{'' if element == lake_type else '[]'}" if cast else quoted

@@ -1,0 +1,70 @@
+"""The four binaries on a bare stack, for the table `shop.orders`."""
+
+import json
+from typing import Any
+
+from pyiceberg.catalog import load_catalog
+from pyiceberg.table import Table
+
+from harness.command import Json
+from harness.emulator import Emulator
+from harness.project import Project
+from harness.runtime import invoke, sample_event
+from harness.servers import PASSWORD
+
+TASK = {"table": "shop.orders"}
+
+
+class Functions:
+    def __init__(self, emulator: Emulator, project: Project) -> None:
+        self.emulator, self.project, self.sql = emulator, project, project.database.sql
+        self.variables = emulator.bare_stack()
+        self.name = self.variables["TIDEMARK_BUCKET"]
+        self.glue = emulator.client("glue")
+        secret = json.dumps({"username": "reader", "password": PASSWORD})
+        emulator.client("secretsmanager").create_secret(Name=self.name, SecretString=secret)
+        project.source = {"url": project.database.url(password=None), "secret": self.name}
+
+    def apply(self, **tables: Json) -> None:
+        self.project.define(**tables)
+        body = self.project.config.read_bytes()
+        self.emulator.client("s3").put_object(Bucket=self.name, Key="config/tidemark.yaml", Body=body)
+
+    def invoke(self, binary: str, event: Json = TASK, endpoint: str | None = None, **options: Any) -> Json:
+        variables = self.variables | ({"AWS_ENDPOINT_URL": endpoint} if endpoint else {})
+        reply, self.log = invoke(binary, event, variables, **options)
+        return reply
+
+    def result(self, binary: str, event: Json = TASK, **options: Any) -> Any:
+        reply = self.invoke(binary, event, **options)
+        assert reply.get("batchItemFailures") == [], reply
+        return reply["results"][0]
+
+    def sample(self, path: str) -> Json:
+        return self.invoke(path.split("/")[0], sample_event(path, self.name))
+
+    def load(self, sql: str = "") -> None:
+        if sql:
+            self.sql(sql)
+        assert [self.result(binary)["status"] for binary in ["extractor", "zone-processor"]] == ["ok", "ok"]
+
+    def curated(self) -> Table:
+        catalog = load_catalog("glue", type="glue", **self.emulator.reader_properties())
+        return catalog.load_table(f"{self.name}_curated.shop_orders")
+
+    def ids(self) -> list[int]:
+        return sorted(self.curated().scan().to_arrow()["id"].to_pylist())
+
+    def table(self, zone: str) -> Any:
+        return self.glue.get_table(DatabaseName=f"{self.name}_{zone}", Name="shop_orders")["Table"]
+
+    def queued(self, job: str) -> list[Json]:
+        sqs, url = self.emulator.client("sqs"), self.variables[f"TIDEMARK_{job}_QUEUE"]
+        messages = sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10, VisibilityTimeout=600).get("Messages", [])
+        return [json.loads(message["Body"]) for message in messages]
+
+    def edit_record(self, key: str, **fields: object) -> None:
+        dynamodb, place = self.emulator.client("dynamodb"), {"pk": {"S": "shop.orders"}, "sk": {"S": key}}
+        item = dynamodb.get_item(TableName=self.name, Key=place)["Item"]
+        item["body"]["S"] = json.dumps(json.loads(item["body"]["S"]) | fields)
+        dynamodb.put_item(TableName=self.name, Item=item)
