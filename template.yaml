@@ -439,6 +439,7 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/config/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/curated/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/erased/*
               - Effect: Allow
                 Action: ["s3:GetObject", "s3:PutObject"]
                 Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/manifests/*
@@ -503,7 +504,7 @@ Resources:
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt Logs.Arn
               - Effect: Allow
-                Action: ["dynamodb:GetItem", "dynamodb:PutItem"]
+                Action: ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:DeleteItem"]
                 Resource: !GetAtt StateTable.Arn
               - Effect: Allow
                 Action: s3:ListBucket
@@ -513,12 +514,11 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/config/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/inbox/*
-              - Effect: Allow
-                Action: ["s3:GetObject", "s3:PutObject"]
-                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/manifests/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/erased/*
               - Effect: Allow
                 Action: ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
                 Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/manifests/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/raw/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/digests/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/quarantine/*
@@ -529,6 +529,19 @@ Resources:
                   - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
                   - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${CuratedDatabase}
                   - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${CuratedDatabase}/*
+              - Effect: Allow
+                Action: glue:DeletePartition
+                Resource:
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${RawDatabase}
+                  - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${RawDatabase}/*
+              - Effect: Allow
+                Action: events:PutEvents
+                Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
+              # For the key of a mask.
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${SecretPrefix}*
               - Effect: Allow
                 Action: ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]
                 Resource: [!GetAtt ProcessQueue.Arn, !GetAtt FilesQueue.Arn]

@@ -89,6 +89,29 @@ pub enum TableCommand {
     /// List the files and rows that were refused, or try them again
     #[command(subcommand)]
     Quarantine(QuarantineCommand),
+    /// Publish, or leave out, a batch that a check has blocked
+    #[command(subcommand)]
+    Batch(BatchCommand),
+    /// Take a curated table back to how an earlier run left it
+    Rollback {
+        table: String,
+        /// The run's number, from `tidemark runs`
+        run: u64,
+    },
+    /// Make a curated table anew from the raw zone, as the definition now describes it
+    Rebuild { table: String },
+    /// Remove one key from all that is stored, for good, and keep it out of later runs
+    Erase {
+        table: String,
+        /// One for each column of the key
+        #[arg(required = true, allow_negative_numbers = true)]
+        values: Vec<String>,
+        /// Confirm: this cannot be undone, and the table loses its earlier snapshots
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Compact, expire and remove orphans now. Runs do this by themselves
+    Maintain(Tables),
     /// Manage what `strategy: cdc` keeps in a database
     #[command(subcommand)]
     Log(LogCommand),
@@ -181,6 +204,14 @@ pub enum BookmarkCommand {
     },
     /// Recover lost, damaged or restored state from the lake's manifests
     Rebuild { table: String },
+}
+
+#[derive(Subcommand)]
+pub enum BatchCommand {
+    /// Publish it as it is
+    Release { table: String, batch: u64 },
+    /// Leave its rows out of the curated table. They stay in the raw zone
+    Skip { table: String, batch: u64 },
 }
 
 #[derive(Subcommand)]

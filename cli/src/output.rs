@@ -60,7 +60,16 @@ pub fn word(variant: impl Serialize) -> String {
 }
 
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    format!(
+        "{number} {noun}{}",
+        if number == 1 {
+            ""
+        } else if noun.ends_with("ch") {
+            "es"
+        } else {
+            "s"
+        }
+    )
 }
 
 pub fn moment(time: Option<tidemark_core::Timestamp>) -> String {

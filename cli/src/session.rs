@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tidemark_aws::{Account, S3Inboxes, Stack};
 use tidemark_core::definition::{Definition, Table};
 use tidemark_core::{Error, Result};
+use tidemark_expressions::DataFusion;
 use tidemark_jobs::Context;
 use tidemark_jobs::drive::{Driver, Venue};
 use tidemark_local::Folders;
@@ -28,10 +29,15 @@ impl Session {
             None => {
                 let definition = read_definition(config)?;
                 let inboxes = Arc::new(Folders { elsewhere: Some(Arc::new(S3Inboxes::default())) });
-                let context = Context { inboxes, ..Context::new(tidemark_local::ports(&definition.lake)?) };
+                let context = Context {
+                    inboxes,
+                    logins: Some(Arc::new(Account::default())),
+                    ..Context::new(tidemark_local::ports(&definition.lake)?)
+                };
                 (definition, context, Venue::Here)
             }
         };
+        let context = Context { expressions: Some(Arc::new(DataFusion)), ..context };
         Ok(Self { definition, context, databases: databases(), venue })
     }
 

@@ -1,7 +1,9 @@
 """`hash`, `xmin` and `full`; deletes; and choosing rows and columns."""
 
-import os
 import random
+import re
+import time
+from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -292,10 +294,14 @@ def test_a_change_table_is_applied_in_order(project):
 
 
 def peak_megabytes(project, *arguments):
-    process = project.start(*arguments)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, process.communicate()
-    return usage.ru_maxrss / 1024
+    """Not by `wait4`, whose figure starts at the size of the process that forked."""
+    process, peak = project.start(*arguments), 0
+    while process.poll() is None:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        peak = max(peak, int(found[1]) if found else 0)
+        time.sleep(0.05)
+    assert process.returncode == 0 and peak > 0, process.communicate()
+    return peak / 1024
 
 
 def test_memory_is_bounded_by_bytes_and_not_by_rows(project):

@@ -5,10 +5,10 @@ import math
 import random
 from decimal import Decimal
 
-import duckdb
-import duckdb_extensions
 import pyarrow.parquet
 import pytest
+
+from harness.readers import duckdb_query
 
 SAMPLES = {
     "boolean": "true",
@@ -207,16 +207,6 @@ def test_a_large_value_is_not_cut(project):
     )
     project.sync()
     assert project.rows() == [(1, "é" * 5_000_000 + "END")]
-
-
-def duckdb_query(project, sql):
-    for extension in ["avro", "iceberg"]:
-        duckdb_extensions.import_extension(extension)
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    connection.sql(
-        f"LOAD avro; LOAD iceberg; CREATE VIEW t AS FROM iceberg_scan('{project.iceberg().metadata_location}')"
-    )
-    return connection.sql(sql).fetchall()
 
 
 def test_awkward_names_are_quoted_and_mapped_for_other_engines(project):

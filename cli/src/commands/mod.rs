@@ -3,6 +3,7 @@
 mod apply;
 mod bookmark;
 mod check;
+mod curate;
 mod demo;
 mod init;
 mod log;
@@ -14,8 +15,9 @@ mod status;
 mod verify;
 
 use tidemark_core::Result;
+use tidemark_jobs::control::Command as Order;
 
-use crate::arguments::{Arguments, Command, LogCommand, TableCommand};
+use crate::arguments::{Arguments, BatchCommand, Command, LogCommand, TableCommand};
 use crate::output::Output;
 use crate::session::Session;
 
@@ -40,6 +42,16 @@ async fn on_tables(session: &Session, command: TableCommand, output: Output) -> 
         }
         TableCommand::Quarantine(command) => quarantine::quarantine(session, command, output).await,
         TableCommand::Log(LogCommand::Drop { source, yes }) => log::drop(session, &source, yes, output).await,
+        TableCommand::Batch(BatchCommand::Release { table, batch }) => {
+            curate::order(session, &table, Order::Release(batch), output).await
+        }
+        TableCommand::Batch(BatchCommand::Skip { table, batch }) => {
+            curate::order(session, &table, Order::Skip(batch), output).await
+        }
+        TableCommand::Rollback { table, run } => curate::order(session, &table, Order::Rollback(run), output).await,
+        TableCommand::Rebuild { table } => curate::order(session, &table, Order::Replay, output).await,
+        TableCommand::Erase { table, values, yes } => curate::erase(session, &table, &values, yes, output).await,
+        TableCommand::Maintain(tables) => curate::maintain(session, &tables, output).await,
         TableCommand::Bookmark(command) => bookmark::bookmark(session, command, output).await,
         TableCommand::Backfill { target, from, to } => bookmark::backfill(session, &target, from, to, output).await,
         TableCommand::Verify { tables, repair, allow_deletes } => {

@@ -24,7 +24,7 @@ pub async fn quarantine(session: &Session, command: QuarantineCommand, output: O
 
 async fn print(session: &Session, tables: &Tables, limit: usize, output: Output) -> Result<bool> {
     let (mut objects, mut is_empty) = (Vec::new(), true);
-    for table in session.definition.select(&tables.names)?.into_iter().filter(|table| table.strategy.is_fed()) {
+    for table in session.definition.select(&tables.names)? {
         let items = list(&session.context, table, limit).await.map_err(|error| error.at(&table.name))?;
         for Item { file, bad_rows, line, reason, reports } in &items {
             let extent =

@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 use tidemark_core::Result;
+use tidemark_core::receipt::Receipt;
 use tidemark_core::run::Run;
 use tidemark_jobs::status::BookmarkView;
 
@@ -13,7 +14,15 @@ pub async fn runs(session: &Session, tables: &Tables, limit: usize, output: Outp
     for table in session.definition.select(&tables.names)? {
         let runs = session.context.records(&table.id).runs(limit).await.map_err(|error| error.at(&table.name))?;
         rows.extend(runs.iter().map(|run| cells(&table.name, run)));
-        objects.push(json!({"name": table.name, "runs": runs.iter().map(describe).collect::<Vec<_>>()}));
+        let mut described = Vec::new();
+        for run in runs.iter().filter(|_| output.json) {
+            let receipt = match run.batch {
+                Some(batch) => session.context.records(&table.id).receipt(batch).await?,
+                None => None,
+            };
+            described.push(describe(run, receipt));
+        }
+        objects.push(json!({"name": table.name, "runs": described}));
     }
     output.grid(
         &["TABLE", "RUN", "ACTION", "OUTCOME", "STARTED", "SECONDS", "READ", "EXTRACTED", "FILES", "WINDOW"],
@@ -43,7 +52,7 @@ fn cells(table: &str, run: &Run) -> Vec<String> {
     ]
 }
 
-fn describe(run: &Run) -> Value {
+fn describe(run: &Run, receipt: Option<Receipt>) -> Value {
     json!({
         "run": run.number,
         "action": run.action,
@@ -60,6 +69,7 @@ fn describe(run: &Run) -> Value {
         "rows_quarantined": run.inflow.rows_quarantined,
         "batch": run.batch,
         "files": run.files,
+        "applied": receipt,
         "warnings": run.warnings,
         "error": run.error,
     })

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tidemark_aws::events::{self, Hint};
@@ -12,6 +13,7 @@ use tidemark_core::definition::{Connection, Definition, Engine, Location};
 use tidemark_core::ports::{Look, Task};
 use tidemark_core::run::Run;
 use tidemark_core::{Error, Result, TableId, layout};
+use tidemark_expressions::DataFusion;
 use tidemark_jobs::ingest::{Ingester, deliver_records, tables_of_object};
 use tidemark_jobs::{Budget, Context, process};
 use tokio::sync::OnceCell;
@@ -24,7 +26,7 @@ async fn main() -> ExitCode {
 struct Processor {
     context: Context,
     invocation: Invocation,
-    /// Applying a batch needs none.
+
     definition: OnceCell<Definition>,
 }
 
@@ -36,7 +38,8 @@ struct Arrivals {
 }
 
 async fn handle(mut invocation: Invocation) -> Result<Value> {
-    let (context, event) = (Context::new(invocation.ports.clone()), invocation.event.take());
+    let context = Context { expressions: Some(Arc::new(DataFusion)), ..Context::new(invocation.ports.clone()) };
+    let event = invocation.event.take();
     let processor = Processor { context, invocation, definition: OnceCell::new() };
     if let Some(event) = streams::parse(&event) {
         return processor.stream(event?).await;
@@ -86,15 +89,16 @@ impl Processor {
 
     async fn task(&self, task: Task) -> Result<Value> {
         let work = async {
-            let Some(look) = task.look.clone() else {
-                let waiting = process::handle(&self.context, &task, &self.budget()).await?;
-                return Ok(json!({"name": task.table, "status": "ok", "batches_waiting": waiting}));
-            };
             let table = self
                 .definition()
                 .await?
                 .table(&task.table)
                 .ok_or_else(|| Error::stopped("it is not in the definition"))?;
+            let Some(look) = task.look.clone() else {
+                let waiting = process::handle(&self.context, table, &task, &self.budget()).await?;
+                return Ok(json!({"name": task.table, "status": "ok", "batches_waiting": waiting}));
+            };
+
             let run = Ingester { context: &self.context, table }.handle(look, task.hop, &self.budget()).await?;
             Ok(run.map_or_else(|| json!({"name": table.name, "status": "queued"}), |run| summary(&table.name, &run)))
         };

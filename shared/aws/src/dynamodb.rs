@@ -110,6 +110,11 @@ impl StateStore for DynamoState {
         }
     }
 
+    async fn delete(&self, table: &TableId, record_key: &str) -> Result<()> {
+        let reply = self.client.delete_item().table_name(&self.name).set_key(Some(key(table, record_key))).send().await;
+        reply.map(|_| ()).map_err(|error| explain(format!("delete from {}", self.name), error))
+    }
+
     fn holder(&self) -> String {
         self.holder.clone()
     }

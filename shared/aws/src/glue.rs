@@ -85,6 +85,16 @@ impl Catalog for GlueCatalog {
         }
     }
 
+    async fn remove_partition(&self, name: &str, value: &str) -> Result<()> {
+        let request = self.client.delete_partition().database_name(self.database(Zone::Raw)).table_name(name);
+        match request.partition_values(value).send().await {
+            Err(error) if error.code() != Some("EntityNotFoundException") => {
+                Err(explain(format!("remove a partition of the Glue table {}.{name}", self.database(Zone::Raw)), error))
+            }
+            _ => Ok(()),
+        }
+    }
+
     async fn add_partitions(&self, name: &str, partitions: &[Partition]) -> Result<()> {
         let doing = || format!("add partitions to the Glue table {}.{name}", self.database(Zone::Raw));
         let input = |partition: &Partition| {

@@ -4,13 +4,13 @@ mod account;
 mod data_api;
 mod dynamodb;
 mod errors;
+mod eventbridge;
 pub mod events;
 mod glue;
 mod inbox;
 pub mod lambda;
 pub mod metrics;
 mod s3;
-
 mod sqs;
 mod stack;
 pub mod streams;
@@ -21,7 +21,6 @@ pub use dynamodb::DynamoState;
 pub use glue::GlueCatalog;
 pub use inbox::S3Inboxes;
 pub use s3::S3Objects;
-
 pub use sqs::SqsQueues;
 pub use stack::Stack;
 

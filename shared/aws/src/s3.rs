@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::ProvideErrorMetadata;
-use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
+use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, Object};
 use bytes::{Bytes, BytesMut};
 use tidemark_core::ports::{ObjectStore, Upload, missing_object};
-use tidemark_core::{Error, Result};
+use tidemark_core::{Error, Result, Timestamp};
 use tokio::task::JoinHandle;
 
 use crate::errors::explain;
@@ -87,11 +87,12 @@ impl ObjectStore for S3Objects {
         Ok(Box::new(Multipart { store, key, buffer: BytesMut::new(), id: None, sending: None, parts: Vec::new() }))
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+    async fn list_dated(&self, folder: &str) -> Result<Vec<(String, Timestamp)>> {
         let request = self.client.list_objects_v2().bucket(&self.bucket).prefix(format!("{folder}/"));
         let pages = request.into_paginator().send().try_collect().await;
         let pages = pages.map_err(|error| explain(format!("list {}", self.url(folder)), error))?;
-        Ok(pages.into_iter().flat_map(|page| page.contents).flatten().filter_map(|object| object.key).collect())
+        let dated = |object: Object| Some((object.key?, Timestamp::from_timestamp_secs(object.last_modified?.secs())?));
+        Ok(pages.into_iter().flat_map(|page| page.contents).flatten().filter_map(dated).collect())
     }
 
     async fn delete(&self, key: &str) -> Result<()> {

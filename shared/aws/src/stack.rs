@@ -7,7 +7,8 @@ use tidemark_core::ports::{Job, Ports, SystemClock};
 use tidemark_core::{Error, Result};
 
 use crate::errors::explain;
-use crate::{DynamoState, GlueCatalog, S3Inboxes, S3Objects, SqsQueues};
+use crate::eventbridge::EventBridge;
+use crate::{Account, DynamoState, GlueCatalog, S3Inboxes, S3Objects, SqsQueues};
 
 #[derive(Debug, Clone)]
 pub struct Stack {
@@ -71,6 +72,8 @@ impl Stack {
             queue: Arc::new(SqsQueues::new(config, self)),
             inboxes: Arc::new(S3Inboxes::new(config, &self.bucket)),
             clock: Arc::new(SystemClock),
+            events: Some(Arc::new(EventBridge::new(config))),
+            logins: Some(Arc::new(Account::new(config))),
         }
     }
 }

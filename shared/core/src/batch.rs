@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::definition::WriteMode;
+use crate::definition::{PartitionTerm, WriteMode};
 use crate::schema::TableSchema;
 use crate::state::Progress;
+use crate::stored::is_default;
 use crate::{TableId, Timestamp};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -52,6 +53,15 @@ pub struct Batch {
     /// Columns whose type changes with this batch, in a way that the table's rows must be converted for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retyped: Vec<String>,
+    /// If any, the batch holds all rows of each such partition that it has a row of, and replaces those partitions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub swaps: Vec<PartitionTerm>,
+    /// Whether readers must not see it until a later batch has completed its partitions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_held_back: bool,
+    /// For a batch with no rows, which takes the curated table back to how an earlier one left it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restores: Option<u64>,
     /// The table's progress once this batch was committed, from which lost state is rebuilt.
     pub progress: Progress,
 }

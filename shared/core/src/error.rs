@@ -57,6 +57,11 @@ impl Error {
         self
     }
 
+    pub fn more_private_detail(self, more: impl fmt::Display) -> Self {
+        let known = self.private_detail.as_ref().map(|known| format!("{known}; ")).unwrap_or_default();
+        self.private_detail(format!("{known}{more}"))
+    }
+
     /// Names the place where the error arose.
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.cause = format!("{place}: {}", self.cause);

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
+use crate::stored::is_default;
 
 /// In every row that came from a file: its name, and the time and the number of that version of it.
 pub const FILE: &str = "_tm_file";
@@ -35,6 +36,9 @@ pub struct Intake {
     pub rereads: Vec<Reread>,
     /// Whether the first batch of a load that replaces the table has been committed, and its last has not.
     pub is_staged: bool,
+    /// The same for batches that replace some partitions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_held_back: bool,
     /// By shard or partition.
     pub offsets: BTreeMap<String, Offset>,
 }

@@ -31,6 +31,19 @@ pub fn quarantine(table: &TableId) -> String {
     folder("quarantine", table)
 }
 
+/// The rows of a batch that failed a check.
+pub fn rejected_rows(table: &TableId, sequence: u64) -> String {
+    format!("{}/batches/{sequence:012}.parquet", quarantine(table))
+}
+
+pub fn graves(table: &TableId) -> String {
+    format!("{}/deleted", digests(table))
+}
+
+pub fn erased(table: &TableId) -> String {
+    format!("{}.json", folder("erased", table))
+}
+
 pub fn manifests(table: &TableId) -> String {
     folder("manifests", table)
 }

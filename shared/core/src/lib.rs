@@ -9,6 +9,7 @@ pub mod layout;
 pub mod names;
 pub mod ports;
 pub mod query;
+pub mod receipt;
 pub mod run;
 pub mod schedule;
 pub mod schema;

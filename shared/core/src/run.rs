@@ -38,6 +38,12 @@ pub enum Action {
     OrderBackfill,
     AllowDeletes,
     Retry,
+    Release,
+    Skip,
+    Rollback,
+    /// Has the curated table made anew from the raw zone.
+    Replay,
+    Erase,
 }
 
 impl Action {

@@ -9,6 +9,7 @@ use crate::bookmark::{Bookmark, LogPosition, Mark, Position, Sighting, Value};
 use crate::definition::{DeleteMarker, Direction, Strategy, WriteMode};
 use crate::intake::Intake;
 use crate::schema::TableSchema;
+use crate::stored::is_default;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TableState {
@@ -55,6 +56,26 @@ pub struct Progress {
     /// In the state of a source's log: how much of it the server keeps for Tidemark.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_bytes_retained: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verdicts: Verdicts,
+}
+
+/// What an operator has decided about the curated table.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verdicts {
+    /// Batches that are published whatever their checks say.
+    pub released: Vec<u64>,
+    /// Batches that were skipped or rolled back, with both ends included.
+    pub undone: Vec<(u64, u64)>,
+    /// The run that last ordered a rebuild from the raw zone, and the batch that it starts with.
+    pub rebuilt_by: u64,
+    pub rebuilt_from: u64,
+}
+
+impl Verdicts {
+    pub fn is_undone(&self, batch: u64) -> bool {
+        self.undone.iter().any(|(first, last)| (*first..=*last).contains(&batch))
+    }
 }
 
 impl Progress {
@@ -84,6 +105,9 @@ pub struct Orders {
     /// The next pass may delete most of the table.
     pub allow_deletes: bool,
     pub backfill: Option<Backfill>,
+    /// A new column has values in rows that were loaded before it, so all are read again after this pass.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refill: bool,
 }
 
 /// A range of the leading cursor value, with both ends included.
@@ -108,6 +132,8 @@ pub struct Shape {
     pub delete_marker: Option<DeleteMarker>,
     /// What orders each column of the cursor and the key.
     pub collations: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masks: BTreeMap<String, String>,
 }
 
 impl Shape {
@@ -218,6 +244,33 @@ pub struct CuratedState {
     pub table_uuid: Option<String>,
     pub sequence: u64,
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rebuilt_by: u64,
+    /// The last receipt that was recorded and announced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub announced: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tended_at: Option<Timestamp>,
+    /// Why upkeep last failed. That holds up no batch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upkeep_error: Option<String>,
+}
+
+impl CuratedState {
+    pub fn is_due_for_tending(&self, now: Timestamp) -> bool {
+        self.tended_at.is_some_and(|last| now - last >= chrono::TimeDelta::days(1))
+    }
+}
+
+/// How far retention has got. Each is the last number that it is done with.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Expiry {
+    /// These batches count as gone, and their files may be.
+    pub batches: u64,
+    pub batch_records: u64,
+    pub runs: u64,
+    /// Batches whose abandoned attempts have been looked for.
+    pub swept: u64,
 }
 
 /// The last batch that is a partition of the raw table.

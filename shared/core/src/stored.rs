@@ -20,6 +20,11 @@ struct Envelope<T> {
 #[derive(Deserialize)]
 struct AnyBody {}
 
+/// For a field that is left out when it has its default.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 pub fn encode<T: Serialize>(body: &T) -> Result<String> {
     serde_json::to_string(&Envelope { format_version: FORMAT_VERSION, body })
         .map_err(|error| Error::stopped(format!("a record could not be encoded: {error}")))

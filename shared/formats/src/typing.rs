@@ -110,7 +110,7 @@ impl<'a> Typing<'a> {
                 }
             }
             let (name, source_type) = (slot.name.clone(), source_type.to_owned());
-            found.push(SourceColumn { name, column_type, source_type, nullable: true });
+            found.push(SourceColumn { name, column_type, source_type, nullable: true, origin: None });
         }
         Ok(Typed { schema: before.follow(&found, afresh)?, retyped })
     }

@@ -2,13 +2,16 @@
 
 use serde::Serialize;
 use tidemark_core::Result;
+use tidemark_core::batch::Batch;
 use tidemark_core::definition::{Engine, Overlap, Strategy, Table, WriteMode};
 use tidemark_core::ports::{Connector, CursorKind, Description, Inspection, Read, Source};
 use tidemark_core::query::{Order, Predicate, Term};
 use tidemark_core::schema::{ColumnType, TableSchema};
+use tidemark_core::state::Progress;
 
+use crate::draft::Draft;
 use crate::extract::{guarantee, open_log, resolve_shape};
-use crate::{Context, ingest};
+use crate::{Context, ingest, privacy};
 
 /// Up to here, comparing every row on every run takes seconds.
 const SMALL_TABLE_ROWS: u64 = 1_000_000;
@@ -31,7 +34,7 @@ pub async fn check(context: &Context, connector: &dyn Connector, table: &Table) 
         Strategy::Cdc => open_log(context, connector, &table.connection).await?.inspect(table).await?,
         _ => Inspection::default(),
     };
-    let source = connector.open(table).await?;
+    let source = privacy::open(context, connector, table).await?;
     let sees_sequence = source.sequence().await?.is_some();
     try_reading(source.as_ref(), table).await?;
     let description = source.description();
@@ -52,6 +55,24 @@ pub async fn check(context: &Context, connector: &dyn Connector, table: &Table) 
         checkup
             .advice
             .push("the source does not keep the key unique. Of rows that share one, only the last is kept".into());
+    }
+    if let Some(engine) = &context.expressions {
+        let mut schema = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
+        schema.follow_renames(&description.columns, &table.renamed);
+        let schema =
+            schema.follow(&description.columns, false).or_else(|_| schema.follow(&description.columns, true))?;
+        let key = shape.key.iter().filter_map(|name| Some(schema.by_source_name(name)?.name.clone())).collect();
+        let empty = Draft::new(&context.objects, &table.id, 1).batch(
+            context,
+            &table.id,
+            0,
+            &Progress { schema, ..Progress::default() },
+        );
+        context.curated(&table.id).rehearse(
+            &table.curation,
+            engine.as_ref(),
+            &Batch { key, write: shape.write, ..empty },
+        )?;
     }
     let is_large = description.traits.estimated_rows.is_some_and(|rows| rows > SMALL_TABLE_ROWS);
     match table.strategy {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidemark_core::definition::Definition;
-use tidemark_core::ports::{Catalog, Clock, Inboxes, Job, Ports, Queue, StateStore, Task};
+use tidemark_core::ports::{Catalog, Clock, Events, Expressions, Inboxes, Job, Logins, Ports, Queue, StateStore, Task};
 use tidemark_core::{Error, Result, TableId, Timestamp, layout};
 use tidemark_lake::Objects;
 use tidemark_lake::curated::Curated;
@@ -18,6 +18,10 @@ pub struct Context {
     pub queue: Arc<dyn Queue>,
     pub inboxes: Arc<dyn Inboxes>,
     pub clock: Arc<dyn Clock>,
+    pub events: Option<Arc<dyn Events>>,
+    pub logins: Option<Arc<dyn Logins>>,
+    /// Only what applies batches has an engine.
+    pub expressions: Option<Arc<dyn Expressions>>,
     pub limits: Limits,
 }
 
@@ -43,6 +47,9 @@ pub struct Limits {
     pub small_file_bytes: u64,
     /// How much of a file is parsed at a time.
     pub block_bytes: usize,
+    /// Upkeep follows once this many files and snapshots have been added.
+    pub litter: u64,
+    pub most_snapshots: usize,
 }
 
 impl Default for Limits {
@@ -58,13 +65,26 @@ impl Default for Limits {
             swept_files: 5_000,
             small_file_bytes: 1 << 20,
             block_bytes: 1 << 20,
+            litter: 24,
+            most_snapshots: 100,
         }
     }
 }
 
 impl Context {
-    pub fn new(Ports { objects, state, catalog, queue, inboxes, clock }: Ports) -> Self {
-        Self { objects, state, catalog, queue, inboxes, clock, limits: Limits::default() }
+    pub fn new(Ports { objects, state, catalog, queue, inboxes, clock, events, logins }: Ports) -> Self {
+        Self {
+            objects,
+            state,
+            catalog,
+            queue,
+            inboxes,
+            clock,
+            events,
+            logins,
+            expressions: None,
+            limits: Limits::default(),
+        }
     }
 
     pub fn records<'a>(&'a self, table: &'a TableId) -> Records<'a> {

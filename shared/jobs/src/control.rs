@@ -1,5 +1,6 @@
 //! An operator's commands. Each is one fenced write, which also stops any run that is under way from committing.
 
+use tidemark_core::batch::Batch;
 use tidemark_core::bookmark::{Bookmark, Mark, Position, Value};
 use tidemark_core::definition::{DeleteMarker, Strategy, Table, WriteMode};
 use tidemark_core::run::{Action, Run};
@@ -8,8 +9,9 @@ use tidemark_core::{Error, ErrorKind, Result, TableId};
 use tidemark_lake::digest::Digest;
 use tidemark_lake::discard;
 
+use crate::draft::Draft;
 use crate::lease::Claim;
-use crate::{Context, ingest, manifest};
+use crate::{Context, ingest, manifest, verdicts};
 
 const MOST_CONFLICTS: u32 = 5;
 
@@ -30,6 +32,14 @@ pub enum Command {
     AllowDeletes,
     /// Reads files that are in quarantine again: those named, or else all.
     Retry(Vec<String>),
+    /// Publishes a batch that a check has blocked.
+    Release(u64),
+    /// Leaves such a batch out.
+    Skip(u64),
+    /// Takes the curated table back to how a run left it.
+    Rollback(u64),
+    /// Makes the curated table anew from the raw zone.
+    Replay,
 }
 
 impl Command {
@@ -44,6 +54,10 @@ impl Command {
             Self::Backfill(_) => Action::OrderBackfill,
             Self::AllowDeletes => Action::AllowDeletes,
             Self::Retry(_) => Action::Retry,
+            Self::Release(_) => Action::Release,
+            Self::Skip(_) => Action::Skip,
+            Self::Rollback(_) => Action::Rollback,
+            Self::Replay => Action::Replay,
         }
     }
 
@@ -83,10 +97,17 @@ async fn try_once(context: &Context, table: &Table, command: &Command) -> Result
     let mut run = Run::begin(claim.state.epoch + 1, command.action(), context.clock.now(), &before.bookmark);
     let obeying = async {
         manifest::reconcile(context, &table.id, claim.state.sequence).await?;
-        obey(context, table, &claim.state, command, run.number).await
+        let (state, mut progress) = (&claim.state, before.clone());
+        let Command::Rollback(to) = command else {
+            return Ok((obey(context, table, state, command, run.number).await?, None));
+        };
+        let kept = verdicts::roll_back(context, table, state, &mut progress, (*to, run.number)).await?;
+        let batch = Draft::new(&context.objects, &table.id, state.sequence + 1)
+            .batch(context, &table.id, run.number, &progress);
+        Ok((progress, Some(Batch { restores: Some(kept), ..batch })))
     };
-    let progress = match obeying.await {
-        Ok(progress) => progress,
+    let (progress, batch) = match obeying.await {
+        Ok(obeyed) => obeyed,
         // A run adds manifests and removes ledgers, which makes the state that was read look damaged.
         Err(_) if Claim::read(context, &table.id).await?.state != claim.state => {
             return Err(Error::busy("a run committed meanwhile"));
@@ -95,7 +116,8 @@ async fn try_once(context: &Context, table: &Table, command: &Command) -> Result
     };
     run.bookmark_after = progress.bookmark.clone();
     let dropped_digest = before.digest.clone().filter(|_| progress.digest.is_none());
-    claim.commit(progress, None, &run).await?;
+    run.batch = batch.as_ref().map(|batch| batch.sequence);
+    claim.commit(progress, batch.as_ref(), &run).await?;
     if let Ok(digest) = Digest::load(&context.objects, dropped_digest.as_ref()).await {
         discard(&context.objects, digest.keys(dropped_digest.as_ref())).await;
     }
@@ -123,7 +145,15 @@ async fn obey(
     match (command, &table.feed) {
         (Command::Pause | Command::Resume, _) => progress.orders.paused = *command == Command::Pause,
         (Command::AllowDeletes, _) => progress.orders.allow_deletes = true,
-        (Command::Reload, _) => start_over(&mut progress),
+        (Command::Reload, _) => {
+            start_over(&mut progress);
+            progress.verdicts.rebuilt_by = 0;
+        }
+        (Command::Release(batch) | Command::Skip(batch), _) => {
+            verdicts::judge(context, table, &mut progress, *batch, matches!(command, Command::Release(_))).await?;
+        }
+        (Command::Replay, _) => verdicts::order_rebuild(context, table, &mut progress, number).await?,
+        (Command::Rollback(_), _) => {}
         (_, Some(feed)) => ingest::obey(context, table, feed, &mut progress, command, number).await?,
         (Command::Retry(_), _) => refuse_if(true, "the table is not fed by files", "Name one that is.")?,
         (Command::Reset, _) if table.strategy == Strategy::Cdc => start_over(&mut progress),
@@ -186,8 +216,8 @@ pub(crate) async fn earlier_run(context: &Context, table: &TableId, progress: &P
 
 /// Keeps only what must outlive a reload: the names that columns were given, and the orders that still apply.
 pub(crate) fn start_over(progress: &mut Progress) {
-    let Progress { schema, base_sequence, orders, .. } = std::mem::take(progress);
-    *progress = Progress { schema, base_sequence, ..Progress::default() };
+    let Progress { schema, base_sequence, orders, verdicts, .. } = std::mem::take(progress);
+    *progress = Progress { schema, base_sequence, verdicts, ..Progress::default() };
     progress.orders.paused = orders.paused;
 }
 

@@ -5,7 +5,7 @@ use tidemark_core::schema::TableSchema;
 use tidemark_core::state::Progress;
 use tidemark_core::{Result, TableId, layout};
 use tidemark_lake::raw::RawWriter;
-use tidemark_lake::{Objects, discard};
+use tidemark_lake::{Objects, delete_all, discard};
 
 use crate::Context;
 
@@ -76,8 +76,17 @@ impl Draft {
             replacement: None,
             rank: Vec::new(),
             retyped: Vec::new(),
+            swaps: Vec::new(),
+            is_held_back: false,
+            restores: None,
             progress: progress.clone(),
         }
+    }
+
+    /// Deletes files that it has added, and goes on without them.
+    pub async fn withdraw(&mut self, files: &[RawFile]) -> Result<()> {
+        self.files.retain(|file| !files.contains(file));
+        delete_all(&self.objects, &files.iter().map(|file| file.key.clone()).collect::<Vec<_>>()).await
     }
 
     pub async fn discard(self) {

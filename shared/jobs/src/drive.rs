@@ -10,14 +10,17 @@ use tidemark_core::run::{Action, Inflow, Outcome, Run};
 use tidemark_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 
+use crate::control::{Command, execute};
 use crate::extract::{Comparison, Dispatcher, Extractor, Goal, add_counts};
 use crate::ingest::Ingester;
 use crate::lease::{Claim, is_held};
+use crate::privacy::{Erasure, erase};
 use crate::process::{Standing, apply_batches};
 use crate::register::register_batches;
 use crate::status::BookmarkView;
 use crate::{Budget, Context};
 
+const RECEIPTS_REPORTED: usize = 100;
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 /// A task that has shown no effect for this long is sent again.
 const RESEND_AFTER: Duration = Duration::from_secs(60);
@@ -89,6 +92,8 @@ impl Report {
 pub struct Start {
     epoch: u64,
     is_running: bool,
+    /// The last batch that the curated table had.
+    applied: u64,
     bookmark: Option<BookmarkView>,
 }
 
@@ -108,6 +113,7 @@ impl Driver<'_> {
         Ok(Start {
             epoch: state.epoch,
             is_running: state.lease.is_some(),
+            applied: self.context.records(&self.table.id).curated().await?.sequence,
             bookmark: BookmarkView::of(&state.progress.bookmark),
         })
     }
@@ -134,11 +140,29 @@ impl Driver<'_> {
     /// Always compares in this process, which must therefore reach the source.
     pub async fn verify(self, goal: Goal) -> Result<Comparison> {
         self.catch_up().await?;
-        let lease_end = (self.venue == Venue::Stack).then(|| self.context.clock.now() + COMMAND_LEASE);
+        let lease_end = self.lease().map(|lease| self.context.clock.now() + lease);
         let extracted =
             self.extractor().run(goal, &Budget::new(self.context, None).with_lease_until(lease_end)).await?;
         self.catch_up().await?;
         extracted.comparison.ok_or_else(|| Error::stopped("no comparison was made"))
+    }
+
+    /// Takes a key out of all that is stored. It runs in this process.
+    pub async fn erase(self, values: &[String]) -> Result<Erasure> {
+        erase(self.context, self.table, values, self.lease()).await
+    }
+
+    /// Gives a command about the curated table, and waits until that has been carried out.
+    pub async fn order(self, command: &Command) -> Result<Run> {
+        let run = execute(self.context, self.table, command).await?;
+        if self.venue == Venue::Stack {
+            self.context.queue.send(Job::Process, &Task::new(&self.table.id)).await?;
+        }
+        self.catch_up().await.map(|()| run)
+    }
+
+    fn lease(self) -> Option<chrono::Duration> {
+        (self.venue == Venue::Stack).then_some(COMMAND_LEASE)
     }
 
     fn extractor(&self) -> Extractor<'_> {
@@ -184,7 +208,21 @@ impl Driver<'_> {
             }
         }
         if !request.stop_after_raw {
-            self.catch_up().await?;
+            let caught_up = self.catch_up().await;
+            let records = self.context.records(&self.table.id);
+            for batch in (start.applied + 1..=records.curated().await?.sequence)
+                .rev()
+                .take(RECEIPTS_REPORTED)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .rev()
+            {
+                if let Some(receipt) = records.receipt(batch).await? {
+                    report.inflow.rows_quarantined += receipt.rows.quarantined;
+                    report.warnings.extend(receipt.warnings());
+                }
+            }
+            caught_up?;
         }
         match self.venue {
             Venue::Here => register_batches(self.context, &self.table.id).await,
@@ -224,16 +262,17 @@ impl Driver<'_> {
     }
 
     /// Waits until every batch committed so far is in the curated table.
-    async fn catch_up(self) -> Result<()> {
+    pub async fn catch_up(self) -> Result<()> {
         let (context, table) = (self.context, &self.table.id);
         if self.venue == Venue::Here {
-            while apply_batches(context, table, &Budget::new(context, None)).await? > 0 {}
+            while apply_batches(context, self.table, &Budget::new(context, None)).await? > 0 {}
             return Ok(());
         }
         let (records, mut standing) = (context.records(table), Standing::read(context, table).await?);
         let (goal, old_error) = (standing.state.sequence, records.curated().await?.error);
         // The manifest's own event is on its way, unless the processor has met these batches and failed.
-        let mut nudger = Nudger::new(self, (Job::Process, Task::new(table)), old_error.is_none());
+        let mut nudger =
+            Nudger::new(self, (Job::Process, Task::new(table)), old_error.is_none() && !standing.starts_rebuild);
         while standing.next <= goal {
             match records.curated().await?.error {
                 Some(error) if Some(&error) != old_error.as_ref() || nudger.has_waited(RESEND_AFTER / 4) => {

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use tidemark_core::batch::Batch;
-use tidemark_core::ports::Expect;
+use tidemark_core::ports::{Expect, Record};
 use tidemark_core::run::Run;
 use tidemark_core::state::{Lease, Progress, TableState};
 use tidemark_core::{Error, ErrorKind, Result, TableId, Timestamp, layout};
@@ -73,6 +73,19 @@ impl<'a> Claim<'a> {
             return Err(reply.err().unwrap_or_else(|| Error::busy("another run took the table first")));
         }
         Ok(Self { version, ..claim })
+    }
+
+    /// Writes other records, on condition that the lease is still ours, and makes it last `until` then.
+    pub async fn amend(&mut self, mut writes: Vec<(Record, Expect)>, until: Option<Timestamp>) -> Result<()> {
+        self.state.lease.iter_mut().for_each(|lease| lease.expires_at = until);
+        let (Records { store, table }, state) = (&self.records, record(STATE, &self.state)?);
+        let version = Some(state.version.clone());
+        writes.push((state, Expect::unchanged(self.version.clone())));
+        if !store.write(table, &writes).await? && store.get(table, STATE).await?.map(|found| found.version) != version {
+            return Err(Error::busy("another run or a command took the table over"));
+        }
+        self.version = version;
+        Ok(())
     }
 
     /// The commit point: moves the bookmark, records the batch and the run, and ends the lease, all or nothing.

@@ -3,14 +3,19 @@
 //! An event only says that there may be work. What is applied is decided by the state store and by the table's own
 //! checkpoint, so events can be doubled, reordered or lost, and two processors can run at once.
 
-use tidemark_core::ports::{Job, Task};
+use arrow_schema::SchemaRef;
+use futures::FutureExt;
+use tidemark_core::batch::{Batch, RawFile};
+use tidemark_core::definition::{Keeps, Table};
+use tidemark_core::ports::{Expression, Expressions, Job, Task};
+use tidemark_core::schema::ColumnType;
 use tidemark_core::state::{CuratedState, TableState};
 use tidemark_core::{Error, ErrorKind, Result, TableId};
-use tidemark_lake::curated::Version;
+use tidemark_lake::curated::{Order, Version};
 
 use crate::lease::Claim;
 use crate::records::CURATED;
-use crate::{Budget, Context, manifest};
+use crate::{Budget, Context, announce, maintain, manifest};
 
 /// Conflicts in a row, without anyone applying the batch, before the job gives way.
 const MOST_CONFLICTS: u32 = 8;
@@ -21,6 +26,8 @@ pub struct Standing {
     pub state: TableState,
     /// The batch to apply next. It may not exist yet.
     pub next: u64,
+    /// Whether that is the first of a rebuild.
+    pub starts_rebuild: bool,
 }
 
 impl Standing {
@@ -43,7 +50,18 @@ impl Standing {
         };
         // A reload that has not reached the table yet starts it anew, whatever has become of it.
         let base = state.progress.base_sequence.max(1);
-        let had_base = seen.sequence >= base;
+        let verdicts = &state.progress.verdicts;
+        let rebuilt_by = version.as_ref().map_or(0, |version| version.checkpoint.rebuilt_by);
+        if verdicts.rebuilt_by > rebuilt_by.max(seen.rebuilt_by) {
+            return Ok(Self { next: verdicts.rebuilt_from, starts_rebuild: true, version, state });
+        }
+        // A rebuild starts the count again.
+        let had_base = seen.sequence >= base && seen.rebuilt_by >= rebuilt_by;
+        // A table that keeps its past takes every batch, unless one is in its way.
+        let goes_on = |version: &Version| {
+            let is_stuck = seen.error.is_some() && base > version.checkpoint.hidden_until;
+            version.checkpoint.recipe.keeps != Keeps::Current && !is_stuck && !version.is_rolled_back()
+        };
         let next = match version.as_ref().map(|version| (version, &version.checkpoint)) {
             None if had_base => return stop("has been dropped"),
             None => base,
@@ -56,20 +74,20 @@ impl Standing {
             Some((_, applied)) if applied.sequence > state.sequence => {
                 return Err(manifest::behind_the_lake(context, table));
             }
-            Some((_, applied)) if applied.sequence < base => base,
+            Some((version, applied)) if applied.sequence < base && !goes_on(version) => base,
             Some((version, _)) if version.is_rolled_back() => return stop("has been rolled back"),
             Some((_, applied)) if applied.batch_id != context.records(table).batch(applied.sequence).await?.id => {
                 return stop("holds batches that the state does not know");
             }
             Some((_, applied)) => applied.sequence + 1,
         };
-        Ok(Self { version, state, next })
+        Ok(Self { version, state, next, starts_rebuild: false })
     }
 }
 
 /// Applies what there is time for, and queues what follows from that.
-pub async fn handle(context: &Context, task: &Task, budget: &Budget) -> Result<u64> {
-    let waiting = apply_batches(context, &task.table, budget).await?;
+pub async fn handle(context: &Context, table: &Table, task: &Task, budget: &Budget) -> Result<u64> {
+    let waiting = apply_batches(context, table, budget).await?;
     if waiting > 0 {
         context.continue_later(Job::Process, task).await?;
     }
@@ -78,31 +96,54 @@ pub async fn handle(context: &Context, task: &Task, budget: &Budget) -> Result<u
 }
 
 /// Returns how many batches are still waiting.
-pub async fn apply_batches(context: &Context, table: &TableId, budget: &Budget) -> Result<u64> {
-    let records = context.records(table);
+pub async fn apply_batches(context: &Context, table: &Table, budget: &Budget) -> Result<u64> {
+    let records = context.records(&table.id);
     let recorded = records.curated().await?;
-    let mut seen = CuratedState { error: None, ..recorded.clone() };
-    let outcome = budget.job(apply(context, table, budget, &mut seen)).await.and_then(|waiting| {
+    let mut seen = recorded.clone();
+    let outcome = budget.job(apply(context, table, budget, &mut seen).boxed()).await.and_then(|waiting| {
         waiting.ok_or_else(|| {
             Error::stopped("applying a batch takes longer than one invocation")
                 .remedy("Raise the stack's TimeoutSeconds or MemoryMb.")
         })
     });
-    seen.error = outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::Transient).map(Error::for_operator);
+    let failure = outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::Transient);
+    seen.error = failure.map(Error::for_operator);
+    if let Some(error) = failure.filter(|_| seen.error != recorded.error) {
+        // The state must show the cause even if this cannot be sent.
+        let _ = announce::alert(context, &table.id, &error.to_string()).await;
+    }
     if seen != recorded {
         records.overwrite(CURATED, &seen).await?;
     }
     outcome
 }
 
-async fn apply(context: &Context, table: &TableId, budget: &Budget, seen: &mut CuratedState) -> Result<u64> {
-    let curated = context.curated(table);
+async fn apply(context: &Context, table: &Table, budget: &Budget, seen: &mut CuratedState) -> Result<u64> {
+    let (curated, records) = (context.curated(&table.id), context.records(&table.id));
     let mut version = curated.load().await?;
-    let (mut conflicts, mut last_tried) = (0, None);
+    let (mut conflicts, mut last_tried, mut may_tend) = (0, None, true);
     loop {
-        let standing = Standing::of(context, table, seen, version).await?;
-        if let Some(version) = &standing.version {
-            (seen.table_uuid, seen.sequence) = (Some(version.uuid()), version.checkpoint.sequence);
+        let standing = Standing::of(context, &table.id, seen, version).await?;
+        if let Some(version) = standing.version.as_ref().filter(|_| !standing.starts_rebuild) {
+            // Before anything is built on a commit, so that a crash cannot lose its event.
+            if seen.announced != version.checkpoint.receipt.id {
+                announce::commit(context, version, &records.batch(version.checkpoint.sequence).await?).await?;
+            }
+            let checkpoint = &version.checkpoint;
+            (seen.table_uuid, seen.sequence) = (Some(version.uuid()), checkpoint.sequence);
+            (seen.rebuilt_by, seen.announced) = (checkpoint.rebuilt_by, checkpoint.receipt.id.clone());
+        }
+        if let Some(current) = standing.version.as_ref().filter(|_| may_tend && !standing.starts_rebuild)
+            && !budget.is_half_spent()
+            && maintain::if_due(context, table, current, budget, seen).await
+        {
+            (version, may_tend) = (curated.load().await?, false);
+            continue;
+        }
+        if let Some(version) = standing.version.as_ref().filter(|_| standing.batches_waiting() == 0)
+            && !standing.state.progress.is_loading()
+        {
+            version.check_recipe(&table.curation.recipe, &table.id)?;
         }
         if standing.batches_waiting() == 0 || (last_tried.is_some() && budget.is_half_spent()) {
             return Ok(standing.batches_waiting());
@@ -111,12 +152,39 @@ async fn apply(context: &Context, table: &TableId, budget: &Budget, seen: &mut C
         if conflicts == MOST_CONFLICTS {
             return Err(Error::transient("another engine keeps committing to the curated table first"));
         }
-        let batch = context.records(table).batch(standing.next).await?;
-        manifest::ensure_published(context, table, batch.sequence).await?;
-        let won;
-        (version, won) = curated.apply(standing.version.as_ref(), &batch).await?;
-        if won {
-            tracing::info!(%table, batch = batch.sequence, rows = batch.rows(), "applied");
+        let batch = records.batch(standing.next).await?;
+        manifest::ensure_published(context, &table.id, batch.sequence).await?;
+        let order = Order {
+            batch: &batch,
+            curation: &table.curation,
+            engine: context.expressions.as_deref().unwrap_or(&NoEngine),
+            verdicts: &standing.state.progress.verdicts,
+            latest: &standing.state.progress.schema,
+            last_batch: standing.state.sequence,
+            earlier: &earlier_files(context, table, &batch).await?,
+        };
+        (version, may_tend) = curated.apply(standing.version.as_ref(), &order).await?;
+        if may_tend {
+            seen.error = None;
+            tracing::info!(table = %table.id, batch = batch.sequence, rows = batch.rows(), "applied");
         }
+    }
+}
+
+async fn earlier_files(context: &Context, table: &Table, batch: &Batch) -> Result<Vec<RawFile>> {
+    let mut files = Vec::new();
+    if table.curation.recipe.keeps != Keeps::Current && batch.replacement.is_some_and(|replacement| replacement.last) {
+        for sequence in batch.progress.base_sequence..batch.sequence {
+            files.extend(context.records(&table.id).batch(sequence).await?.files);
+        }
+    }
+    Ok(files)
+}
+
+struct NoEngine;
+
+impl Expressions for NoEngine {
+    fn compile(&self, _: &str, _: &SchemaRef, _: Option<&ColumnType>) -> Result<Box<dyn Expression>> {
+        Err(Error::stopped("this program has no engine for expressions"))
     }
 }

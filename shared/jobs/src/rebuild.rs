@@ -4,13 +4,13 @@ use serde::de::DeserializeOwned;
 use tidemark_core::batch::Batch;
 use tidemark_core::ports::Record;
 use tidemark_core::run::{Action, Run};
-use tidemark_core::state::{CuratedState, Progress, RegisteredState, ScheduleState, Shape, TableState};
+use tidemark_core::state::{CuratedState, Expiry, Progress, RegisteredState, ScheduleState, Shape, TableState};
 use tidemark_core::{ErrorKind, Result, TableId, layout, stored};
 use tidemark_lake::digest::Digest;
 
 use crate::control::{move_to, start_over};
 use crate::lease::Claim;
-use crate::records::{BATCHES, CURATED, REGISTERED, RUNS, Records, SCHEDULE, STATE, numbered};
+use crate::records::{BATCHES, CURATED, EXPIRY, REGISTERED, RUNS, Records, SCHEDULE, STATE, numbered};
 use crate::{Context, ingest, manifest};
 
 pub async fn rebuild(context: &Context, table: &TableId) -> Result<Run> {
@@ -47,6 +47,14 @@ pub async fn rebuild(context: &Context, table: &TableId) -> Result<Run> {
         forget_digest(&mut progress);
     }
     ingest::check_ledger(context, table, &mut progress).await?;
+    let first_kept = manifests.first().and_then(|key| layout::parse_manifest(key)).map_or(1, |(_, sequence)| sequence);
+    let known: Expiry = salvage(&records, context.state.get(table, EXPIRY).await?.as_ref())?.unwrap_or_default();
+    if known.batch_records + 1 < first_kept {
+        let gone = first_kept - 1;
+        records.overwrite(EXPIRY, &Expiry { batches: known.batches.max(gone), batch_records: gone, ..known }).await?;
+    }
+    mend(&records, EXPIRY, Expiry::default()).await?;
+
     mend(&records, CURATED, CuratedState::default()).await?;
     mend(&records, REGISTERED, RegisteredState::default()).await?;
     mend(&records, SCHEDULE, ScheduleState { handled_until: context.clock.now() }).await?;

@@ -4,8 +4,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tidemark_core::batch::Batch;
 use tidemark_core::ports::{Expect, Record, StateStore, unique_id};
+use tidemark_core::receipt::Receipt;
 use tidemark_core::run::Run;
-use tidemark_core::state::{CuratedState, RegisteredState, ScheduleState, TableState};
+use tidemark_core::state::{CuratedState, Expiry, RegisteredState, ScheduleState, TableState};
 use tidemark_core::{Error, Result, TableId, stored};
 
 pub(crate) const STATE: &str = "state";
@@ -14,6 +15,8 @@ pub(crate) const REGISTERED: &str = "registered";
 pub(crate) const SCHEDULE: &str = "schedule";
 pub(crate) const BATCHES: &str = "batch#";
 pub(crate) const RUNS: &str = "run#";
+pub(crate) const RECEIPTS: &str = "receipt#";
+pub(crate) const EXPIRY: &str = "expiry";
 
 /// Padded, because keys sort as text.
 pub(crate) fn numbered(prefix: &str, number: u64) -> String {
@@ -35,9 +38,22 @@ impl Records<'_> {
     }
 
     pub async fn batch(&self, sequence: u64) -> Result<Batch> {
-        self.get(&numbered(BATCHES, sequence)).await?.ok_or_else(|| {
-            Error::stopped(format!("the record of batch {sequence} is missing")).remedy(self.rebuild_remedy())
+        if let Some(batch) = self.get(&numbered(BATCHES, sequence)).await? {
+            return Ok(batch);
+        }
+        Err(match sequence <= self.expiry().await?.batches {
+            true => Error::transient(format!("batch {sequence} has expired")),
+            false => Error::stopped(format!("the record of batch {sequence} is missing")).remedy(self.rebuild_remedy()),
         })
+    }
+
+    /// None until the batch has been applied.
+    pub async fn receipt(&self, batch: u64) -> Result<Option<Receipt>> {
+        self.get(&numbered(RECEIPTS, batch)).await
+    }
+
+    pub async fn expiry(&self) -> Result<Expiry> {
+        Ok(self.get(EXPIRY).await?.unwrap_or_default())
     }
 
     pub async fn run(&self, number: u64) -> Result<Option<Run>> {

@@ -10,8 +10,8 @@ use tidemark_core::state::RegisteredState;
 use tidemark_core::{Error, Result, TableId, layout};
 use tidemark_lake::raw::{DELETED, ROW_HASH};
 
-use crate::Context;
 use crate::records::REGISTERED;
+use crate::{Context, privacy};
 
 const PARTITION_KEY: &str = "_tm_batch";
 const PARTITIONS_AT_ONCE: u64 = 100;
@@ -33,8 +33,9 @@ async fn register_source(context: &Context, connector: &dyn Connector, table: &T
         // Its schema comes with its rows.
         return register_batches(context, &table.id).await;
     }
-    let description = connector.open(table).await?.description();
-    let known = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
+    let description = privacy::described(table, &connector.open(table).await?.description())?;
+    let mut known = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
+    known.follow_renames(&description.columns, &table.renamed);
     let schema = known.follow(&description.columns, false).or_else(|_| known.follow(&description.columns, true))?;
     refresh(context, Zone::Source, &table.id, source_table(&table.id, &schema)).await
 }
@@ -54,6 +55,9 @@ pub async fn register_batches(context: &Context, table: &TableId) -> Result<()> 
     refresh(context, Zone::Source, table, source_table(table, schema)).await?;
     refresh(context, Zone::Raw, table, raw_table(context, table, schema)).await?;
 
+    if registered < state.sequence {
+        registered = registered.max(records.expiry().await?.batches.min(state.sequence - 1));
+    }
     while registered < state.sequence {
         let last = state.sequence.min(registered + PARTITIONS_AT_ONCE);
         let mut partitions = Vec::new();
@@ -98,7 +102,8 @@ async fn refresh(context: &Context, zone: Zone, table: &TableId, wanted: Catalog
 }
 
 fn source_table(table: &TableId, schema: &TableSchema) -> CatalogTable {
-    let columns = schema.columns.iter().map(described).collect();
+    let columns =
+        schema.columns.iter().map(|it| CatalogColumn { name: it.label().to_owned(), ..described(it) }).collect();
     CatalogTable {
         columns,
         parameters: parameters([("tidemark.table", &table.to_string())]),

@@ -90,10 +90,15 @@ async fn sweep(context: &Context, table: &Table, is_queued: bool) -> Result<bool
             jobs.extend(Task::to_read(table, Look::Sweep));
         }
     }
-    for (job, done) in
-        [(Job::Process, records.curated().await?.sequence), (Job::Register, records.registered().await?.sequence)]
-    {
-        if done < state.sequence && is_old(records.batch(done + 1).await?.committed_at) {
+    let curated = records.curated().await?;
+    let is_rebuilding = state.progress.verdicts.rebuilt_by > curated.rebuilt_by;
+    for (job, done) in [(Job::Process, curated.sequence), (Job::Register, records.registered().await?.sequence)] {
+        let is_due = job == Job::Process
+            && state.sequence > 0
+            && (is_rebuilding || curated.is_due_for_tending(context.clock.now()));
+        // The record of an older batch may have expired.
+        let oldest = || async { records.batch((done + 1).max(records.expiry().await?.batch_records + 1)).await };
+        if is_due || (done < state.sequence && is_old(oldest().await?.committed_at)) {
             jobs.push((job, Task::new(&table.id)));
         }
     }

@@ -119,9 +119,17 @@ async fn fill(context: &Context, table: &Table, status: &mut TableStatus) -> Res
         (status.last_run_at, status.last_rows_extracted) = (Some(run.finished_at), Some(run.rows_extracted()));
         (status.warnings, status.error) = (run.warnings, run.error.filter(|_| run.outcome == Outcome::Failed));
     }
-    status.batches_waiting = Standing::read(context, &table.id).await?.batches_waiting();
+    let (standing, curated) = (Standing::read(context, &table.id).await?, records.curated().await?);
+    status.batches_waiting = standing.batches_waiting();
+    if let Some(version) = standing.version {
+        status.warnings.extend(version.checkpoint.receipt.warnings());
+        if status.batches_waiting == 0 && !progress.is_loading() {
+            version.check_recipe(&table.curation.recipe, &table.id)?;
+        }
+    }
+    status.warnings.extend(curated.upkeep_error.map(|error| format!("upkeep failed: {error}")));
     if status.error.is_none() && status.batches_waiting > 0 {
-        status.error = records.curated().await?.error;
+        status.error = curated.error;
     }
     if table.strategy == Strategy::Cdc {
         let log = TableId::of_log(table.id.source());

@@ -79,6 +79,13 @@ impl Part {
         Ok(Some(Self { until, rows: file.rows(), bytes: file.bytes, key: file.key, columns }))
     }
 
+    /// Its entries, with whatever columns they were written with.
+    pub async fn entries(&self, objects: &Objects) -> Result<Vec<RecordBatch>> {
+        let reader = ParquetReader::open(objects, &self.key, self.bytes).await?;
+        let schema = reader.schema().clone();
+        reader.read(schema, Match::ByName).try_collect().await
+    }
+
     pub async fn read_into(&self, objects: &Objects, entry_schema: SchemaRef, known: &mut KnownRows) -> Result<()> {
         let mut entries = ParquetReader::open(objects, &self.key, self.bytes).await?.read(entry_schema, Match::ByName);
         while let Some(entries) = entries.try_next().await? {

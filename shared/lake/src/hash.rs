@@ -14,6 +14,36 @@ use xxhash_rust::xxh3::xxh3_128;
 
 pub type Hash = u128;
 
+/// A share of all hashes. Many rows are matched in several rounds, so that memory stays bounded.
+#[derive(Clone, Copy)]
+pub struct Round {
+    number: u64,
+    count: u64,
+}
+
+impl Round {
+    pub const ROWS: u64 = 1_500_000;
+
+    pub fn all(rows: u64, rows_in_each: u64) -> impl Iterator<Item = Self> {
+        let count = rows.div_ceil(rows_in_each).max(1);
+        (0..count).map(move |number| Self { number, count })
+    }
+
+    pub fn has(self, hash: Hash) -> bool {
+        (hash >> 64) as u64 % self.count == self.number
+    }
+}
+
+/// Of the columns' text, so that it is the same whatever their types.
+pub fn hash_text(rows: &RecordBatch, names: &[String]) -> Result<Vec<Hash>> {
+    let text = |name: &String| {
+        let column = rows.column(rows.schema_ref().index_of(name)?);
+        let is_bytes = *column.data_type() == DataType::Binary;
+        Ok((name.clone(), if is_bytes { column.clone() } else { arrow_cast::cast(column, &DataType::Utf8)? }))
+    };
+    hash_columns(&RecordBatch::try_from_iter(names.iter().map(text).collect::<Result<Vec<_>>>()?)?, names)
+}
+
 type Encoder<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
 
 pub fn hash_columns(rows: &RecordBatch, names: &[String]) -> Result<Vec<Hash>> {

@@ -2,6 +2,7 @@
 
 pub mod curated;
 pub mod digest;
+pub mod erased;
 pub mod hash;
 pub mod known;
 mod parquet_file;
@@ -9,10 +10,18 @@ pub mod raw;
 
 use std::sync::Arc;
 
-pub use parquet_file::Rows;
+use futures::{StreamExt, TryStreamExt, stream};
+pub use parquet_file::{Match, Rows, conform};
+use tidemark_core::Result;
 use tidemark_core::ports::ObjectStore;
 
 pub type Objects = Arc<dyn ObjectStore>;
+
+pub async fn delete_all(objects: &Objects, keys: &[String]) -> Result<()> {
+    const AT_ONCE: usize = 16;
+    let deletes: Vec<_> = keys.iter().map(|key| objects.delete(key)).collect();
+    stream::iter(deletes).buffer_unordered(AT_ONCE).try_collect().await
+}
 
 /// Deletes what nothing refers to. A failure leaves only litter, so it is logged and no more.
 pub async fn discard(objects: &Objects, keys: impl IntoIterator<Item = String>) {

@@ -25,7 +25,7 @@ pub(crate) fn deleted_field() -> Field {
     with_id(Field::new(DELETED, DataType::Boolean, true), OWN_FIELD_IDS)
 }
 
-pub(crate) fn row_hash_field() -> Field {
+pub fn row_hash_field() -> Field {
     with_id(Field::new(ROW_HASH, DataType::Binary, true), OWN_FIELD_IDS + 1)
 }
 

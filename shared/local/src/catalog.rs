@@ -33,6 +33,12 @@ impl Catalog for Database {
         Ok(self.with(write).await? == 1)
     }
 
+    async fn remove_partition(&self, name: &str, value: &str) -> Result<()> {
+        let (sql, parameters) =
+            ("DELETE FROM partitions WHERE name = ?1 AND value = ?2", (name.to_owned(), value.to_owned()));
+        self.with(move |connection| connection.execute(sql, parameters).map(|_| ())).await
+    }
+
     async fn add_partitions(&self, name: &str, partitions: &[Partition]) -> Result<()> {
         let (name, partitions) = (name.to_owned(), partitions.to_vec());
         self.with(move |connection| {

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tempfile::NamedTempFile;
 use tidemark_core::ports::{ObjectStore, Upload, missing_object};
-use tidemark_core::{Error, Result};
+use tidemark_core::{Error, Result, Timestamp};
 
 use crate::{blocking, io_failure};
 
@@ -69,11 +69,15 @@ pub(crate) fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>>
     outcome.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
-fn walk(folder: &Path, key: &str, keys: &mut Vec<String>) -> io::Result<()> {
+fn walk(folder: &Path, key: &str, keys: &mut Vec<(String, Timestamp)>) -> io::Result<()> {
     for entry in unless_missing(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         let key = format!("{key}/{}", entry.file_name().to_string_lossy());
-        if entry.file_type()?.is_dir() { walk(&entry.path(), &key, keys)? } else { keys.push(key) }
+        match unless_missing(entry.metadata())? {
+            Some(found) if found.is_dir() => walk(&entry.path(), &key, keys)?,
+            Some(found) => keys.push((key, found.modified()?.into())),
+            None => {}
+        }
     }
     Ok(())
 }
@@ -114,7 +118,7 @@ impl ObjectStore for Folder {
         Ok(Box::new(FileUpload { file: Some(file), path: self.root.join(key) }))
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+    async fn list_dated(&self, folder: &str) -> Result<Vec<(String, Timestamp)>> {
         let (prefix, mut keys) = (folder.to_owned(), Vec::new());
         let mut keys = self.at(folder, move |path| walk(path, &prefix, &mut keys).map(|()| keys)).await?;
         keys.sort();
@@ -122,7 +126,14 @@ impl ObjectStore for Folder {
     }
 
     async fn delete(&self, key: &str) -> Result<()> {
-        self.at(key, |path| unless_missing(fs::remove_file(path)).map(|_| ())).await
+        // A batch's folder has one writer, so nothing can be about to appear in one that is empty.
+        let is_of_batch = key.starts_with("raw/");
+        self.at(key, move |path| {
+            unless_missing(fs::remove_file(path))?;
+            let _ = path.parent().filter(|_| is_of_batch).map(fs::remove_dir);
+            Ok(())
+        })
+        .await
     }
 }
 

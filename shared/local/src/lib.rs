@@ -28,6 +28,8 @@ pub fn ports(lake: &Path) -> Result<Ports> {
         queue,
         inboxes: Arc::new(Folders::default()),
         clock: Arc::new(SystemClock),
+        events: None,
+        logins: None,
     })
 }
 

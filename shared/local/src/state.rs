@@ -41,6 +41,12 @@ impl StateStore for Database {
         .await
     }
 
+    async fn delete(&self, table: &TableId, key: &str) -> Result<()> {
+        let (sql, parameters) =
+            ("DELETE FROM records WHERE tbl = ?1 AND key = ?2", (table.to_string(), key.to_owned()));
+        self.with(move |connection| connection.execute(sql, parameters).map(|_| ())).await
+    }
+
     fn holder(&self) -> String {
         self.holder.clone()
     }

@@ -11,7 +11,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use tidemark_core::definition::Location;
 use tidemark_core::ports::*;
-use tidemark_core::{Result, TableId, layout};
+use tidemark_core::{Result, TableId, Timestamp, layout};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::faults::Faults;
@@ -44,6 +44,8 @@ impl Cloud {
             catalog: cloud.clone(),
             queue: cloud.clone(),
             inboxes: cloud,
+            events: None,
+            logins: None,
             clock,
         }
     }
@@ -95,9 +97,10 @@ impl ObjectStore for Cloud {
         Ok(Box::new(Parts { cloud: self.clone(), key: key.to_owned(), body: Vec::new() }))
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let prefix = format!("{folder}/");
-        self.call(move |contents| contents.objects.keys().filter(|key| key.starts_with(&prefix)).cloned().collect())
+    /// Every object is as old as can be, so that no age protects one from upkeep.
+    async fn list_dated(&self, folder: &str) -> Result<Vec<(String, Timestamp)>> {
+        let (prefix, dated) = (format!("{folder}/"), |key: &String| (key.clone(), Timestamp::UNIX_EPOCH));
+        self.call(move |contents| contents.objects.keys().filter(|key| key.starts_with(&prefix)).map(dated).collect())
             .await
     }
 
@@ -162,6 +165,11 @@ impl StateStore for Cloud {
         .await
     }
 
+    async fn delete(&self, _: &TableId, key: &str) -> Result<()> {
+        let key = key.to_owned();
+        self.call(move |contents| _ = contents.records.remove(&key)).await
+    }
+
     fn holder(&self) -> String {
         "function".to_owned()
     }
@@ -187,6 +195,11 @@ impl Catalog for Cloud {
             is_current
         })
         .await
+    }
+
+    async fn remove_partition(&self, _: &str, value: &str) -> Result<()> {
+        let value = value.to_owned();
+        self.call(move |contents| _ = contents.partitions.remove(&value)).await
     }
 
     async fn add_partitions(&self, _: &str, partitions: &[Partition]) -> Result<()> {

@@ -34,6 +34,7 @@ impl Connector for Server {
             column_type: ColumnType::Long,
             source_type: "bigint".to_owned(),
             nullable: true,
+            origin: None,
         };
         let description = Description {
             columns: COLUMNS.map(column).into(),

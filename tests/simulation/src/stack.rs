@@ -162,7 +162,7 @@ impl Stack {
                 dispatcher.handle(task, &budget).await?.run.map(|_| ())
             }
             (Job::Process, Some(look)) => Ingester { context, table }.handle(look, task.hop, &budget).await.map(|_| ()),
-            (Job::Process, None) => process::handle(context, task, &budget).await.map(|_| ()),
+            (Job::Process, None) => process::handle(context, table, task, &budget).await.map(|_| ()),
             (Job::Register, _) => register::register_batches(context, &task.table).await,
         }
     }

@@ -15,6 +15,8 @@ pub struct Connection {
     pub source: String,
     pub engine: Engine,
     pub secret: Option<String>,
+    /// The secret that holds the key of `mask: hash`.
+    pub mask_secret: Option<String>,
     pub auth: Auth,
     /// The ARN of the role that Redshift writes to the lake with. With none, its default role.
     pub unload_role: Option<String>,
@@ -60,6 +62,7 @@ impl Connection {
             source,
             engine,
             secret: None,
+            mask_secret: None,
             auth: Auth::default(),
             unload_role: None,
             hold_log: DEFAULT_HOLD_LOG,

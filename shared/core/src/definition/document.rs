@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_saphyr::Spanned;
 
 use super::{
-    Auth, Changes, DateOrder, DecimalMark, Direction, Format, OnChange, OutOfRange, Overlap, Quoting, Strategy,
-    WriteMode,
+    Auth, Changes, DateOrder, DecimalMark, Direction, Format, OnChange, OnFailure, OutOfRange, Overlap, Quoting,
+    Strategy,
 };
 use crate::error::suggest;
 use crate::{Error, Result};
@@ -73,6 +73,10 @@ pub(super) struct SourceEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold_log: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub mask_secret: Key<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retain: Key<RetainEntry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule_timezone: Key<String>,
@@ -90,7 +94,7 @@ fn not_blank<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) ->
 
 /// Declares a struct of optional keys, of which only those that are set are written.
 macro_rules! optional_keys {
-    ($name:ident { $($key:ident: $value:ty,)* }) => {
+    ($name:ident { $($key:ident: $value:ty),* $(,)? }) => {
         #[derive(Debug, Clone, Default, Serialize, Deserialize)]
         #[serde(deny_unknown_fields)]
         pub(super) struct $name {
@@ -112,7 +116,7 @@ optional_keys!(TableEntry {
     overlap: Overlap,
     lookback: String,
     timezone: String,
-    write: WriteMode,
+    write: Write,
     soft_delete: String,
     operation: String,
     find_deletes: String,
@@ -139,7 +143,66 @@ optional_keys!(TableEntry {
     order_by: Names,
     on_change: OnChange,
     bad_rows: String,
+    renamed: IndexMap<String, String>,
+    schema_changes: SchemaChanges,
+    mask: IndexMap<String, Option<String>>,
+    deletes: Deletes,
+    transform: TransformEntry,
+    partition_by: Names,
+    wait_for_success: bool,
+    checks: Vec<Lined<CheckEntry>>,
+    retain: RetainEntry,
 });
+
+optional_keys!(TransformEntry {
+    rename: IndexMap<String, String>,
+    r#where: String,
+    cast: IndexMap<String, String>,
+    derive: IndexMap<String, String>,
+    drop: Names,
+});
+
+optional_keys!(CheckEntry {
+    not_null: Names,
+    unique: Names,
+    condition: String,
+    column: String,
+    values: Vec<String>,
+    min: String,
+    max: String,
+    pattern: String,
+    references: String,
+    min_rows: u64,
+    max_rows: u64,
+    usual_rows: u64,
+    action: OnFailure,
+});
+
+optional_keys!(RetainEntry { raw: String, quarantine: String, runs: String, snapshots: String });
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Write {
+    Append,
+    Merge,
+    History,
+    ReplacePartitions,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Deletes {
+    Remove,
+    Flag,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum SchemaChanges {
+    Evolve,
+    Freeze,
+    Ignore,
+}
 
 /// A list of names, or one name by itself.
 #[derive(Debug, Clone, Serialize)]

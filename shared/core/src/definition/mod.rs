@@ -1,9 +1,12 @@
 //! The definition file, `tidemark.yaml`, once it has been checked.
 
 mod connection;
+mod curation;
 mod document;
 mod files;
 mod resolve;
+mod resolve_checks;
+mod resolve_curation;
 mod resolve_feed;
 mod resolve_source;
 #[cfg(test)]
@@ -14,6 +17,7 @@ use std::time::Duration;
 
 use chrono_tz::Tz;
 pub use connection::{Auth, Connection, Engine};
+pub use curation::{Check, Curation, Grain, Keeps, Mask, OnFailure, PartitionTerm, Recipe, Retention, Rule, Transform};
 pub use files::{Changes, DateOrder, DecimalMark, Feed, Format, Location, OnChange, Parsing, Pattern, Quoting};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -130,6 +134,10 @@ pub struct Table {
     pub batch_rows: u64,
     pub connections: usize,
     pub feed: Option<Feed>,
+    /// Old and new names of columns, for a source that does not show a rename.
+    pub renamed: IndexMap<String, String>,
+    pub masks: IndexMap<String, Mask>,
+    pub curation: Curation,
 }
 
 #[derive(Debug, Clone, PartialEq)]

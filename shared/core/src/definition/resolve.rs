@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use chrono_tz::Tz;
+use indexmap::IndexMap;
 
-use super::document::{Document, Key, Lined, Names, SourceEntry, TableEntry};
+use super::document::{Document, Key, Lined, Names, SourceEntry, TableEntry, Write};
 use super::{Connection, Definition, DeleteMarker, Engine, Overlap, Relation, Strategy, Table, Variables, WriteMode};
 use crate::error::suggest;
 use crate::schedule::Schedule;
@@ -19,7 +20,10 @@ const DEFAULT_SWEEP: &str = "rate(5 minutes)";
 const MOST_CONNECTIONS: usize = 16;
 
 pub(super) fn definition(mut document: Document, path: &Path, variables: Option<Variables>) -> Result<Definition> {
-    let file = File { path };
+    let names = |(source, entry): (&String, &Lined<SourceEntry>)| {
+        entry.value.tables.keys().map(|table| format!("{source}.{table}")).collect::<Vec<_>>()
+    };
+    let file = File { path, table_names: document.sources.iter().flat_map(names).collect() };
     if let Some(variables) = variables {
         for text in texts(&mut document) {
             text.value = expand(&text.value, variables).map_err(|error| file.at(text.line, error))?;
@@ -57,11 +61,23 @@ fn texts(document: &mut Document) -> Vec<&mut Lined<String>> {
     let mut texts: Vec<_> = document.lake.iter_mut().collect();
     for source in document.sources.values_mut() {
         let SourceEntry {
-            url, files, stream, secret, unload_role, schedule, schedule_timezone, timezone, tables, ..
+            url,
+            files,
+            stream,
+            secret,
+            mask_secret,
+            unload_role,
+            schedule,
+            schedule_timezone,
+            timezone,
+            tables,
+            ..
         } = &mut source.value;
 
         texts.extend(
-            [url, files, stream, secret, unload_role, schedule, schedule_timezone, timezone].into_iter().flatten(),
+            [url, files, stream, secret, mask_secret, unload_role, schedule, schedule_timezone, timezone]
+                .into_iter()
+                .flatten(),
         );
         for entry in tables.values_mut().filter_map(|entry| entry.value.as_mut()) {
             let TableEntry { table, query, filter, start, lookback, timezone, r#match, .. } = entry;
@@ -105,6 +121,7 @@ pub(super) fn line<T>(key: &Key<T>) -> Option<u64> {
 
 pub(super) struct File<'a> {
     path: &'a Path,
+    pub table_names: Vec<String>,
 }
 
 impl File<'_> {
@@ -171,6 +188,11 @@ impl File<'_> {
             1..=1_000_000_000 => Ok(*rows),
             _ => Err(Error::invalid("`batch_rows` is out of range").remedy("Give 1 to 1000000000.")),
         })?;
+        let (masks, mut types): (_, IndexMap<_, _>) = (self.masks(entry, strategy)?, types.unwrap_or_default());
+        if strategy.is_fed() {
+            // Any value is text, so none is refused and quoted for not fitting a type.
+            types.extend(masks.keys().map(|name| (name.clone(), ColumnType::String)));
+        }
         let sweep = (strategy == Strategy::Files).then(|| Lined { value: DEFAULT_SWEEP.to_owned(), line: entry_line });
         Ok(Table {
             id: TableId::new(&connection.source, name),
@@ -188,9 +210,13 @@ impl File<'_> {
             direction: value(&entry.order).unwrap_or_default(),
             start: value(&entry.start),
             overlap: value(&entry.overlap).unwrap_or_default(),
-            lookback: self.parse(entry.lookback.as_ref(), |text| parse_lookback(text))?,
+            lookback: self.parse(entry.lookback.as_ref(), |text| parse_duration(text))?,
             timezone: zone(&entry.timezone, &source.timezone)?,
-            write: value(&entry.write),
+            write: value(&entry.write).and_then(|write| match write {
+                Write::Append => Some(WriteMode::Append),
+                Write::Merge | Write::History => Some(WriteMode::Merge),
+                Write::ReplacePartitions => strategy.is_fed().then_some(WriteMode::Append),
+            }),
             delete_marker: value(&entry.soft_delete)
                 .map(DeleteMarker::SoftDelete)
                 .or(value(&entry.operation).map(DeleteMarker::Operation)),
@@ -198,11 +224,14 @@ impl File<'_> {
             verify: schedule(entry.verify.as_ref())?,
             repair: value(&entry.repair).unwrap_or(false),
             schedule: schedule(entry.schedule.as_ref().or(source.schedule.as_ref()).or(sweep.as_ref()))?,
-            types: types.unwrap_or_default(),
+            types,
             out_of_range: value(&entry.out_of_range).unwrap_or_default(),
             batch_rows: batch_rows.unwrap_or(DEFAULT_BATCH_ROWS),
             connections: connections.unwrap_or(DEFAULT_CONNECTIONS),
             feed,
+            renamed: value(&entry.renamed).unwrap_or_default(),
+            masks,
+            curation: self.curation(entry, source, strategy)?,
         })
     }
 
@@ -237,7 +266,7 @@ impl File<'_> {
         clash("query", line(&entry.query), entry.table.is_some(), "table")?;
 
         clash("lookback", line(&entry.lookback), value(&entry.overlap) == Some(Overlap::None), "overlap: none")?;
-        let appends = value(&entry.write) == Some(WriteMode::Append);
+        let appends = value(&entry.write) == Some(Write::Append);
 
         for (key, line) in [("soft_delete", line(&entry.soft_delete)), ("find_deletes", line(&entry.find_deletes))] {
             clash(key, line, appends, "write: append")?;
@@ -280,7 +309,7 @@ fn parse_zone(name: &str) -> Result<Tz> {
     })
 }
 
-fn parse_lookback(text: &str) -> Result<std::time::Duration> {
+pub(super) fn parse_duration(text: &str) -> Result<std::time::Duration> {
     const LONGEST_SECONDS: u64 = 100 * 366 * 86_400;
     humantime::parse_duration(text).ok().filter(|span| span.as_secs() <= LONGEST_SECONDS).ok_or_else(|| {
         Error::invalid(format!("`{text}` is not a duration of up to 100 years"))
@@ -289,7 +318,7 @@ fn parse_lookback(text: &str) -> Result<std::time::Duration> {
 }
 
 /// A database's column can only be given a type that holds more than its own.
-fn parse_type(declared: &str, is_fed: bool) -> Result<ColumnType> {
+pub(super) fn parse_type(declared: &str, is_fed: bool) -> Result<ColumnType> {
     let decimal = || {
         let (precision, scale) = declared.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
         ColumnType::decimal(precision.trim().parse().ok()?, scale.trim().parse().ok()?)

@@ -1,9 +1,9 @@
 //! The keys of a table that is fed by files or by a stream, and the rules between them.
 
-use super::document::{Lined, SourceEntry, TableEntry};
+use super::Strategy;
+use super::document::{Lined, SourceEntry, TableEntry, Write};
 use super::files::{Feed, Parsing, Pattern, parse_delimiter, parse_encoding, parse_share};
 use super::resolve::{File, line, parse_names, value};
-use super::{Strategy, WriteMode};
 use crate::Result;
 use crate::intake::PROVENANCE;
 
@@ -68,6 +68,7 @@ impl File<'_> {
             ("find_deletes", line(&entry.find_deletes)),
             ("verify", line(&entry.verify)),
             ("repair", line(&entry.repair)),
+            ("renamed", line(&entry.renamed)),
             ("out_of_range", line(&entry.out_of_range)),
         ];
         let of_files = [
@@ -107,15 +108,17 @@ impl File<'_> {
 
     fn check_merging(&self, entry: &TableEntry) -> Result<()> {
         let has_key = entry.key.as_ref().is_some_and(|key| !key.value.0.is_empty());
-        let merges = has_key && value(&entry.write) != Some(WriteMode::Append);
+        let merges = has_key && !matches!(value(&entry.write), Some(Write::Append | Write::ReplacePartitions));
         for (key, line) in [
             ("changes", line(&entry.changes)),
             ("order_by", line(&entry.order_by)),
             ("operation", line(&entry.operation)),
             ("soft_delete", line(&entry.soft_delete)),
-            ("write: merge", line(&entry.write).filter(|_| value(&entry.write) == Some(WriteMode::Merge))),
+            ("write: merge", line(&entry.write).filter(|_| value(&entry.write) == Some(Write::Merge))),
+            ("write: history", line(&entry.write).filter(|_| value(&entry.write) == Some(Write::History))),
+            ("deletes", line(&entry.deletes)),
         ] {
-            let remedy = if has_key { "Remove `write: append`." } else { "Add `key`." };
+            let remedy = if has_key { "Use `write: merge`." } else { "Add `key`." };
             self.refuse(line, !merges, &format!("`{key}` needs a table that is merged by a key"), remedy)?;
         }
         let needed = [&entry.key, &entry.order_by].into_iter().flatten().flat_map(|names| &names.value.0);

@@ -1,8 +1,8 @@
 //! The keys of a source, and the strategies that its kind allows.
 
-use super::document::{Lined, SourceEntry, TableEntry};
+use super::document::{Lined, SourceEntry, TableEntry, Write};
 use super::resolve::{File, line, value};
-use super::{Auth, Connection, Engine, Location, Strategy, WriteMode};
+use super::{Auth, Connection, Engine, Location, Strategy};
 use crate::{Error, Result};
 
 impl File<'_> {
@@ -37,6 +37,7 @@ impl File<'_> {
         let hold_log = self.parse(source.hold_log.as_ref(), |text| parse_size(text))?.unwrap_or(connection.hold_log);
         Ok(Connection {
             secret: value(&source.secret),
+            mask_secret: value(&source.mask_secret),
             unload_role: value(&source.unload_role),
             auth,
             hold_log,
@@ -57,7 +58,7 @@ impl File<'_> {
         let own_schedule = line(&entry.schedule).filter(|_| strategy == Strategy::Cdc);
         let cause = "the log is read for all of a source's tables at once";
         self.refuse(own_schedule, true, cause, "Give the source the `schedule`.")?;
-        let appends = line(&entry.write).filter(|_| value(&entry.write) == Some(WriteMode::Append));
+        let appends = line(&entry.write).filter(|_| value(&entry.write) == Some(Write::Append));
         for (key, line, strategies) in [
             ("query", line(&entry.query), &[Strategy::Xmin, Strategy::Cdc][..]),
             ("write: append", appends, &[Strategy::Full, Strategy::Xmin, Strategy::Cdc]),

@@ -84,4 +84,7 @@ pub trait Catalog: Send + Sync {
 
     /// Adds partitions to a raw table. Those that exist are left as they are.
     async fn add_partitions(&self, name: &str, partitions: &[Partition]) -> Result<()>;
+
+    /// Succeeds if there is no such partition, or no such table.
+    async fn remove_partition(&self, name: &str, value: &str) -> Result<()>;
 }

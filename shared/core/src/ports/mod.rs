@@ -2,6 +2,7 @@
 
 mod account;
 mod catalog;
+mod expressions;
 mod inbox;
 mod log;
 mod objects;
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub use account::*;
 use async_trait::async_trait;
 pub use catalog::*;
+pub use expressions::*;
 pub use inbox::*;
 pub use log::*;
 pub use objects::*;
@@ -32,6 +34,9 @@ pub struct Ports {
     pub queue: Arc<dyn Queue>,
     pub inboxes: Arc<dyn Inboxes>,
     pub clock: Arc<dyn Clock>,
+    /// None where nothing listens, or where there is no AWS account.
+    pub events: Option<Arc<dyn Events>>,
+    pub logins: Option<Arc<dyn Logins>>,
 }
 
 pub trait Clock: Send + Sync {
@@ -98,6 +103,12 @@ pub trait Queue: Send + Sync {
     async fn send(&self, job: Job, task: &Task) -> Result<()> {
         self.send_after(job, task, Duration::ZERO).await
     }
+}
+
+/// Tells other systems what has happened.
+#[async_trait]
+pub trait Events: Send + Sync {
+    async fn emit(&self, kind: &str, detail: &serde_json::Value) -> Result<()>;
 }
 
 pub fn unique_id() -> String {

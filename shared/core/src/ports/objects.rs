@@ -3,7 +3,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Timestamp};
 
 /// A lake's objects, by key. An object appears whole or not at all, and is durable when its write returns.
 #[async_trait]
@@ -22,8 +22,12 @@ pub trait ObjectStore: Send + Sync {
 
     async fn upload(&self, key: &str) -> Result<Box<dyn Upload>>;
 
-    /// Every key below a folder, in order.
-    async fn list(&self, folder: &str) -> Result<Vec<String>>;
+    /// Every key below a folder, in order, with when it was written.
+    async fn list_dated(&self, folder: &str) -> Result<Vec<(String, Timestamp)>>;
+
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self.list_dated(folder).await?.into_iter().map(|(key, _)| key).collect())
+    }
 
     /// Succeeds if there is no such object.
     async fn delete(&self, key: &str) -> Result<()>;

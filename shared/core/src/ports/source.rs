@@ -83,6 +83,8 @@ pub struct Description {
     pub unseen_writers: Option<&'static str>,
     /// Whether reads that run at once may each see another snapshot.
     pub has_several_snapshots: bool,
+    /// How each masked column is masked.
+    pub masks: BTreeMap<String, String>,
     pub traits: Traits,
 }
 
@@ -123,6 +125,8 @@ pub struct Traits {
     pub supports_xmin: bool,
     /// Columns whose values are handed out in no order, though they look like a sequence's.
     pub unordered: Vec<String>,
+    /// Columns that can have a value in a row which has not been written since they were added.
+    pub defaulted: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -43,6 +43,9 @@ pub trait StateStore: Send + Sync {
     /// False may be the answer to a retry of this very call, whose first try succeeded.
     async fn write(&self, table: &TableId, records: &[(Record, Expect)]) -> Result<bool>;
 
+    /// Succeeds if there is no such record.
+    async fn delete(&self, table: &TableId, key: &str) -> Result<()>;
+
     /// The name under which this process holds leases.
     fn holder(&self) -> String;
 

@@ -7,16 +7,17 @@ use tidemark_core::definition::{Strategy, Table};
 use tidemark_core::ports::{CursorKind, Description, Horizon, Source};
 use tidemark_core::query::Order;
 use tidemark_core::run::{Action, Run};
-use tidemark_core::schema::{Column, TableSchema};
+
 use tidemark_core::state::{Plan, Progress, Shape, Stage, Tally};
 use tidemark_core::{Error, Result};
 use tidemark_lake::digest::Digest;
 
+use super::evolution::{SchemaChange, follow_renames};
 use super::pass::Pass;
 use super::reading::Reading;
 use super::settle::{Settler, guarantee};
 use super::{Extractor, open_log, shape};
-use crate::Budget;
+use crate::{Budget, privacy};
 
 pub async fn begin<'a>(
     extractor: Extractor<'a>,
@@ -29,19 +30,25 @@ pub async fn begin<'a>(
     if backfill.is_some() && run.action == Action::Extract {
         run.action = Action::Backfill;
     }
-    let source = connector.open(table).await?;
+    let source = privacy::open(context, connector, table).await?;
+    follow_renames(table, &source.description(), &mut progress, run);
     let (shape, is_first) = (shape::resolve(table, &source.description())?, progress.shape.is_none());
     adopt(table, &source.description(), &shape, &mut progress, run)?;
 
     let may_advance = progress.plan.is_none() && backfill.is_none() && !progress.orders.paused;
     let candidate = take_snapshot(extractor, source.as_ref(), may_advance, &mut progress, run).await?;
     let description = source.description();
-    if shape::resolve(table, &description)? != shape {
-        return Err(Error::transient("the table's key changed as the run began"));
+    if shape::resolve(table, &description)? != shape
+        || !progress.schema.clone().follow_renames(&description.columns, &table.renamed).is_empty()
+    {
+        return Err(Error::transient("the table's key or columns changed as the run began"));
     }
 
     let change = SchemaChange::of(table, &description, &shape, &progress, is_first)?;
-    run.warnings.extend(change.warnings(table, &progress.schema));
+    let (order, settled) = (cursor(table, &description), progress.bookmark.settled.clone());
+    let probe = (table.strategy != Strategy::Cdc).then_some((source.as_ref(), &order, settled.as_ref()));
+    run.warnings.extend(change.fill(table, &description, probe, &mut progress).await?);
+    run.warnings.extend(change.warnings(&progress.schema));
     let found = Digest::load(&context.objects, progress.digest.as_ref()).await;
     // A replacement starts with no digest, so a damaged one must not stand in its way.
     let found = if change.replaces { found.unwrap_or_default() } else { found? };
@@ -82,7 +89,7 @@ pub async fn begin<'a>(
     let reading = Arc::new(Reading {
         key: shape.key.iter().filter_map(|name| Some(change.schema.by_source_name(name)?.name.clone())).collect(),
         unique_keys: description.key_is_enforced,
-        cursor: cursor(table, &description),
+        cursor: order,
         schema: change.schema,
         source,
         shape,
@@ -181,83 +188,4 @@ fn transaction_mark(table: &Table, bookmark: &Bookmark, horizon: Horizon) -> Res
 
 pub fn reload_remedy(table: &Table) -> String {
     format!("Run `tidemark bookmark reset {} --reload` to load the table again.", table.id)
-}
-
-/// The schema that the snapshot has, and what follows from how it differs from the last.
-pub struct SchemaChange {
-    pub schema: TableSchema,
-    has_changed: bool,
-    /// Without a key the reading order rests on the original columns, so positions in it are void once one changes.
-    voids_positions: bool,
-    /// Whether a pass that replaces the whole table starts with this run.
-    replaces: bool,
-}
-
-impl SchemaChange {
-    pub fn of(
-        table: &Table,
-        description: &Description,
-        shape: &Shape,
-        progress: &Progress,
-        is_first: bool,
-    ) -> Result<Self> {
-        let follow = |afresh| progress.schema.follow(&description.columns, afresh);
-        let columns = |schema: &TableSchema| {
-            schema.columns.iter().map(|column| (column.name.clone(), column.column_type.clone())).collect::<Vec<_>>()
-        };
-        let found = follow(true)?;
-        let has_changed = !is_first && columns(&found) != columns(&progress.schema);
-        let is_kept =
-            |old: &Column| found.by_source_name(&old.source_name).is_some_and(|new| new.column_type == old.column_type);
-        let voids_positions = has_changed && shape.key.is_empty() && !progress.schema.original_columns().all(is_kept);
-        // A table that is compared by whole rows can be made right again only by replacing them all.
-        let replaces = (has_changed && shape.key.is_empty() && shape.finds_deletes())
-            || match &progress.plan {
-                Some(plan) => plan.replaces && voids_positions,
-                None => is_first || table.strategy == Strategy::Full,
-            };
-        let schema = follow(replaces).map_err(|error| error.remedy(reload_remedy(table)))?;
-        let has_gained =
-            schema.columns.iter().any(|column| progress.schema.by_source_name(&column.source_name).is_none());
-        let has_lost = schema.dropped.len() > progress.schema.dropped.len();
-        if has_gained && has_lost && shape.key.is_empty() && progress.digest.is_some() {
-            let cause = "a column was renamed, or one dropped and another added, and with no key the rows that were \
-                         delivered can no longer be told from new ones";
-            return Err(Error::stopped(cause).remedy(reload_remedy(table)));
-        }
-        Ok(Self { schema, has_changed, voids_positions, replaces })
-    }
-
-    /// Drops what no longer holds.
-    fn invalidate(&self, progress: &mut Progress, digest: &mut Digest) {
-        let has_positions = progress.plan.is_some() || digest.parts.iter().any(|part| part.until.is_some());
-        if self.replaces || (self.voids_positions && has_positions) {
-            (progress.plan, *digest) = (None, Digest::default());
-            progress.orders.replay |= !self.replaces;
-        }
-        if self.has_changed {
-            progress.tally = progress.tally.map(Tally::void);
-        }
-    }
-
-    pub fn warnings(&self, table: &Table, before: &TableSchema) -> Vec<String> {
-        let is_filled = self.replaces || table.strategy == Strategy::Hash;
-        let added = self
-            .schema
-            .columns
-            .iter()
-            .filter(|column| !is_filled && before.by_source_name(&column.source_name).is_none());
-        let added = added.map(|column| {
-            let (name, id) = (&column.source_name, &table.id);
-            format!("column `{name}` is new, and NULL in rows loaded earlier. `tidemark bookmark reset {id} --reload` fills it")
-        });
-        let dropped = self.schema.dropped.iter().skip(before.dropped.len());
-        let dropped = dropped.map(|column| {
-            format!(
-                "column `{}` is no longer loaded. Its old values stay in the table until a reload, and in the raw zone",
-                column.source_name
-            )
-        });
-        added.chain(dropped).collect()
-    }
 }

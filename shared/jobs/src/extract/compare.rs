@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
+use arrow_schema::Schema;
 use arrow_select::filter::filter_record_batch;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
@@ -17,11 +18,12 @@ use tidemark_core::bookmark::{Mark, Value};
 use tidemark_core::definition::{Strategy, WriteMode};
 use tidemark_core::ports::{Chunk, Chunks, Read};
 use tidemark_core::query::Predicate;
-use tidemark_core::state::Tally;
-use tidemark_lake::curated::Version;
+use tidemark_core::schema::Column;
+use tidemark_core::state::{Progress, Tally};
+use tidemark_lake::curated::{Refinery, Version};
 use tidemark_lake::hash::{Hash, hash_columns};
 use tidemark_lake::known::{KnownRows, Met, describe_key, entries, identities, stored_hashes};
-use tidemark_lake::raw::{self, RawWriter};
+use tidemark_lake::raw::{self, ROW_HASH, RawWriter};
 
 use super::pass::Pass;
 use crate::draft::Draft;
@@ -141,6 +143,10 @@ struct Sides<'a> {
     key: Vec<String>,
     /// How many rows of each identity the pass's changes account for, on either side.
     pending: [HashMap<Hash, u32>; 2],
+    /// Whether the curated table has each row's hash, since it holds the rows altered.
+    has_hashes: bool,
+    /// What leaves the source's rows out by `where`, if there is an engine for it.
+    refinery: Option<Refinery>,
 }
 
 impl<'a> Sides<'a> {
@@ -163,6 +169,23 @@ impl<'a> Sides<'a> {
         }
         read.order = None;
         let mut compared = reading.schema.compared_names(reading.shape.write);
+        let (recipe, has_hashes) = (&version.checkpoint.recipe, key.is_empty() && version.holds(ROW_HASH));
+        let is_held =
+            |it: &Column| recipe.transform.passes(it) && (!recipe.ignores_new_columns || version.holds(&it.name));
+        compared.retain(|name| has_hashes || reading.schema.columns.iter().any(|it| it.name == *name && is_held(it)));
+        let engine = pass
+            .context
+            .expressions
+            .as_deref()
+            .filter(|_| recipe.transform.r#where.is_some() && purpose != Purpose::FindDeletes);
+        let batch = draft.batch(
+            pass.context,
+            &pass.table.id,
+            0,
+            &Progress { schema: reading.schema.clone(), ..Progress::default() },
+        );
+        let refinery =
+            engine.map(|engine| Refinery::new(engine, recipe, &batch, &reading.schema, |_| true)).transpose()?;
         if purpose == Purpose::FindDeletes {
             let is_needed = |name: &String| key.contains(name) || reading.marker_column() == Some(name);
             read.columns.retain(|index| is_needed(&reading.schema.columns[*index].name));
@@ -183,15 +206,17 @@ impl<'a> Sides<'a> {
                 }
             }
         }
-        Ok(Self { pass, version, purpose, read, compared, key, pending })
+        Ok(Self { pass, version, purpose, read, compared, key, pending, has_hashes, refinery })
     }
 
     async fn scan(&self, side: Side) -> Result<Scan<'_>> {
         let chunks = match side {
             Side::Source => self.pass.reading.source.read(&self.read).await?,
             Side::Curated => {
-                let rows =
-                    self.pass.context.curated(&self.pass.table.id).read(self.version, self.read.schema.clone()).await?;
+                let fields = self.read.schema.fields().iter().cloned().chain([raw::row_hash_field().into()]);
+                let (curated, schema) =
+                    (self.pass.context.curated(&self.pass.table.id), Schema::new(fields.collect::<Vec<_>>()));
+                let rows = curated.read_as_source(self.version, schema.into()).await?;
                 rows.map_ok(|rows| Chunk { rows, flags: None, values_nulled: BTreeMap::new() }).boxed()
             }
         };
@@ -232,6 +257,8 @@ impl<'a> Sides<'a> {
 
         // With no cursor, a row can return to an earlier version, which is then rightly there twice.
         let (may_recur, mut in_source) = (self.pass.reading.cursor.terms.is_empty(), HashSet::new());
+        // Without an engine, a row that `where` has left out cannot be told from one that is missing.
+        let is_unjudged = self.refinery.is_none() && self.version.checkpoint.recipe.transform.r#where.is_some();
         let mut source = self.scan(Side::Source).await?;
         while let Some(rows) = source.next().await? {
             let mut differs = vec![false; rows.hashes.len()];
@@ -246,7 +273,7 @@ impl<'a> Sides<'a> {
                         found.pending += 1;
                         continue;
                     }
-                    Met::New if is_optional => continue,
+                    Met::New if is_optional || is_unjudged => continue,
                     Met::New => Drift::Missing,
                     Met::Changed => Drift::Altered,
                 };
@@ -297,10 +324,17 @@ struct Hashed {
 impl Scan<'_> {
     async fn next(&mut self) -> Result<Option<Hashed>> {
         let Some(chunk) = self.chunks.try_next().await? else { return Ok(None) };
-        let hashes = hash_columns(&chunk.rows, &self.sides.compared)?;
+        let hashes = match self.side {
+            Side::Curated if self.sides.has_hashes => stored_hashes(&chunk.rows)?,
+            _ => hash_columns(&chunk.rows, &self.sides.compared)?,
+        };
         let identities = identities(&chunk.rows, &self.sides.key, &hashes)?;
         let live = match self.side {
-            Side::Source => !&self.sides.pass.reading.deleted(&chunk.rows),
+            Side::Source => {
+                let live = !&self.sides.pass.reading.deleted(&chunk.rows);
+                let kept = self.sides.refinery.as_ref().map(|refinery| refinery.keeps(&chunk.rows)).transpose()?;
+                kept.map_or_else(|| live.clone(), |kept| &live & kept.values())
+            }
             Side::Curated => BooleanBuffer::new_set(hashes.len()),
         };
         self.rows += live.count_set_bits() as u64;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidemark_core::definition::{Definition, Strategy};
 use tidemark_core::ports::{Connector, Job, Task};
-use tidemark_core::run::Run;
+use tidemark_core::run::{Outcome, Run};
 use tidemark_core::{Error, Result, TableId};
 
 use super::capture::{Capture, needs_own_run};
@@ -56,6 +56,10 @@ impl Dispatcher<'_> {
         let mut reading = Capture { context, connector, tables: &captured, budget }.run(&log).await?;
         // Only the schedule starts the other tables' loads and comparisons.
         let mut successors = if *id == log { reading.left_out } else { Vec::new() };
+        // One that a new column has sent back to a load.
+        let is_partial = |run: &Result<Run>| run.as_ref().is_ok_and(|run| run.outcome == Outcome::Partial);
+        successors
+            .extend(reading.runs.iter().filter(|(_, run)| !reading.has_more && is_partial(run)).map(|it| it.0.clone()));
         successors.extend(reading.has_more.then_some(log));
         Ok(Handled {
             run: reading.runs.remove(id).unwrap_or_else(|| Err(Error::transient("its state changed as the run began"))),

@@ -9,8 +9,9 @@ mod capture;
 mod closing;
 mod compare;
 mod dispatch;
-
+mod evolution;
 mod open;
+mod partitions;
 mod pass;
 mod reading;
 mod settle;
@@ -27,6 +28,7 @@ pub(crate) use settle::guarantee_of;
 pub(crate) use shape::check_unchanged;
 pub use shape::resolve as resolve_shape;
 
+use futures::FutureExt;
 use tidemark_core::definition::{Strategy, Table};
 use tidemark_core::ports::Connector;
 use tidemark_core::run::{Action, Outcome, Run};
@@ -71,7 +73,7 @@ impl Extractor<'_> {
         };
         let mut running = Running::start(self.context, &self.table.id, action, budget).await?;
         let Running { claim, run, draft, .. } = &mut running;
-        let work = budget.job(self.work(goal, &claim.state, budget, run, draft)).await;
+        let work = budget.job(self.work(goal, &claim.state, budget, run, draft).boxed()).await;
         let work = work.and_then(|work| work.ok_or_else(too_slow));
         let progress = work.as_ref().ok().map(|(work, _)| &work.progress);
         let is_unfinished = progress.is_some_and(Progress::is_unfinished);
@@ -104,7 +106,12 @@ impl Extractor<'_> {
             let progress = Progress { verified_at, drift, ..state.progress.clone() };
             return Ok((Work { progress, batch: None, superseded: draft.keys().to_vec() }, comparison));
         }
-        Ok((pass.conclude(is_complete || follows_log, draft).await?, comparison))
+        let swaps = partitions::read_whole(&mut pass, draft).await?;
+        let mut work = pass.conclude(is_complete || follows_log, draft).await?;
+        if let Some(batch) = work.batch.as_mut().filter(|_| !swaps.is_empty()) {
+            (batch.swaps, batch.replay, batch.unique_keys) = (swaps, false, false);
+        }
+        Ok((work, comparison))
     }
 }
 

@@ -13,7 +13,7 @@ use tidemark_core::{Error, Result};
 use tidemark_lake::digest::Digest;
 
 use super::reading::Reading;
-use super::{capture, closing, open, too_slow, unload};
+use super::{capture, closing, evolution, open, too_slow, unload};
 use crate::draft::Draft;
 use crate::running::Work;
 use crate::{Budget, Context};
@@ -153,6 +153,9 @@ impl Pass<'_> {
             replacement,
             ..draft.batch(context, &table.id, run.number, &progress)
         });
+        if is_complete && progress.orders.backfill.is_none() {
+            evolution::begin_refill(table, &mut progress, run);
+        }
         Ok(Work { progress, batch, superseded })
     }
 }

@@ -39,7 +39,8 @@ impl Reading {
         let mut order = self.cursor.clone();
         let key = self.key_order().terms.into_iter().filter(|term| !self.cursor.terms.contains(term));
         // Over the original columns alone, so that adding one moves no row.
-        let row_hash = Term::RowHash(self.schema.original_columns().map(|column| column.source_name.clone()).collect());
+        let hashed = self.schema.original_columns().filter(|column| column.source_type != crate::privacy::MASKED);
+        let row_hash = Term::RowHash(hashed.map(|column| column.source_name.clone()).collect());
         order.terms.extend(key.chain(self.key.is_empty().then_some(row_hash)));
         order
     }

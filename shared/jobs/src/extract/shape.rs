@@ -1,7 +1,7 @@
 //! Settles a table's key and write mode, and notices when they no longer match its bookmark.
 
 use tidemark_core::bookmark::Value;
-use tidemark_core::definition::{Direction, Strategy, Table, WriteMode};
+use tidemark_core::definition::{Direction, Keeps, Strategy, Table, WriteMode};
 use tidemark_core::ports::{CursorKind, Description};
 use tidemark_core::state::Shape;
 use tidemark_core::{Error, Result};
@@ -17,6 +17,8 @@ pub fn resolve(table: &Table, description: &Description) -> Result<Shape> {
         (is_cursor && table.write == Some(WriteMode::Merge), "write: merge"),
         (table.strategy != Strategy::Full && table.delete_marker.is_some(), "soft_delete"),
         (table.find_deletes.is_some(), "find_deletes"),
+        (table.curation.recipe.keeps == Keeps::History, "write: history"),
+        (table.curation.recipe.keeps == Keeps::Deleted, "deletes: flag"),
     ];
     if let Some((_, setting)) = needs_key.iter().find(|(applies, _)| *applies && key.is_empty()) {
         return Err(Error::stopped(format!("`{setting}` needs a key, and the table has no primary key"))
@@ -41,6 +43,7 @@ pub fn resolve(table: &Table, description: &Description) -> Result<Shape> {
         filter: table.filter.clone(),
         delete_marker: table.delete_marker.clone(),
         collations: description.collations.clone(),
+        masks: description.masks.clone(),
     })
 }
 
@@ -72,6 +75,7 @@ pub fn check_unchanged(table: &Table, stored: &Shape, now: &Shape) -> Result<()>
             (stored.key != now.key, "key"),
             (stored.write != now.write, "write mode"),
             (recollated, "collation of the cursor or key"),
+            (stored.masks != now.masks, "`mask` or its key"),
         ],
         format!("Change it back, or run `{reset} --reload` to replace the curated table."),
     )?;

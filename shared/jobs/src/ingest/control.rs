@@ -69,7 +69,7 @@ pub async fn obey(
             }
             Selection::Quarantined(names.clone())
         }
-        Command::Pause | Command::Resume | Command::AllowDeletes | Command::Reload => return Ok(()),
+        _ => return Ok(()),
     };
     if table.strategy == Strategy::Files {
         let intake = progress.intake.get_or_insert_default();
@@ -78,6 +78,15 @@ pub async fn obey(
         intake.scan = Some(Scan { begun_by: number + 1, after: None });
     }
     Ok(())
+}
+
+/// The objects of the ledgers that the state names.
+pub async fn ledger_keys(context: &Context, progress: &Progress) -> Result<Vec<String>> {
+    let mut keys = Vec::new();
+    for index in progress.intake.iter().flat_map(|intake| [&intake.ledger, &intake.ledger_of_last_batch]) {
+        keys.extend(Ledger::load(&context.objects, index.as_ref()).await?.keys());
+    }
+    Ok(keys)
 }
 
 /// For a rebuild. Without its ledger, a table can tell new files from loaded ones only by loading them all anew.

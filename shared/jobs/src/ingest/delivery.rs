@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_buffer::BooleanBuffer;
-use tidemark_core::Result;
+use arrow_select::filter::filter_record_batch;
 use tidemark_core::batch::{Batch, Replacement};
-use tidemark_core::definition::{Feed, Strategy, Table, WriteMode};
+use tidemark_core::definition::{Feed, Mask, Strategy, Table, WriteMode};
 use tidemark_core::intake::{FILE, FILE_NUMBER, FILE_TIME, Intake, PROVENANCE, Problem};
 use tidemark_core::run::Run;
 use tidemark_core::schema::{Column, ColumnType, TableSchema, take_id};
 use tidemark_core::state::{Progress, Shape, TableState};
+use tidemark_core::{Error, Result};
 use tidemark_formats::{Converted, Expected, Reject, Typed, Typing, identity};
 use tidemark_lake::raw::RawWriter;
 use xxhash_rust::xxh3::xxh3_64;
@@ -21,6 +22,7 @@ use super::ledger::{Ledger, Stamp};
 use super::quarantine::Report;
 use crate::draft::Draft;
 use crate::extract::{check_unchanged, guarantee_of, marked_rows, reload_remedy};
+use crate::privacy::Veil;
 use crate::running::Work;
 use crate::{Context, manifest};
 
@@ -45,6 +47,7 @@ pub struct Delivery<'a> {
     pub settings: String,
     /// The batch's, once it is settled.
     pub schema: TableSchema,
+    pub veil: Veil,
     retyped: Vec<String>,
     writer: Option<RawWriter>,
     warnings_left_out: usize,
@@ -62,6 +65,7 @@ pub fn shape(table: &Table, feed: &Feed) -> Shape {
         filter: None,
         delete_marker: table.delete_marker.clone(),
         collations: Default::default(),
+        masks: Default::default(),
     }
 }
 
@@ -81,7 +85,20 @@ impl<'a> Delivery<'a> {
     ) -> Result<Self> {
         let (Ingester { context, table }, feed) = (ingester, ingester.feed()?);
         manifest::reconcile(context, &table.id, state.sequence).await?;
-        let (mut progress, shape) = (state.progress.clone(), shape(table, feed));
+        let veil = Veil::load(context, table).await?;
+        let (mut progress, shape) = (state.progress.clone(), Shape { masks: veil.settings(), ..shape(table, feed) });
+        let mut needed = shape
+            .key
+            .iter()
+            .chain(&feed.order_by)
+            .map(String::as_str)
+            .chain(shape.delete_marker.as_ref().map(|it| it.column()));
+        if let Some(name) = needed.find(|name| table.masks.keys().any(|masked| identity(masked) == identity(name))) {
+            return Err(Error::stopped(format!(
+                "`{name}` is masked, and the key, `order_by` or the delete marker needs it"
+            ))
+            .remedy("Choose another."));
+        }
         if let Some(stored) = &progress.shape {
             check_unchanged(table, stored, &shape)?;
         }
@@ -96,6 +113,7 @@ impl<'a> Delivery<'a> {
             settings: format!("{:016x}", xxh3_64(serde_json::json!(settings).to_string().as_bytes())),
             schema: progress.schema.clone(),
             retyped: Vec::new(),
+            veil,
             writer: None,
             warnings_left_out: 0,
             context,
@@ -124,19 +142,14 @@ impl<'a> Delivery<'a> {
             before.columns.extract_if(.., |column| PROVENANCE.contains(&column.name.as_str())).collect();
         let typed = typing.typed(&before, self.is_afresh()).map_err(|error| error.remedy(reload_remedy(self.table)))?;
         Typed { schema: self.schema, retyped: self.retyped } = typed;
+        let veil = &self.veil;
+        self.schema.columns.retain(|column| mask_of(veil, column) != Some(Mask::Drop));
         let types = [ColumnType::String, ColumnType::Timestamptz, ColumnType::Long];
         for (name, column_type) in PROVENANCE.into_iter().zip(types).filter(|_| self.table.strategy == Strategy::Files)
         {
             let id = own.iter().find(|column| column.name == name).map(|column| column.id);
-            self.schema.columns.push(Column {
-                id: id.unwrap_or_else(|| take_id(&mut self.schema.last_id)),
-                name: name.to_owned(),
-                source_name: name.to_owned(),
-                column_type,
-                source_type: "provenance".to_owned(),
-                element_id: None,
-                added_later: false,
-            });
+            let id = id.unwrap_or_else(|| take_id(&mut self.schema.last_id));
+            self.schema.columns.push(Column::own(id, name, column_type));
         }
         Ok(())
     }
@@ -150,7 +163,7 @@ impl<'a> Delivery<'a> {
 
     pub fn warn(&mut self, warning: String) {
         match self.run.warnings.len() {
-            ..MOST_WARNINGS => self.run.warnings.push(warning),
+            ..MOST_WARNINGS => self.run.warnings.push(self.veil.discreet(&warning)),
             _ => self.warnings_left_out += 1,
         }
     }
@@ -173,11 +186,20 @@ impl<'a> Delivery<'a> {
         }
         let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
         let own = file.map(|(name, stamp)| provenance(name, stamp, rows.num_rows()));
-        let columns: Vec<_> = names.zip(rows.columns().iter().cloned()).chain(own.into_iter().flatten()).collect();
-        if rows.num_rows() > 0 {
-            self.writer().write(&RecordBatch::try_from_iter(columns)?, deleted).await?;
+        let mut columns: Vec<_> = names.zip(rows.columns().iter().cloned()).chain(own.into_iter().flatten()).collect();
+        if rows.num_rows() == 0 {
+            return Ok(());
         }
-        Ok(())
+        for (name, values) in columns.iter_mut().filter(|_| !self.veil.masks().is_empty()) {
+            let column = self.schema.columns.iter().find(|column| column.name == *name);
+            *values = self.veil.mask(column.and_then(|column| mask_of(&self.veil, column)), values)?;
+        }
+        let mut rows = RecordBatch::try_from_iter(columns)?;
+        if let Some(kept) = self.veil.others(&rows)? {
+            deleted = deleted.iter().zip(kept.values()).filter(|(_, is_kept)| *is_kept).map(|it| it.0).collect();
+            rows = filter_record_batch(&rows, &kept)?;
+        }
+        self.writer().write(&rows, deleted).await
     }
 
     /// Writes the one tombstone that takes all rows of a file's version out of an `append` table.
@@ -203,7 +225,14 @@ impl<'a> Delivery<'a> {
 
     pub async fn reject_rows(&mut self, origin: &str, rejects: &[Reject]) -> Result<()> {
         self.run.inflow.rows_quarantined += rejects.iter().map(|reject| reject.rows).sum::<u64>();
-        self.quarantine.add(origin, rejects.iter().map(|reject| (&reject.problem, Some(reject.record.as_str())))).await
+        // A row that could not be read cannot be masked, nor told to be erased.
+        let problems: Vec<Problem> = rejects.iter().map(|reject| self.discreet(&reject.problem)).collect();
+        let records = rejects.iter().map(|reject| self.veil.is_clear().then_some(reject.record.as_str()));
+        self.quarantine.add(origin, problems.iter().zip(records)).await
+    }
+
+    pub fn discreet(&self, problem: &Problem) -> Problem {
+        Problem { line: problem.line, reason: self.veil.discreet(&problem.reason) }
     }
 
     pub async fn refuse_file(&mut self, name: &str, problem: &Problem) -> Result<()> {
@@ -217,11 +246,14 @@ impl<'a> Delivery<'a> {
         self.quarantine.finish(self.draft).await?;
         let is_complete = self.intake.scan.is_none() && !self.ledger.has_in_hand();
         let (first, is_staged) = (self.is_afresh(), self.intake.is_staged);
-        let has_batch = !self.draft.files.is_empty() || (is_staged && is_complete);
+        let is_held_back = self.table.curation.replaces_partitions && (!is_complete || self.has_refused_file().await?);
+        let has_batch =
+            !self.draft.files.is_empty() || (is_staged && is_complete) || (self.intake.is_held_back && !is_held_back);
         let superseded = self.save_ledger(has_batch).await?;
         if has_batch {
             self.warn_of_columns();
             self.intake.rows += self.draft.rows();
+            self.intake.is_held_back = is_held_back;
             self.intake.is_staged = (first || is_staged) && !is_complete;
             (self.progress.schema, self.progress.shape) = (self.schema.clone(), Some(self.shape.clone()));
             if first {
@@ -246,10 +278,18 @@ impl<'a> Delivery<'a> {
             key,
             rank,
             retyped: self.retyped,
+            is_held_back,
             replacement: (first || is_staged).then_some(Replacement { first, last: is_complete }),
             ..self.draft.batch(self.context, &self.table.id, self.run.number, &progress)
         });
         Ok(Work { progress, batch, superseded })
+    }
+
+    /// Its partition would be published without its rows.
+    async fn has_refused_file(&mut self) -> Result<bool> {
+        let Some(name) = self.ledger.first_refused().await? else { return Ok(false) };
+        self.warn(format!("no partition is replaced until {name} has been mended or deleted"));
+        Ok(true)
     }
 
     /// Returns the objects of earlier ledgers that are no longer needed.
@@ -280,7 +320,10 @@ impl<'a> Delivery<'a> {
     fn warn_of_columns(&mut self) {
         let table = self.table;
         let marker = table.delete_marker.iter().map(|marker| marker.column());
-        for name in table.types.keys().chain(table.columns.iter().flatten()).map(String::as_str).chain(marker) {
+        let is_kept = |name: &&String| table.masks.get(*name) != Some(&Mask::Drop);
+        for name in
+            table.types.keys().chain(table.columns.iter().flatten()).filter(is_kept).map(String::as_str).chain(marker)
+        {
             if self.column(name).is_none() {
                 self.warn(format!("the definition names `{name}`, and no row has had such a column"));
             }
@@ -302,6 +345,10 @@ impl<'a> Delivery<'a> {
             self.warn(format!("column `{name}` is now {}", now.unwrap_or_default()));
         }
     }
+}
+
+fn mask_of(veil: &Veil, column: &Column) -> Option<Mask> {
+    veil.masks().iter().find(|(name, _)| identity(name) == identity(&column.source_name)).map(|(_, mask)| *mask)
 }
 
 fn provenance(name: &str, stamp: Stamp, rows: usize) -> [(&'static str, ArrayRef); 3] {

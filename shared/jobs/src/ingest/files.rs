@@ -11,6 +11,7 @@ use super::Ingester;
 use super::delivery::Delivery;
 use super::gather::{Gathered, Gatherer, Wanted};
 use super::load::Loader;
+use super::partitions::is_awaited_marker;
 use crate::Budget;
 use crate::draft::Draft;
 use crate::running::Work;
@@ -40,9 +41,17 @@ pub async fn work(
     if let Some(in_hand) = delivery.ledger.take_in_hand() {
         Loader { delivery: &mut delivery, inbox, budget }.resume(in_hand).await?;
     } else if !names.is_empty() {
-        let gathered = Gatherer { delivery: &mut delivery, inbox, budget }.named(&names).await?;
-        let reached = Loader { delivery: &mut delivery, inbox, budget }.load_gathered(gathered).await?;
+        let mut gatherer = Gatherer { delivery: &mut delivery, inbox, budget };
+        let gathered = gatherer.named(&names).await?;
+        let markers: Vec<String> =
+            names.iter().filter(|name| is_awaited_marker(ingester.table, name)).cloned().collect();
+        let reached = gatherer.load_gathered(gathered, &markers).await?;
         names.retain(|name| reached.as_ref().is_some_and(|reached| name > reached));
+        if let Some(reached) = reached.filter(|_| ingester.table.curation.replaces_partitions) {
+            // The rest of a folder may be files that no event has named.
+            let scan = delivery.intake.scan.get_or_insert(Scan { begun_by: 0, after: Some(reached.clone()) });
+            scan.after = scan.after.take().min(Some(reached));
+        }
     } else {
         list(&mut Gatherer { delivery: &mut delivery, inbox, budget }).await?;
     }
@@ -57,19 +66,18 @@ pub async fn work(
 
 /// Sweeps, or goes on with the scan.
 async fn list(gatherer: &mut Gatherer<'_, '_>) -> Result<()> {
-    let (inbox, budget) = (gatherer.inbox, gatherer.budget);
     if gatherer.delivery.intake.scan.is_none()
         && let Some(wanted) = gatherer.sweep().await?
     {
         let gathered = Gathered { wanted, stopped_at: None };
-        if let Some(reached) = (Loader { delivery: gatherer.delivery, inbox, budget }).load_gathered(gathered).await? {
+        if let Some(reached) = gatherer.load_gathered(gathered, &[]).await? {
             // It has missed the start, so it must not pass for a scan that was asked for.
             gatherer.delivery.intake.scan = Some(Scan { begun_by: 0, after: Some(reached) });
         }
     } else if let Some(Scan { begun_by, after }) = gatherer.delivery.intake.scan.clone() {
         (gatherer.delivery.run.action, gatherer.delivery.run.pass) = (Action::Extract, begun_by);
         let gathered = gatherer.after(after.as_deref(), usize::MAX).await?;
-        let reached = Loader { delivery: gatherer.delivery, inbox, budget }.load_gathered(gathered).await?;
+        let reached = gatherer.load_gathered(gathered, &[]).await?;
         gatherer.delivery.intake.scan = reached.map(|reached| Scan { begun_by, after: Some(reached) });
     }
     let delivery = &mut gatherer.delivery;
@@ -84,11 +92,15 @@ async fn list(gatherer: &mut Gatherer<'_, '_>) -> Result<()> {
     gatherer.release_those_gone().await
 }
 
-impl Loader<'_, '_> {
+impl Gatherer<'_, '_> {
     /// Returns the last name that is dealt with, unless all are and the listing has ended.
-    async fn load_gathered(&mut self, Gathered { wanted, stopped_at }: Gathered) -> Result<Option<String>> {
+    async fn load_gathered(&mut self, mut gathered: Gathered, markers: &[String]) -> Result<Option<String>> {
+        let replaces = self.delivery.table.curation.replaces_partitions;
+        let gone = if replaces { self.complete_folders(&mut gathered, markers).await? } else { Vec::new() };
+        let Gathered { wanted, stopped_at } = gathered;
         let names: Vec<String> = wanted.iter().map(|Wanted { file, .. }| file.name.clone()).collect();
-        let done = self.load(wanted).await?;
+        let done = Loader { delivery: self.delivery, inbox: self.inbox, budget: self.budget }.load(wanted).await?;
+        self.retract(gone).await?;
         // A scan does not end on a file in hand, so that the run which ends it has seen every row in.
         let is_cut_short = done < names.len() || self.delivery.ledger.has_in_hand();
         Ok(if is_cut_short { names.into_iter().nth(done.saturating_sub(1)) } else { stopped_at })

@@ -95,7 +95,7 @@ impl Gatherer<'_, '_> {
         Ok(gathered)
     }
 
-    fn want(&self, file: FileInfo, entry: Option<&Entry>) -> Option<Wanted> {
+    pub fn want(&self, file: FileInfo, entry: Option<&Entry>) -> Option<Wanted> {
         let Delivery { intake, progress, settings, .. } = &*self.delivery;
         let is_ordered = |order: &Reread| {
             entry.is_none_or(|entry| entry.run < order.ordered_by) && selects(&order.files, &file.name, entry)

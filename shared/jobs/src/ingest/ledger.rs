@@ -205,6 +205,26 @@ impl Ledger {
         Ok(found)
     }
 
+    pub async fn first_refused(&mut self) -> Result<Option<String>> {
+        let mut entries: BTreeMap<_, _> =
+            self.quarantined(usize::MAX).await?.into_iter().map(|(name, it)| (name, Some(it))).collect();
+        entries.extend(self.changes.clone());
+        Ok(entries.into_iter().find(|(_, entry)| entry.as_ref().is_some_and(|it| it.refusal.is_some())).map(|it| it.0))
+    }
+
+    /// The names that start with a prefix, as they were when the ledger was loaded.
+    pub async fn names_below(&mut self, prefix: &str) -> Result<Vec<String>> {
+        let (mut names, first) = (Vec::new(), self.index.parts.partition_point(|part| part.last.as_str() < prefix));
+        for place in first..self.index.parts.len() {
+            let entries = self.part(place).await?.into_iter().flat_map(|entries| entries.files.keys());
+            names.extend(entries.filter(|name| name.starts_with(prefix)).cloned());
+            if !self.index.parts[place].last.starts_with(prefix) {
+                break;
+            }
+        }
+        Ok(names)
+    }
+
     /// Returns the key of the index, which is the old one if nothing has changed.
     pub async fn save(&mut self, table: &TableId, part_entries: usize, draft: &mut Draft) -> Result<Option<String>> {
         if !self.has_changed {

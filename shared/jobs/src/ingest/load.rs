@@ -209,7 +209,7 @@ impl Loader<'_, '_> {
             if let Some(first) = converted.rejects.first() {
                 let bad_rows = loaded.bad_rows.get_or_insert_with(|| BadRows {
                     count: 0,
-                    first: first.problem.clone(),
+                    first: self.delivery.discreet(&first.problem),
                     reports: Vec::new(),
                 });
                 bad_rows.count += converted.rejects.iter().map(|reject| reject.rows).sum::<u64>();
@@ -277,7 +277,9 @@ impl Loader<'_, '_> {
         let known = self.delivery.ledger.get(&file.name).await?;
         let loaded = known.as_ref().and_then(|entry| entry.loaded.clone());
         let refusal = match failure {
-            Failure::Bad(problem) => Refusal { problem, settings: Some(self.delivery.settings.clone()) },
+            Failure::Bad(problem) => {
+                Refusal { problem: self.delivery.discreet(&problem), settings: Some(self.delivery.settings.clone()) }
+            }
             Failure::Store(error) if error.kind() != ErrorKind::Stopped => return Err(error),
             Failure::Store(error) => Refusal { problem: Problem::new(error.for_operator()), settings: None },
             Failure::Changed if loaded.as_ref().is_some_and(|loaded| loaded.fingerprint.is_none()) => {

@@ -10,13 +10,14 @@ mod files;
 mod gather;
 mod ledger;
 mod load;
+mod partitions;
 pub mod quarantine;
 mod stream;
 
 use std::time::Duration;
 
 pub(crate) use checkup::check;
-pub(crate) use control::{check_ledger, obey};
+pub(crate) use control::{check_ledger, ledger_keys, obey};
 pub use stream::deliver_records;
 use tidemark_core::definition::{Definition, Engine, Feed, Table};
 use tidemark_core::ports::{Job, Look, Task};
@@ -92,8 +93,9 @@ pub fn tables_of_object<'a>(
     let claim = |table: &'a Table| {
         let Engine::Files(location) = &table.connection.engine else { return None };
         let (_, prefix) = location.on_stack(own_bucket).ok().filter(|(theirs, _)| *theirs == bucket)?;
-        let name =
-            key.strip_prefix(&prefix).filter(|name| table.feed.as_ref().is_some_and(|feed| takes(feed, name)))?;
+        let name = key.strip_prefix(&prefix).filter(|name| {
+            table.feed.as_ref().is_some_and(|feed| takes(feed, name)) || partitions::is_awaited_marker(table, name)
+        })?;
         Some((table, name.to_owned()))
     };
     definition.tables.iter().filter_map(claim).collect()

@@ -3,7 +3,7 @@
 //! A refused file stays where it was dropped. A bad row is copied to the report, since its file counts as loaded.
 
 use serde::{Deserialize, Serialize};
-use tidemark_core::definition::{Strategy, Table};
+use tidemark_core::definition::{OnFailure, Strategy, Table};
 use tidemark_core::intake::Problem;
 use tidemark_core::ports::Upload;
 use tidemark_core::{Result, TableId, layout, stored};
@@ -67,6 +67,24 @@ impl Report {
     }
 }
 
+/// The report without the text of the rows that are tainted, if it has any.
+pub(crate) fn without_records(
+    key: &str,
+    report: &[u8],
+    is_tainted: impl Fn(&str) -> bool,
+    unquoted: impl Fn(&str) -> String,
+) -> Result<Option<String>> {
+    let (mut rewritten, mut has_changed) = (String::new(), false);
+    for text in report.split(|byte| *byte == b'\n').filter(|text| !text.is_empty()) {
+        let mut line: Line = stored::decode(text, key, "Delete it.")?;
+        if line.record.iter().chain([&line.reason]).any(|text| is_tainted(text)) {
+            (line.record, line.reason, has_changed) = (None, unquoted(&line.reason), true);
+        }
+        rewritten += &(stored::encode(&line)? + "\n");
+    }
+    Ok(has_changed.then_some(rewritten))
+}
+
 #[derive(Debug, Serialize)]
 pub struct Item {
     pub file: String,
@@ -78,8 +96,35 @@ pub struct Item {
     pub reports: Vec<String>,
 }
 
-/// Files by name or, for a stream, records from the latest back.
+/// What could not be read, and then the batches with rows that failed a check, from the latest back.
 pub async fn list(context: &Context, table: &Table, limit: usize) -> Result<Vec<Item>> {
+    let mut items = unread(context, table, limit).await?;
+    let keys = context.objects.list(&layout::quarantine(&table.id)).await?;
+    let batches = keys
+        .iter()
+        .rev()
+        .filter_map(|key| Some((key, key.rsplit('/').next()?.strip_suffix(".parquet")?.parse().ok()?)));
+    for (key, batch) in batches.take(limit - items.len()) {
+        let receipt = context.records(&table.id).receipt(batch).await?;
+        let findings =
+            receipt.iter().flat_map(|receipt| &receipt.findings).filter(|it| it.action == OnFailure::Quarantine);
+        let checks: Vec<String> = findings.map(|finding| format!("`{}`", finding.check)).collect();
+        if let Some(receipt) = receipt.filter(|_| !checks.is_empty()) {
+            let (reason, reports) = (format!("failed {}", checks.join(", ")), vec![context.objects.url(key)]);
+            items.push(Item {
+                file: format!("batch {batch}"),
+                bad_rows: Some(receipt.rows.quarantined),
+                line: None,
+                reason,
+                reports,
+            });
+        }
+    }
+    Ok(items)
+}
+
+/// Files by name or, for a stream, records from the latest back.
+async fn unread(context: &Context, table: &Table, limit: usize) -> Result<Vec<Item>> {
     if table.strategy == Strategy::Stream {
         return records(&context.objects, &table.id, limit).await;
     }
@@ -103,6 +148,7 @@ pub async fn list(context: &Context, table: &Table, limit: usize) -> Result<Vec<
 
 async fn records(objects: &Objects, table: &TableId, limit: usize) -> Result<Vec<Item>> {
     let (mut keys, mut items) = (objects.list(&layout::quarantine(table)).await?, Vec::new());
+    keys.retain(|key| key.ends_with(".jsonl"));
     while let Some(key) = keys.pop_if(|_| items.len() < limit) {
         let report = objects.get(&key).await?.unwrap_or_default();
         for text in report.rsplit(|byte| *byte == b'\n').filter(|text| !text.is_empty()) {

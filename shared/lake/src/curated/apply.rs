@@ -1,227 +1,237 @@
 //! Applies one batch to a curated table, in one commit.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
-use arrow_array::{BooleanArray, RecordBatch};
-use arrow_select::filter::filter_record_batch;
-use futures::{Stream, StreamExt, TryStreamExt};
-use iceberg::spec::{
-    DataFile, FormatVersion, MAIN_BRANCH, PartitionSpec, PrimitiveType, Schema, SchemaRef, SortOrder, TableMetadata,
-    TableMetadataBuilder, Type,
-};
+use futures::TryStreamExt;
+use iceberg::spec::{PrimitiveType, Type};
 use roaring::RoaringTreemap;
-use tidemark_core::batch::Batch;
-use tidemark_core::ports::unique_id;
-use tidemark_core::{Error, Result, layout, stored};
+use tidemark_core::batch::{Batch, RawFile};
+use tidemark_core::definition::{Curation, Keeps};
+use tidemark_core::ports::Expressions;
+use tidemark_core::receipt::{Counts, Receipt};
+use tidemark_core::schema::TableSchema;
+use tidemark_core::state::Verdicts;
+use tidemark_core::{Error, Result};
 
-use super::checkpoint::{Checkpoint, PROPERTY};
-use super::locate::{Held, locate};
-use super::scan::without;
-use super::snapshot::SnapshotDraft;
-use super::{Curated, STAGING_BRANCH, Version, explain, files, graves, scan, schema};
-use crate::parquet_file::{Match, ParquetWriter, conform};
-use crate::{discard, raw};
+use super::changes::Changes;
+use super::checkpoint::Checkpoint;
+use super::commit::{Attempt, Committed, Prepared};
+use super::evolve::Ground;
+use super::files::{File, Holdings, LiveFile};
+use super::locate::{Held, Located, locate};
+use super::quality::Inspector;
+use super::snapshot::{Purpose, SnapshotDraft};
+use super::writer::DataWriter;
+use super::{Curated, STAGING_BRANCH, Version, alerts, explain, files, graves, past, scan, schema};
 
-const TARGET_FILE_BYTES: u64 = 256 << 20;
-
-/// One try at a commit, and the objects that it has written.
-pub(super) struct Attempt {
-    pub id: String,
-    folder: String,
-    keys: Vec<String>,
+/// A batch, and all else that decides how it is applied.
+pub struct Order<'a> {
+    pub batch: &'a Batch,
+    pub curation: &'a Curation,
+    pub engine: &'a dyn Expressions,
+    /// These three are of the table's state, which may be ahead of the batch.
+    pub verdicts: &'a Verdicts,
+    pub latest: &'a TableSchema,
+    pub last_batch: u64,
+    /// For the last batch of a replacement of a table that keeps its past: the files of the batches before it.
+    pub earlier: &'a [RawFile],
 }
 
-impl Attempt {
-    pub fn new_key(&mut self, subfolder: &str, extension: &str) -> String {
-        self.record(format!("{subfolder}/{}-{}.{extension}", self.id, self.keys.len()))
+impl Order<'_> {
+    /// Whether the batch is the first of a rebuild.
+    pub(super) fn rebuilds(&self, current: Option<&Version>) -> bool {
+        self.verdicts.rebuilt_by > current.map_or(0, |current| current.checkpoint.rebuilt_by)
     }
 
-    pub fn record(&mut self, path: String) -> String {
-        self.record_key(format!("{}/{path}", self.folder))
-    }
-
-    pub fn record_key(&mut self, key: String) -> String {
-        self.keys.push(key.clone());
-        key
+    /// The checkpoint once the batch has had no effect.
+    pub(super) fn checkpoint(&self, current: Option<&Version>, attempt: &Attempt) -> Checkpoint {
+        let mut checkpoint = current.map(|current| current.checkpoint.clone()).unwrap_or_default();
+        let Batch { sequence, id, .. } = self.batch;
+        if self.rebuilds(current) {
+            (checkpoint.rebuilt_by, checkpoint.hidden_until) = (self.verdicts.rebuilt_by, self.last_batch);
+            checkpoint.recent_rows.clear();
+        }
+        let rows = Counts { extracted: self.batch.rows(), ..Counts::default() };
+        let receipt = Receipt { batch: *sequence, id: attempt.id.clone(), rows, ..Receipt::default() };
+        Checkpoint { sequence: *sequence, batch_id: id.clone(), receipt, ..checkpoint }
     }
 }
 
 impl Curated {
-    /// Returns the table as it now is, and whether it was this call that applied the batch. If not, another
-    /// writer committed first, and the rows must be located again.
-    pub async fn apply(&self, current: Option<&Version>, batch: &Batch) -> Result<(Option<Version>, bool)> {
-        let mut attempt = Attempt { id: unique_id(), folder: layout::curated(&self.table), keys: Vec::new() };
-        let prepared = match self.prepare(current, batch, &mut attempt).await {
-            Ok(metadata) => self.write_metadata(current, &metadata, &mut attempt).await,
-            Err(error) => Err(error),
+    pub async fn apply(&self, current: Option<&Version>, order: &Order<'_>) -> Result<Committed> {
+        let mut attempt = Attempt::new(&self.table);
+        let has_no_effect = order.verdicts.is_undone(order.batch.sequence) || order.batch.restores.is_some();
+        let mut prepared = match current.filter(|_| has_no_effect && !order.rebuilds(current)) {
+            Some(current) => self.pass_over(current, order, &mut attempt).await,
+            None => self.prepare(current, order, &mut attempt).await,
         };
-        let entry = match prepared {
-            Ok(entry) => entry,
-            Err(error) => {
-                discard(&self.objects, attempt.keys).await;
-                return Err(error);
-            }
-        };
-        let outcome = self.swap(current, &entry, batch, &attempt).await?;
-        if outcome.certainly_lost {
-            discard(&self.objects, attempt.keys).await;
+        if let Ok((_, Checkpoint { receipt, snapshot_id, staged, .. })) = &mut prepared {
+            (receipt.snapshot_id, receipt.is_visible) = (snapshot_id.to_string(), !*staged);
         }
-        Ok((outcome.version, outcome.won))
+        self.commit(current, prepared, attempt).await
     }
 
-    async fn prepare(&self, current: Option<&Version>, batch: &Batch, attempt: &mut Attempt) -> Result<TableMetadata> {
-        let afresh = batch.replacement.is_some_and(|replacement| replacement.first);
-        let staged = batch.replacement.is_some_and(|replacement| !replacement.last);
-        let mut base = current.and_then(Version::head).filter(|_| !afresh);
-        let metadata = match current {
-            Some(current) => current.check_writable().map(|()| current.metadata.clone())?,
-            None => self.new_table(batch)?,
-        };
-        // A staged snapshot has its own schema, since readers go on using the table's.
-        let base_schema = match base.filter(|_| batch.replacement.is_some()) {
-            Some(base) => base.schema(&metadata).map_err(explain)?,
-            None => metadata.current_schema().clone(),
-        };
-        let wanted = schema::follow(
-            base_schema.as_struct().fields(),
-            metadata.last_column_id(),
-            batch.schema(),
-            afresh,
-            &batch.retyped,
-        )?;
-        let (metadata, schema) = with_schema(metadata, wanted)?;
+    /// Fails as a first batch with these columns would, because of the definition alone. It writes nothing.
+    pub fn rehearse(&self, curation: &Curation, engine: &dyn Expressions, batch: &Batch) -> Result<()> {
+        let verdicts = &Verdicts::default();
+        let order = Order { batch, curation, engine, verdicts, latest: batch.schema(), last_batch: 0, earlier: &[] };
+        Inspector::new(self, &order).conditions(&self.ground(None, &order)?.1.outputs).map(|_| ())
+    }
 
-        let mut data = Vec::new();
-        // A column that was text and is retyped had no values, and its new field reads as NULL in the old files.
-        let had_values = |name: &String| {
-            base_schema
-                .field_by_name(name)
-                .is_some_and(|field| *field.field_type != Type::Primitive(PrimitiveType::String))
-        };
-        if base.is_some() && batch.retyped.iter().any(had_values) {
-            let rows = scan::rows(
-                &self.objects,
-                files::live(&self.objects, base.take()).await?,
-                schema::arrow(&base_schema, None),
-            );
-            data = self.write_files(rows, schema::arrow(&schema, None), &schema, attempt).await?;
+    async fn prepare(&self, current: Option<&Version>, order: &Order<'_>, attempt: &mut Attempt) -> Result<Prepared> {
+        let (objects, batch, keeps) = (&self.objects, order.batch, order.curation.recipe.keeps);
+        let (ground, refinery) = self.ground(current, order)?;
+        let mut checkpoint = order.checkpoint(current, attempt);
+        let was_staged = checkpoint.staged;
+        if ground.base.is_none() {
+            (checkpoint.began_with, checkpoint.graves) = (batch.sequence, Vec::new());
         }
-        let graves = current.filter(|_| !afresh).map(|current| current.checkpoint.graves.clone()).unwrap_or_default();
-        let located = locate(&self.objects, batch, Held { base, rewritten: &data, graves: &graves }, &schema).await?;
-        let graves = graves::bury(&self.objects, batch, &located.skipped, graves, attempt).await?;
-        data.extend(self.write_rows(batch, located.skipped, &schema, attempt).await?);
-        let mut deletes = Vec::new();
-        for (path, positions) in &located.removed {
-            let key = attempt.new_key("data", "deletes.parquet");
-            deletes.push(files::write_deletes(&self.objects, key, path, positions).await?);
+        if batch.replacement.is_some_and(|replacement| replacement.first) {
+            checkpoint.graves.clear();
+        }
+        let is_partial = batch.replacement.is_some_and(|replacement| !replacement.last) || batch.is_held_back;
+        checkpoint.staged = is_partial || batch.sequence < checkpoint.hidden_until;
+
+        let mut changes = Changes::new(objects, batch, refinery).await?;
+        let mut inspector = Inspector::new(self, order);
+        inspector.inspect_rows(&mut changes, &mut checkpoint).await?;
+        let (mut base, mut added) = (ground.base.as_ref().map(|(snapshot, _)| *snapshot), Vec::new());
+        let needs_holdings = super::locate::meets_the_table(batch)
+            || !order.curation.checks.is_empty()
+            || keeps != Keeps::Current
+            || order.curation.replaces_partitions;
+        let mut holdings =
+            files::holdings(objects, base.filter(|_| needs_holdings || !batch.retyped.is_empty())).await?;
+        if let Some(rewritten) = self.retype(&ground, batch, &holdings, attempt).await? {
+            let live = |File { spec_id, file }| LiveFile { spec_id, file, deleted: RoaringTreemap::new() };
+            holdings = Holdings { data: rewritten.iter().cloned().map(live).collect(), deletes: Vec::new() };
+            (base, added) = (None, rewritten);
         }
 
+        let held = Held { files: &holdings.data, graves: &checkpoint.graves, layout: &ground.layout };
+        let mut located = locate(&changes, &held).await?;
+        while inspector.inspect_uniqueness(&mut changes, &held, &located).await? {
+            located = locate(&changes, &held).await?;
+        }
+        let ends_replacement =
+            batch.replacement.is_some_and(|it| it.last) && checkpoint.began_with < batch.progress.base_sequence;
+        let mut writer = DataWriter::new(objects, &ground.layout)?;
+        let lost = located.skipped.clone();
+        let stamps = past::Past { changes: &changes, held: &held, keeps }
+            .settle(&mut located, ends_replacement.then_some(order.earlier), &mut writer, attempt)
+            .await?;
+        checkpoint.graves = graves::bury(&changes, &lost, checkpoint.graves.clone(), attempt).await?;
+        inspector.conclude(&changes, &mut checkpoint.receipt).await?;
+
+        let mut rows = changes.refined(&located.skipped);
+        while let Some((rows, positions)) = rows.try_next().await? {
+            checkpoint.receipt.rows.written += rows.num_rows() as u64;
+            writer.write(&stamps.stamp(rows, &positions)?, attempt).await?;
+        }
+        let written = writer.finish(attempt).await?;
+        reconcile(&changes, &located, &mut checkpoint.receipt.rows).await?;
+        if order.curation.replaces_partitions && batch.replacement.is_none() {
+            checkpoint.receipt.alerts = alerts::of_partitions(&ground.layout, &holdings.data, &located, &written);
+        }
+        added.extend(written);
+        let removed = self.remove_rows(&holdings, &located, &mut added, attempt).await?;
+
+        let Ground { metadata, layout, base: before } = &ground;
         let mut builder = metadata.clone().into_builder(current.map(|current| current.location.clone()));
-        let (snapshot_id, snapshot_sequence) = match base {
-            Some(base) if data.is_empty() && deletes.is_empty() && batch.replacement.is_none() => {
-                (base.snapshot_id(), base.sequence_number())
-            }
-            _ => {
-                let draft = SnapshotDraft { metadata: &metadata, schema: &schema, base, batch, data, deletes };
-                let snapshot = draft.write(&self.objects, attempt).await?;
-                let identity = (snapshot.snapshot_id(), snapshot.sequence_number());
-                builder = builder
-                    .set_branch_snapshot(snapshot, if staged { STAGING_BRANCH } else { MAIN_BRANCH })
-                    .map_err(explain)?;
-                identity
-            }
-        };
-        if !staged {
-            builder = builder.remove_ref(STAGING_BRANCH).set_current_schema(schema.schema_id()).map_err(explain)?;
+        let has_new_schema = before.as_ref().is_some_and(|(_, before)| before.schema != layout.schema);
+        checkpoint.litter += 1 + added.len() as u64;
+        if base.is_none()
+            || !added.is_empty()
+            || !removed.is_empty()
+            || has_new_schema
+            || was_staged != checkpoint.staged
+            || batch.replacement.is_some()
+        {
+            let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Batch, added, removed };
+            builder = draft.add_to(builder, &mut checkpoint, objects, attempt).await?;
         }
-        let (sequence, batch_id, commit_id) = (batch.sequence, batch.id.clone(), attempt.id.clone());
-        let checkpoint = Checkpoint { sequence, batch_id, commit_id, snapshot_id, snapshot_sequence, staged, graves };
-        let properties = HashMap::from([(PROPERTY.to_owned(), stored::encode(&checkpoint)?)]);
-        Ok(builder.set_properties(properties).and_then(TableMetadataBuilder::build).map_err(explain)?.metadata)
+        if !checkpoint.staged {
+            checkpoint.aliases.clear();
+            builder = publish(builder, layout)?;
+        }
+        checkpoint.aliases.extend(layout.aliases());
+        (checkpoint.recipe, checkpoint.spec_id) = (order.curation.recipe.clone(), layout.spec.spec_id());
+        (checkpoint.lineage, checkpoint.dropped_columns) = (past::lineage(batch), batch.schema().dropped.len());
+        Ok((builder, checkpoint))
     }
 
-    fn new_table(&self, batch: &Batch) -> Result<TableMetadata> {
-        let builder = TableMetadataBuilder::new(
-            schema::follow(&[], 0, batch.schema(), true, &[])?,
-            PartitionSpec::unpartition_spec(),
-            SortOrder::unsorted_order(),
-            self.objects.url(&layout::curated(&self.table)),
-            FormatVersion::V2,
-            HashMap::from([("write.parquet.compression-codec".to_owned(), "zstd".to_owned())]),
-        );
-        Ok(builder.and_then(TableMetadataBuilder::build).map_err(explain)?.metadata)
-    }
-
-    async fn write_rows(
+    /// Every row anew, if a column with values changes its type. One that was text had none, and its new field reads as
+    /// NULL in the old files.
+    async fn retype(
         &self,
+        ground: &Ground<'_>,
         batch: &Batch,
-        skipped: RoaringTreemap,
-        schema: &Schema,
+        holdings: &Holdings,
         attempt: &mut Attempt,
-    ) -> Result<Vec<DataFile>> {
-        let mut position = 0;
-        let rows =
-            raw::read(&self.objects, &batch.files, batch.schema().columns.iter().map(|c| c.field())).map(|all| {
-                let (all, first) = (all?, position);
-                position += all.num_rows() as u64;
-                let rows = without(&all, first, &skipped)?;
-                Ok(filter_record_batch(&rows, &BooleanArray::new(!raw::deleted(&rows), None))?)
-            });
-        let written =
-            self.write_files(rows, schema::arrow(schema, Some(&batch.schema().names())), schema, attempt).await?;
-        if position != batch.rows() {
-            return Err(Error::stopped(format!(
-                "batch {} has {position} rows, and not {}",
-                batch.sequence,
-                batch.rows()
-            ))
-            .remedy("Its files were changed. Load the table again with `tidemark bookmark reset TABLE --reload`."));
+    ) -> Result<Option<Vec<File>>> {
+        let Some((_, before)) = &ground.base else { return Ok(None) };
+        let had_values = |name: &String| {
+            before.inner.field_by_name(name).is_some_and(|it| *it.field_type != Type::Primitive(PrimitiveType::String))
+        };
+        if !batch.retyped.iter().any(had_values) {
+            return Ok(None);
         }
-        Ok(written)
+        let mut writer = DataWriter::new(&self.objects, &ground.layout)?;
+        let mut rows = scan::rows(&self.objects, holdings.data.clone(), schema::arrow(&before.inner, None));
+        while let Some(rows) = rows.try_next().await? {
+            writer.write(&rows, attempt).await?;
+        }
+        writer.finish(attempt).await.map(Some)
     }
 
-    async fn write_files(
+    /// Adds files of deletes, and returns the files that have no row left.
+    async fn remove_rows(
         &self,
-        mut batches: impl Stream<Item = Result<RecordBatch>> + Unpin,
-        target: arrow_schema::SchemaRef,
-        schema: &Schema,
+        holdings: &Holdings,
+        located: &Located,
+        added: &mut Vec<File>,
         attempt: &mut Attempt,
-    ) -> Result<Vec<DataFile>> {
-        let (mut written, mut open) = (Vec::new(), None);
-        while let Some(rows) = batches.try_next().await? {
-            if rows.num_rows() == 0 {
-                continue;
-            }
-            let mut file = match open.take() {
-                Some(file) => file,
-                None => {
-                    ParquetWriter::create(&self.objects, attempt.new_key("data", "parquet"), target.clone()).await?
+    ) -> Result<HashSet<String>> {
+        let mut emptied = HashSet::new();
+        for live in &holdings.data {
+            match located.removed.get(live.path()).filter(|positions| !positions.is_empty()) {
+                Some(positions) if positions.len() == live.rows() => _ = emptied.insert(live.path().to_owned()),
+                Some(positions) => {
+                    let key = attempt.new_key("data", "deletes.parquet");
+                    added.push(files::write_deletes(&self.objects, key, live, positions).await?);
                 }
-            };
-            file.write(&conform(&rows, &target, Match::ByName)?).await?;
-            if file.uploaded() >= TARGET_FILE_BYTES {
-                written.push(file.finish().await?);
-            } else {
-                open = Some(file);
+                None => {}
             }
         }
-        if let Some(file) = open {
-            written.push(file.finish().await?);
-        }
-        written.iter().map(|file| files::describe_data(&self.objects, file, schema)).collect()
+        added.retain(|it| !emptied.contains(it.file.file_path()));
+        Ok(holdings.with_their_deletes(emptied))
     }
 }
 
-/// Adds the schema, if it is new, without making it current. Returns it with the id that it has in the table.
-fn with_schema(metadata: TableMetadata, schema: Schema) -> Result<(TableMetadata, SchemaRef)> {
-    let is_it = |known: &&SchemaRef| known.as_struct() == schema.as_struct();
-    let known = [metadata.current_schema()].into_iter().chain(metadata.schemas_iter()).find(is_it).cloned();
-    if let Some(known) = known {
-        return Ok((metadata, known));
+pub(super) fn publish(
+    builder: iceberg::spec::TableMetadataBuilder,
+    layout: &super::layout::Layout,
+) -> Result<iceberg::spec::TableMetadataBuilder> {
+    let builder = builder.remove_ref(STAGING_BRANCH).set_current_schema(layout.schema.schema_id());
+    builder.and_then(|builder| builder.set_default_partition_spec(layout.spec.spec_id())).map_err(explain)
+}
+
+/// Accounts for every row that was extracted. `written` has been counted as the rows went by.
+async fn reconcile(changes: &Changes<'_>, located: &Located, counts: &mut Counts) -> Result<()> {
+    let (batch, mut passed_over) = (changes.batch, &located.skipped - &changes.filtered - &changes.rejected);
+    if batch.deletes() > 0 && !passed_over.is_empty() {
+        passed_over -= changes.tombstones().await?;
     }
-    let added = metadata.into_builder(None).add_schema(schema.clone()).and_then(TableMetadataBuilder::build);
-    let metadata = added.map_err(explain)?.metadata;
-    let added =
-        metadata.schemas_iter().find(is_it).cloned().ok_or_else(|| Error::stopped("a new schema was not kept"))?;
-    Ok((metadata, added))
+    (counts.tombstones, counts.filtered) = (batch.deletes(), changes.filtered.len());
+    (counts.quarantined, counts.passed_over) = (changes.rejected.len(), passed_over.len());
+    counts.removed = located.removed.values().map(RoaringTreemap::len).sum();
+    let accounted = counts.written + counts.tombstones + counts.filtered + counts.quarantined + counts.passed_over;
+    if accounted != counts.extracted {
+        return Err(Error::stopped(format!(
+            "batch {} has {accounted} rows, and not {}",
+            batch.sequence, counts.extracted
+        ))
+        .remedy("Its files were changed. Load the table again with `tidemark bookmark reset TABLE --reload`."));
+    }
+    Ok(())
 }

@@ -1,23 +1,81 @@
 //! The commit point: swapping the catalog's pointer, on condition that no one else has.
 
-use iceberg::spec::TableMetadata;
-use tidemark_core::batch::Batch;
-use tidemark_core::ports::{CatalogTable, Zone};
-use tidemark_core::{Error, Result};
+use std::collections::HashMap;
 
-use super::apply::Attempt;
+use iceberg::spec::{TableMetadata, TableMetadataBuilder};
+use tidemark_core::ports::{CatalogTable, Zone, unique_id};
+use tidemark_core::{Error, Result, TableId, layout, stored};
+
+use super::checkpoint::{Checkpoint, PROPERTY};
+use super::layout::built;
 use super::{Curated, METADATA_LOCATION, Version, schema};
+use crate::discard;
 
-pub(super) struct Swap {
-    pub version: Option<Version>,
-    pub won: bool,
-    /// The attempt has not landed and never can, so its files may go.
-    pub certainly_lost: bool,
+/// One try at a commit, and the objects that it has written.
+pub(super) struct Attempt {
+    pub id: String,
+    folder: String,
+    keys: Vec<String>,
 }
 
+impl Attempt {
+    pub fn new(table: &TableId) -> Self {
+        Self { id: unique_id(), folder: layout::curated(table), keys: Vec::new() }
+    }
+
+    pub fn new_key(&mut self, subfolder: &str, extension: &str) -> String {
+        self.new_key_in(&format!("{}/{subfolder}", self.folder), extension)
+    }
+
+    pub fn new_key_in(&mut self, folder: &str, extension: &str) -> String {
+        self.record(format!("{folder}/{}-{}.{extension}", self.id, self.keys.len()))
+    }
+
+    /// Whether [`Attempt::new_key`] made the key. Other engines put dashes in their ids.
+    pub fn has_named(key: &str) -> bool {
+        let parts = key.rsplit('/').next().and_then(|name| name.split('.').next()?.split_once('-'));
+        parts.is_some_and(|(id, number)| {
+            id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()) && number.parse::<u32>().is_ok()
+        })
+    }
+
+    fn record(&mut self, key: String) -> String {
+        self.keys.push(key.clone());
+        key
+    }
+}
+
+/// The table as it is after a try, and whether that try committed. If not, another writer came first.
+pub type Committed = (Option<Version>, bool);
+
+/// What a commit changes.
+pub(super) type Prepared = (TableMetadataBuilder, Checkpoint);
+
 impl Curated {
+    pub(super) async fn commit(
+        &self,
+        current: Option<&Version>,
+        prepared: Result<Prepared>,
+        mut attempt: Attempt,
+    ) -> Result<Committed> {
+        let written = async {
+            let (builder, checkpoint) = prepared?;
+            let properties = HashMap::from([(PROPERTY.to_owned(), stored::encode(&checkpoint)?)]);
+            self.write_metadata(current, &built(builder.set_properties(properties))?, &mut attempt).await
+        };
+        let error = match written.await {
+            Ok(entry) => return self.swap(current, &entry, attempt).await,
+            Err(error) => error,
+        };
+        discard(&self.objects, attempt.keys).await;
+        // After another commit, upkeep may have removed what this one was reading.
+        let version = self.load().await?;
+        let location = |version: Option<&Version>| version.map(|version| version.location.clone());
+        if location(version.as_ref()) == location(current) { Err(error) } else { Ok((version, false)) }
+    }
+
     /// Returns the catalog entry that points to the new file.
-    pub(super) async fn write_metadata(
+    async fn write_metadata(
         &self,
         current: Option<&Version>,
         metadata: &TableMetadata,
@@ -25,7 +83,8 @@ impl Curated {
     ) -> Result<CatalogTable> {
         let number_of = |location: &str| location.rsplit('/').next()?.split('-').next()?.parse::<u32>().ok();
         let number = current.and_then(|current| number_of(&current.location)?.checked_add(1)).unwrap_or(0);
-        let key = attempt.record(format!("metadata/{number:05}-{}.metadata.json", uuid::Uuid::new_v4()));
+        let key =
+            attempt.record(format!("{}/metadata/{number:05}-{}.metadata.json", attempt.folder, uuid::Uuid::new_v4()));
         self.objects.put(&key, serde_json::to_vec(metadata).map_err(Error::stopped)?.into()).await?;
 
         let mut entry = CatalogTable {
@@ -51,29 +110,33 @@ impl Curated {
 
     /// Neither an error nor a conflict shows that the swap failed: the reply may have been lost, and a retry then
     /// conflicts with its own first try. Only the table itself can tell.
-    pub(super) async fn swap(
-        &self,
-        current: Option<&Version>,
-        entry: &CatalogTable,
-        batch: &Batch,
-        attempt: &Attempt,
-    ) -> Result<Swap> {
+    async fn swap(&self, current: Option<&Version>, entry: &CatalogTable, attempt: Attempt) -> Result<Committed> {
         let replaces = current.map(|current| current.entry.version.as_str());
         let remains = if current.is_none() { self.remains().await? } else { None };
         let reply =
             self.catalog.put(Zone::Curated, &self.table.catalog_name(), entry, replaces.or(remains.as_deref())).await;
         let version = self.load().await?;
-        let checkpoint = version.as_ref().map(|version| &version.checkpoint);
-        let won = matches!(reply, Ok(true)) || checkpoint.is_some_and(|found| found.commit_id == attempt.id);
-        let has_moved = version.as_ref().map(|version| version.entry.version.as_str()) != replaces;
-        if !won && !has_moved {
+        let line: Vec<&String> = version
+            .iter()
+            .flat_map(|it| {
+                it.metadata.metadata_log().iter().map(|earlier| &earlier.metadata_file).chain([&it.location])
+            })
+            .collect();
+        if matches!(reply, Ok(true)) || entry.parameters.get(METADATA_LOCATION).is_some_and(|ours| line.contains(&ours))
+        {
+            return Ok((version, true));
+        }
+        if version.as_ref().map(|version| version.entry.version.as_str()) == replaces {
             // The request may yet arrive.
             return Err(reply
                 .err()
                 .unwrap_or_else(|| Error::transient("the catalog refused the commit as a conflict")));
         }
-        // If a later batch has been applied, it may be on top of ours.
-        let certainly_lost = !won && checkpoint.is_some_and(|found| found.sequence <= batch.sequence);
-        Ok(Swap { version, won, certainly_lost })
+        // Unless the line reaches back to where we began, ours may have dropped out of it. Upkeep will know.
+        let began = |location: &&String| current.map_or(location.contains("/00000-"), |it| it.location == **location);
+        if line.iter().any(began) {
+            discard(&self.objects, attempt.keys).await;
+        }
+        Ok((version, false))
     }
 }

@@ -1,6 +1,6 @@
 //! The files of a snapshot: listing them, and writing new ones.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -10,8 +10,8 @@ use arrow_schema::{DataType, Field, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::metadata_columns::{RESERVED_FIELD_ID_DELETE_FILE_PATH, RESERVED_FIELD_ID_DELETE_FILE_POS};
 use iceberg::spec::{
-    DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, FormatVersion, Manifest, ManifestFile,
-    ManifestList, Schema, SnapshotRef,
+    DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, FormatVersion, Manifest, ManifestEntry,
+    ManifestFile, ManifestList, Schema, SnapshotRef, Struct,
 };
 use roaring::RoaringTreemap;
 use tidemark_core::schema::with_id;
@@ -21,12 +21,48 @@ use super::explain;
 use crate::Objects;
 use crate::parquet_file::{Bounds, Match, ParquetReader, ParquetWriter, Written};
 
-const READS_AT_ONCE: usize = 8;
+pub const READS_AT_ONCE: usize = 8;
 
+#[derive(Clone)]
+pub struct File {
+    pub spec_id: i32,
+    pub file: DataFile,
+}
+
+/// What a snapshot holds.
+#[derive(Default)]
+pub struct Holdings {
+    pub data: Vec<LiveFile>,
+    /// Each file of position deletes, with the data files that it names.
+    pub deletes: Vec<(String, Vec<String>)>,
+}
+
+impl Holdings {
+    /// These data files, with the files of deletes that name no others.
+    pub fn with_their_deletes(&self, mut paths: HashSet<String>) -> HashSet<String> {
+        let staying: HashSet<&str> = self.data.iter().map(LiveFile::path).filter(|it| !paths.contains(*it)).collect();
+        let idle = self.deletes.iter().filter(|(_, targets)| targets.iter().all(|it| !staying.contains(it.as_str())));
+        paths.extend(idle.map(|(path, _)| path.clone()));
+        paths
+    }
+}
+
+#[derive(Clone)]
 pub struct LiveFile {
+    pub spec_id: i32,
     pub file: DataFile,
     /// The positions of its rows that have been deleted.
     pub deleted: RoaringTreemap,
+}
+
+impl LiveFile {
+    pub fn path(&self) -> &str {
+        self.file.file_path()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.file.record_count().saturating_sub(self.deleted.len())
+    }
 }
 
 pub async fn open(objects: &Objects, file: &DataFile) -> Result<ParquetReader> {
@@ -45,31 +81,47 @@ pub async fn manifests(objects: &Objects, snapshot: Option<&SnapshotRef>) -> Res
         .collect())
 }
 
-/// The snapshot's data files, oldest first.
-pub async fn live(objects: &Objects, snapshot: Option<&SnapshotRef>) -> Result<Vec<LiveFile>> {
-    let entries = |manifest: ManifestFile| async move {
-        let bytes = objects.get_required(objects.key_of(&manifest.manifest_path)?).await?;
-        let (entries, _) = Manifest::parse_avro(&bytes).map_err(explain)?.into_parts();
-        Ok::<_, Error>(entries.iter().filter(|entry| entry.is_alive()).map(|entry| entry.data_file.clone()).collect())
+/// Those of its files that are in the table, with what they inherit from the manifest filled in.
+pub async fn entries(objects: &Objects, manifest: &ManifestFile) -> Result<Vec<ManifestEntry>> {
+    let bytes = objects.get_required(objects.key_of(&manifest.manifest_path)?).await?;
+    let (entries, _) = Manifest::parse_avro(&bytes).map_err(explain)?.into_parts();
+    let whole = |entry: ManifestEntry| ManifestEntry {
+        snapshot_id: entry.snapshot_id.or(Some(manifest.added_snapshot_id)),
+        sequence_number: entry.sequence_number.or(Some(manifest.sequence_number)),
+        file_sequence_number: entry.file_sequence_number.or(Some(manifest.sequence_number)),
+        ..entry
+    };
+    Ok(entries.into_iter().filter(|entry| entry.is_alive()).map(Arc::unwrap_or_clone).map(whole).collect())
+}
+
+pub async fn holdings(objects: &Objects, snapshot: Option<&SnapshotRef>) -> Result<Holdings> {
+    let listed = |manifest: ManifestFile| async move {
+        let file = |entry: ManifestEntry| File { spec_id: manifest.partition_spec_id, file: entry.data_file };
+        Ok::<_, Error>(entries(objects, &manifest).await?.into_iter().map(file).collect())
     };
     let manifests = stream::iter(manifests(objects, snapshot).await?);
-    let files: Vec<DataFile> = manifests.map(entries).buffered(READS_AT_ONCE).try_concat().await?;
-    if files.iter().any(|file| file.content_type() == DataContentType::EqualityDeletes) {
+    let files: Vec<File> = manifests.map(listed).buffered(READS_AT_ONCE).try_concat().await?;
+    if files.iter().any(|it| it.file.content_type() == DataContentType::EqualityDeletes) {
         return Err(Error::stopped("another engine has written equality deletes to the curated table")
             .remedy("Compact the table with that engine, and turn them off there."));
     }
     let (data, deletes): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|file| file.content_type() == DataContentType::Data);
+        files.into_iter().partition(|it| it.file.content_type() == DataContentType::Data);
 
     // A path is never used twice, so a delete applies to the file that it names whatever their sequence numbers.
-    let mut deleted: HashMap<String, RoaringTreemap> = HashMap::new();
-    let mut lists = stream::iter(deletes).map(|file| read_deletes(objects, file)).buffered(READS_AT_ONCE);
-    while let Some(list) = lists.try_next().await? {
+    let (mut deleted, mut holdings) = (HashMap::<String, RoaringTreemap>::new(), Holdings::default());
+    let read = |File { file, .. }| async move { read_deletes(objects, &file).await.map(|list| (file, list)) };
+    let mut lists = stream::iter(deletes).map(read).buffered(READS_AT_ONCE);
+    while let Some((file, list)) = lists.try_next().await? {
+        holdings.deletes.push((file.file_path().to_owned(), list.iter().map(|(path, _)| path.clone()).collect()));
         list.into_iter().for_each(|(path, positions)| *deleted.entry(path).or_default() |= positions);
     }
-    let with_deletes =
-        |file: DataFile| LiveFile { deleted: deleted.remove(file.file_path()).unwrap_or_default(), file };
-    Ok(data.into_iter().map(with_deletes).collect())
+    let live = |File { spec_id, file }| LiveFile {
+        deleted: deleted.remove(file.file_path()).unwrap_or_default(),
+        spec_id,
+        file,
+    };
+    Ok(Holdings { data: data.into_iter().map(live).collect(), ..holdings })
 }
 
 fn delete_schema() -> SchemaRef {
@@ -79,9 +131,9 @@ fn delete_schema() -> SchemaRef {
     ]))
 }
 
-async fn read_deletes(objects: &Objects, file: DataFile) -> Result<Vec<(String, RoaringTreemap)>> {
+async fn read_deletes(objects: &Objects, file: &DataFile) -> Result<Vec<(String, RoaringTreemap)>> {
     let mut list: Vec<(String, RoaringTreemap)> = Vec::new();
-    let mut batches = open(objects, &file).await?.read(delete_schema(), Match::ById);
+    let mut batches = open(objects, file).await?.read(delete_schema(), Match::ById);
     while let Some(rows) = batches.try_next().await? {
         let (paths, positions) = (rows.column(0).as_string::<i32>(), rows.column(1).as_primitive::<Int64Type>());
         for (path, position) in paths.iter().flatten().zip(positions.values()) {
@@ -95,8 +147,14 @@ async fn read_deletes(objects: &Objects, file: DataFile) -> Result<Vec<(String, 
 }
 
 /// Writes the position deletes for one data file. Its path as their bounds tells readers where they apply.
-pub async fn write_deletes(objects: &Objects, key: String, path: &str, positions: &RoaringTreemap) -> Result<DataFile> {
+pub async fn write_deletes(
+    objects: &Objects,
+    key: String,
+    live: &LiveFile,
+    positions: &RoaringTreemap,
+) -> Result<File> {
     const ROWS_AT_ONCE: usize = 8_192;
+    let path = live.path();
     let mut writer = ParquetWriter::create(objects, key, delete_schema()).await?;
     let mut positions = positions.iter().map(|position| position as i64).peekable();
     while positions.peek().is_some() {
@@ -106,10 +164,11 @@ pub async fn write_deletes(objects: &Objects, key: String, path: &str, positions
     }
     let bounds = HashMap::from([(RESERVED_FIELD_ID_DELETE_FILE_PATH, Datum::string(path))]);
     let mut file = entry(objects, &writer.finish().await?, DataContentType::PositionDeletes);
-    file.lower_bounds(bounds.clone()).upper_bounds(bounds).build().map_err(Error::stopped)
+    file.partition(live.file.partition().clone()).lower_bounds(bounds.clone()).upper_bounds(bounds);
+    Ok(File { spec_id: live.spec_id, file: file.build().map_err(Error::stopped)? })
 }
 
-pub fn describe_data(objects: &Objects, written: &Written, schema: &Schema) -> Result<DataFile> {
+pub fn describe_data(objects: &Objects, written: &Written, schema: &Schema, partition: Struct) -> Result<DataFile> {
     let groups = written.metadata.row_groups();
     let (mut sizes, mut values, mut nulls) = (HashMap::new(), HashMap::new(), HashMap::new());
     let (mut lower, mut upper) = (HashMap::new(), HashMap::new());
@@ -128,6 +187,7 @@ pub fn describe_data(objects: &Objects, written: &Written, schema: &Schema) -> R
         }
     }
     entry(objects, written, DataContentType::Data)
+        .partition(partition)
         .column_sizes(sizes)
         .value_counts(values)
         .null_value_counts(nulls)

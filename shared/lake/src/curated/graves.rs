@@ -3,38 +3,36 @@
 //! The checkpoint lists their files. Those lie outside the table's folder, where other engines remove what they do
 //! not know.
 
-use arrow_array::BooleanArray;
-use arrow_select::filter::filter_record_batch;
+use arrow_buffer::BooleanBuffer;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
-use tidemark_core::batch::{Batch, RawFile};
+use tidemark_core::batch::RawFile;
 use tidemark_core::schema::{Column, TableSchema};
 use tidemark_core::{Result, layout};
 
-use super::apply::Attempt;
-use super::scan::without;
-use crate::Objects;
+use super::changes::Changes;
+use super::commit::Attempt;
 use crate::raw::{self, RawWriter};
 
-/// Returns the files once the batch's deletes are among them. `skipped` are the batch's rows that lost.
+/// Returns the files once the batch's deletes are among them. `lost` are the batch's rows that were outranked.
 pub async fn bury(
-    objects: &Objects,
-    batch: &Batch,
-    skipped: &RoaringTreemap,
+    changes: &Changes<'_>,
+    lost: &RoaringTreemap,
     mut graves: Vec<RawFile>,
     attempt: &mut Attempt,
 ) -> Result<Vec<RawFile>> {
-    if batch.rank.is_empty() || batch.deletes() == 0 {
+    let Changes { objects, batch, filtered, .. } = changes;
+    let mut rows = batch.deletes() + filtered.len();
+    if batch.rank.is_empty() || rows == 0 {
         return Ok(graves);
     }
     let mut schema: TableSchema = batch.schema().clone();
     schema.columns.retain(|column| batch.key.contains(&column.name) || batch.rank.contains(&column.name));
     let fields = || schema.columns.iter().map(Column::field);
-    let key = attempt.record_key(format!("{}/deleted/{}.parquet", layout::digests(&batch.table), attempt.id));
+    let key = attempt.new_key_in(&layout::graves(&batch.table), "parquet");
     let mut writer = RawWriter::new(objects, key, &schema);
 
     // A file takes in those before it that are not twice its size, so that they stay few and are seldom rewritten.
-    let mut rows = batch.deletes();
     while let Some(small) = graves.pop_if(|last| last.rows < 2 * rows) {
         rows += small.rows;
         let mut older = raw::read(objects, &[small], fields());
@@ -42,12 +40,10 @@ pub async fn bury(
             writer.write(&older, raw::deleted(&older).clone()).await?;
         }
     }
-    let (mut changes, mut position) = (raw::read(objects, &batch.files, fields()), 0);
-    while let Some(all) = changes.try_next().await? {
-        let won = without(&all, position, skipped)?;
-        position += all.num_rows() as u64;
-        let deletes = filter_record_batch(&won, &BooleanArray::new(raw::deleted(&won).clone(), None))?;
-        writer.write(&deletes, raw::deleted(&deletes).clone()).await?;
+    let mut deletes =
+        changes.raw(|position, is_tombstone| (is_tombstone || filtered.contains(position)) && !lost.contains(position));
+    while let Some((deletes, _)) = deletes.try_next().await? {
+        writer.write(&deletes, BooleanBuffer::new_set(deletes.num_rows())).await?;
     }
     graves.extend(writer.finish().await?);
     Ok(graves)

@@ -2,25 +2,41 @@
 //!
 //! The `iceberg` crate models the metadata. It cannot commit deletes, so the commit itself is ours.
 
+mod alerts;
 mod apply;
+mod changes;
 mod checkpoint;
 mod commit;
+mod evolve;
 mod files;
 mod graves;
+mod layout;
 mod locate;
+mod partition;
+mod past;
+mod quality;
+mod refinery;
 mod scan;
 mod schema;
 mod snapshot;
+mod undo;
+mod upkeep;
+mod writer;
 
 use std::sync::Arc;
 
+pub use apply::Order;
+use arrow_array::BooleanArray;
 use arrow_schema::SchemaRef;
+use arrow_select::filter::filter_record_batch;
 pub use checkpoint::Checkpoint;
 use futures::StreamExt;
 use iceberg::io::FileIO;
-use iceberg::spec::{FormatVersion, TableMetadata};
+use iceberg::spec::{FormatVersion, Schema, TableMetadata};
+pub use refinery::Refinery;
 use tidemark_core::ports::{Catalog, CatalogEntry, Zone};
 use tidemark_core::{Error, Result, TableId};
+pub use upkeep::{Policy, Tended};
 
 use crate::parquet_file::{Match, conform};
 use crate::{Objects, Rows};
@@ -55,7 +71,14 @@ impl Curated {
     pub async fn load(&self) -> Result<Option<Version>> {
         let Some(entry) = self.catalog.get(Zone::Curated, &self.table.catalog_name()).await? else { return Ok(None) };
         let location = entry.table.parameters.get(METADATA_LOCATION).cloned().ok_or_else(|| self.foreign())?;
-        let Some(bytes) = self.objects.get(self.objects.key_of(&location)?).await? else { return Ok(None) };
+        let Some(bytes) = self.objects.get(self.objects.key_of(&location)?).await? else {
+            return match self.metadata_location().await? {
+                Some(newer) if newer != location => {
+                    Err(Error::transient("the curated table moved on as it was being read"))
+                }
+                _ => Ok(None),
+            };
+        };
         // Read through the crate, which knows the compressed form that other engines may write.
         let (scratch, path) = (FileIO::new_with_memory(), "memory://metadata.json");
         scratch.new_output(path).map_err(explain)?.write(bytes).await.map_err(explain)?;
@@ -68,8 +91,29 @@ impl Curated {
     pub async fn read(&self, version: &Version, wanted: SchemaRef) -> Result<Rows> {
         let names: Vec<String> = wanted.fields().iter().map(|field| field.name().clone()).collect();
         let held = schema::arrow(version.metadata.current_schema(), Some(&names));
-        let files = files::live(&self.objects, version.metadata.current_snapshot()).await?;
+        let files = files::holdings(&self.objects, version.metadata.current_snapshot()).await?.data;
         Ok(scan::rows(&self.objects, files, held).map(move |rows| conform(&rows?, &wanted, Match::ByName)).boxed())
+    }
+
+    /// The same by the columns' raw names, and without the table's past.
+    pub async fn read_as_source(&self, version: &Version, wanted: SchemaRef) -> Result<Rows> {
+        let names: Vec<String> = wanted.fields().iter().map(|field| field.name().clone()).collect();
+        let rows = self.read_open(version, &version.published_layout()?.inner, &names).await?;
+        Ok(rows.map(move |rows| conform(&rows?, &wanted, Match::ByName)).boxed())
+    }
+
+    async fn read_open(&self, version: &Version, schema: &Schema, names: &[String]) -> Result<Rows> {
+        let end = past::end_column(version.checkpoint.recipe.keeps);
+        let held = schema::arrow(schema, Some(&names.iter().cloned().chain(end.clone()).collect::<Vec<_>>()));
+        let files = files::holdings(&self.objects, version.metadata.current_snapshot()).await?.data;
+        let open = move |rows: Result<arrow_array::RecordBatch>| {
+            let rows = rows?;
+            let Some(ends) = end.as_ref().and_then(|name| rows.column_by_name(name)?.nulls()) else {
+                return Ok(if end.is_some() { rows.slice(0, 0) } else { rows });
+            };
+            Ok(filter_record_batch(&rows, &BooleanArray::new(!ends.inner(), None))?)
+        };
+        Ok(scan::rows(&self.objects, files, held).map(open).boxed())
     }
 
     fn foreign(&self) -> Error {
@@ -88,15 +132,21 @@ impl Version {
         schema::arrow(self.metadata.current_schema(), None)
     }
 
-    fn check_writable(&self) -> Result<()> {
-        let metadata = &self.metadata;
-        if metadata.format_version() == FormatVersion::V2
-            && metadata.partition_specs_iter().all(|s| s.is_unpartitioned())
-        {
-            return Ok(());
+    pub fn location(&self) -> &str {
+        &self.location
+    }
+
+    /// Whether the table holds a column of the raw zone as it is there.
+    pub fn holds(&self, name: &str) -> bool {
+        self.published_layout().is_ok_and(|layout| layout.inner.field_by_name(name).is_some())
+    }
+
+    fn writable_metadata(&self) -> Result<TableMetadata> {
+        if self.metadata.format_version() == FormatVersion::V2 {
+            return Ok(self.metadata.clone());
         }
-        Err(Error::stopped("another engine has partitioned the curated table or changed its format version")
-            .remedy("Drop it, then load it again with `tidemark bookmark reset TABLE --reload`."))
+        Err(Error::stopped("another engine has changed the curated table's format version")
+            .remedy("Drop it, then make it anew with `tidemark rebuild TABLE`."))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Reads a snapshot's rows.
 
+use std::sync::Arc;
+
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use arrow_select::filter::filter_record_batch;
@@ -7,6 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 use tidemark_core::{Error, Result};
 
+use super::changes::Placed;
 use super::files::{LiveFile, open};
 use crate::parquet_file::{Bounds, Match, ParquetReader};
 use crate::{Objects, Rows};
@@ -36,6 +39,34 @@ pub fn without(rows: &RecordBatch, first: u64, positions: &RoaringTreemap) -> Re
     let kept: Vec<bool> =
         (first..first + rows.num_rows() as u64).map(|position| !positions.contains(position)).collect();
     Ok(filter_record_batch(rows, &BooleanArray::from(kept))?)
+}
+
+/// The rows of a file at some positions. Row groups that have none of them are not read.
+pub async fn picked(
+    objects: &Objects,
+    live: &LiveFile,
+    schema: &SchemaRef,
+    positions: &RoaringTreemap,
+) -> Result<Placed<'static>> {
+    let (reader, mut groups, mut first) = (open(objects, &live.file).await?, Vec::new(), 0);
+    for (index, group) in reader.row_groups().iter().enumerate() {
+        let end = first + group.num_rows() as u64;
+        let below = |end: u64| end.checked_sub(1).map_or(0, |last| positions.rank(last));
+        groups.extend((below(end) > below(first)).then_some((index, first)));
+        first = end;
+    }
+    let (schema, positions) = (schema.clone(), Arc::new(positions.clone()));
+    let read = move |(group, mut next): (usize, u64)| {
+        let positions = positions.clone();
+        Ok::<_, Error>(reader.read_group(group, schema.clone(), Match::ById)?.map(move |rows| {
+            let (rows, first) = (rows?, next);
+            next += rows.num_rows() as u64;
+            let taken: Vec<bool> = (first..next).map(|position| positions.contains(position)).collect();
+            let places = (first..next).filter(|position| positions.contains(*position)).collect();
+            Ok((filter_record_batch(&rows, &BooleanArray::from(taken))?, places))
+        }))
+    };
+    Ok(stream::iter(groups).map(read).try_flatten().boxed())
 }
 
 /// Rows outside these bounds of a column are of no interest.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::{Field, SchemaRef};
 use iceberg::spec::{ListType, NestedField, NestedFieldRef, PrimitiveType, Schema, Type};
 use tidemark_core::ports::CatalogColumn;
-use tidemark_core::schema::{Column, ColumnType, TableSchema, take_id, with_id};
+use tidemark_core::schema::{Column, ColumnType, take_id, with_id};
 use tidemark_core::{Error, Result};
 
 use super::explain;
@@ -72,12 +72,12 @@ pub fn arrow(schema: &Schema, columns: Option<&[String]>) -> SchemaRef {
 pub fn follow(
     current: &[NestedFieldRef],
     mut last_id: i32,
-    batch: &TableSchema,
+    columns: &[Column],
     afresh: bool,
     retyped: &[String],
 ) -> Result<Schema> {
     let mut fields = if afresh { Vec::new() } else { current.to_vec() };
-    for column in &batch.columns {
+    for column in columns {
         let existing = current.iter().find(|field| field.name == column.name);
         let field = match existing.and_then(|field| widened(field, column)) {
             Some(field) => field,
@@ -87,8 +87,10 @@ pub fn follow(
                 NestedField::optional(id, &column.name, iceberg_type(&column.column_type, element_id))
             }
             None => {
-                let cause =
-                    format!("another engine has dropped, renamed or retyped the curated column `{}`", column.name);
+                let cause = format!(
+                    "the curated column `{}` has another type, or another engine has dropped or renamed it",
+                    column.label()
+                );
                 return Err(Error::stopped(cause).remedy("Undo that, or run `tidemark bookmark reset TABLE --reload`."));
             }
         };

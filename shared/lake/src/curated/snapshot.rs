@@ -1,44 +1,75 @@
 //! Writes a snapshot's manifests and its manifest list.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
+use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    DataFile, ManifestContentType, ManifestFile, ManifestListWriter, ManifestWriterBuilder, Operation, SchemaRef,
-    Snapshot, SnapshotRef, SnapshotSummaryCollector, Summary, TableMetadata,
+    DataContentType, MAIN_BRANCH, ManifestContentType, ManifestEntry, ManifestFile, ManifestListWriter, ManifestStatus,
+    ManifestWriterBuilder, Operation, PartitionSpecRef, Snapshot, SnapshotRef, SnapshotSummaryCollector, Summary,
+    TableMetadata, TableMetadataBuilder,
 };
-use tidemark_core::Result;
-use tidemark_core::batch::Batch;
+use tidemark_core::{Error, Result};
 
-use super::apply::Attempt;
-use super::{explain, files};
+use super::checkpoint::Checkpoint;
+use super::commit::Attempt;
+use super::files::{File, READS_AT_ONCE};
+use super::layout::Layout;
+use super::{STAGING_BRANCH, explain, files};
 use crate::Objects;
 
+/// In a snapshot's summary: the last batch that it holds, and whether it holds only a part of a load.
+pub const BATCH: &str = "tidemark.batch";
+pub const STAGED: &str = "tidemark.staged";
+/// A manifest with half as many is not worth merging.
+const ENTRIES_IN_A_MANIFEST: usize = 2_000;
 /// The crate's writers need a file system, so each file passes through this one in memory.
 const SCRATCH: &str = "memory://scratch.avro";
 /// Tells the manifest writer that an entry takes its snapshot's sequence number.
 const INHERITED_SEQUENCE: i64 = -1;
 
-pub struct SnapshotDraft<'a> {
-    pub metadata: &'a TableMetadata,
-    pub schema: &'a SchemaRef,
-    /// The snapshot whose files are kept. With none, the new files are all that the table holds.
-    pub base: Option<&'a SnapshotRef>,
-    pub batch: &'a Batch,
-    pub data: Vec<DataFile>,
-    pub deletes: Vec<DataFile>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Batch,
+    /// No row changes. Small manifests are merged too.
+    Upkeep,
+    /// Leaves no record of the files that go, since their bounds may quote what is erased.
+    Erasure,
 }
 
+pub struct SnapshotDraft<'a> {
+    pub metadata: &'a TableMetadata,
+    pub layout: &'a Layout,
+    /// The snapshot whose files are kept. With none, the new files are all that the table holds.
+    pub base: Option<&'a SnapshotRef>,
+    pub purpose: Purpose,
+    pub added: Vec<File>,
+    /// By path.
+    pub removed: HashSet<String>,
+}
+
+/// Entries by their spec, and by whether they are of deletes.
+type Groups = BTreeMap<(i32, bool), Vec<ManifestEntry>>;
+
 impl SnapshotDraft<'_> {
-    pub async fn write(self, objects: &Objects, attempt: &mut Attempt) -> Result<Snapshot> {
+    /// Makes the snapshot the head of the checkpoint's branch.
+    pub async fn add_to(
+        self,
+        builder: TableMetadataBuilder,
+        checkpoint: &mut Checkpoint,
+        objects: &Objects,
+        attempt: &mut Attempt,
+    ) -> Result<TableMetadataBuilder> {
         let (id, sequence) = (new_snapshot_id(), self.metadata.next_sequence_number());
         let parent = self.base.or(self.metadata.current_snapshot()).map(|parent| parent.snapshot_id());
-        let mut manifests = files::manifests(objects, self.base).await?;
-        for (content, files) in [(ManifestContentType::Data, &self.data), (ManifestContentType::Deletes, &self.deletes)]
-        {
-            if !files.is_empty() {
+        let (mut manifests, groups) = self.regroup(objects).await?;
+        let summary = self.summary(&groups, checkpoint)?;
+        for ((spec_id, is_deletes), mut entries) in groups {
+            entries.retain(|entry| entry.is_alive() || self.purpose != Purpose::Erasure);
+            for some in entries.chunks(ENTRIES_IN_A_MANIFEST) {
                 let scratch = FileIO::new_with_memory();
-                let manifest = self.manifest(&scratch, id, content, files).await.map_err(explain)?;
+                let manifest =
+                    self.manifest(&scratch, id, self.spec(spec_id)?, is_deletes, some).await.map_err(explain)?;
                 manifests.push(ManifestFile { manifest_path: store(&scratch, objects, attempt).await?, ..manifest });
             }
         }
@@ -49,59 +80,124 @@ impl SnapshotDraft<'_> {
             list.close().await
         };
         list.await.map_err(explain)?;
-        Ok(Snapshot::builder()
+        let snapshot = Snapshot::builder()
             .with_snapshot_id(id)
             .with_parent_snapshot_id(parent)
             .with_sequence_number(sequence)
             // Never before the last change, which another machine's clock may have stamped.
             .with_timestamp_ms(chrono::Utc::now().timestamp_millis().max(self.metadata.last_updated_ms()))
             .with_manifest_list(store(&scratch, objects, attempt).await?)
-            .with_summary(self.summary())
-            .with_schema_id(self.schema.schema_id())
-            .build())
+            .with_summary(summary)
+            .with_schema_id(self.layout.schema.schema_id())
+            .build();
+        (checkpoint.snapshot_id, checkpoint.snapshot_sequence) = (id, sequence);
+        builder
+            .set_branch_snapshot(snapshot, if checkpoint.staged { STAGING_BRANCH } else { MAIN_BRANCH })
+            .map_err(explain)
+    }
+
+    /// The base's manifests that stay as they are, and the entries of those that must be written.
+    async fn regroup(&self, objects: &Objects) -> Result<(Vec<ManifestFile>, Groups)> {
+        let (mut kept, mut groups) = (files::manifests(objects, self.base).await?, Groups::new());
+        let count = |it: &ManifestFile| Some(it.added_files_count? + it.existing_files_count?);
+        kept.retain(|manifest| count(manifest) != Some(0));
+        if self.purpose != Purpose::Batch || !self.removed.is_empty() {
+            let read = |manifest: ManifestFile| async move {
+                files::entries(objects, &manifest).await.map(|it| (manifest, it))
+            };
+            let mut manifests = stream::iter(std::mem::take(&mut kept)).map(read).buffered(READS_AT_ONCE);
+            while let Some((manifest, entries)) = manifests.try_next().await? {
+                let is_wanted = match self.purpose {
+                    Purpose::Batch => true,
+                    Purpose::Upkeep => entries.len() >= ENTRIES_IN_A_MANIFEST / 2,
+                    Purpose::Erasure => false,
+                };
+                if is_wanted && !entries.iter().any(|entry| self.removed.contains(entry.file_path())) {
+                    kept.push(manifest);
+                    continue;
+                }
+                let carried = |entry: ManifestEntry| match self.removed.contains(entry.file_path()) {
+                    true => ManifestEntry { status: ManifestStatus::Deleted, ..entry },
+                    false => ManifestEntry { status: ManifestStatus::Existing, ..entry },
+                };
+                let group = (manifest.partition_spec_id, manifest.content == ManifestContentType::Deletes);
+                groups.entry(group).or_default().extend(entries.into_iter().map(carried));
+            }
+        }
+        for File { spec_id, file } in &self.added {
+            let entry = ManifestEntry::builder().status(ManifestStatus::Added).data_file(file.clone()).build();
+            groups.entry((*spec_id, file.content_type() != DataContentType::Data)).or_default().push(entry);
+        }
+        Ok((kept, groups))
+    }
+
+    fn spec(&self, id: i32) -> Result<&PartitionSpecRef> {
+        self.metadata
+            .partition_spec_by_id(id)
+            .ok_or_else(|| Error::stopped("the Iceberg metadata lacks a partition spec"))
     }
 
     async fn manifest(
         &self,
         scratch: &FileIO,
         snapshot_id: i64,
-        content: ManifestContentType,
-        files: &[DataFile],
+        spec: &PartitionSpecRef,
+        is_deletes: bool,
+        entries: &[ManifestEntry],
     ) -> iceberg::Result<ManifestFile> {
-        let spec = self.metadata.default_partition_spec().as_ref().clone();
-        let builder =
-            ManifestWriterBuilder::new(scratch.new_output(SCRATCH)?, Some(snapshot_id), self.schema.clone(), spec);
-        let mut writer = match content {
-            ManifestContentType::Data => builder.build_v2_data(),
-            ManifestContentType::Deletes => builder.build_v2_deletes(),
-        };
-        // `add_file` for delete files too: `add_delete_file` records the removal of a file.
-        files.iter().try_for_each(|file| writer.add_file(file.clone(), INHERITED_SEQUENCE))?;
+        let (output, schema) = (scratch.new_output(SCRATCH)?, self.layout.schema.clone());
+        let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema, spec.as_ref().clone());
+        let mut writer = if is_deletes { builder.build_v2_deletes() } else { builder.build_v2_data() };
+        for ManifestEntry { status, snapshot_id, sequence_number, file_sequence_number, data_file } in entries {
+            let (file, sequence) = (data_file.clone(), sequence_number.unwrap_or(INHERITED_SEQUENCE));
+            match status {
+                ManifestStatus::Added => writer.add_file(file, sequence)?,
+                ManifestStatus::Existing => {
+                    writer.add_existing_file(file, snapshot_id.unwrap_or_default(), sequence, *file_sequence_number)?;
+                }
+                // Despite its name, this records the removal of a file of either kind.
+                ManifestStatus::Deleted => writer.add_delete_file(file, sequence, *file_sequence_number)?,
+            }
+        }
         writer.write_manifest_file().await
     }
 
-    fn summary(&self) -> Summary {
+    fn summary(&self, groups: &Groups, checkpoint: &Checkpoint) -> Result<Summary> {
         let mut collector = SnapshotSummaryCollector::default();
-        for file in self.data.iter().chain(&self.deletes) {
-            collector.add_file(file, self.schema.clone(), self.metadata.default_partition_spec().clone());
+        for ((spec_id, _), entries) in groups {
+            for entry in entries {
+                let (schema, spec) = (self.layout.schema.clone(), self.spec(*spec_id)?.clone());
+                match entry.status {
+                    ManifestStatus::Added => collector.add_file(&entry.data_file, schema, spec),
+                    ManifestStatus::Deleted => collector.remove_file(&entry.data_file, schema, spec),
+                    ManifestStatus::Existing => {}
+                }
+            }
         }
         let mut properties = collector.build();
+        // They would quote values, which an erasure would then have to look for.
+        properties.retain(|name, _| !name.starts_with("partition"));
         let count = |properties: &HashMap<String, String>, name: String| properties.get(&name)?.parse::<u64>().ok();
         for name in ["records", "data-files", "delete-files", "files-size", "position-deletes", "equality-deletes"] {
             // A total that another engine left out is unknown, and stays so.
             let before =
                 self.base.map_or(Some(0), |base| count(&base.summary().additional_properties, format!("total-{name}")));
-            let added = count(&properties, format!("added-{name}")).unwrap_or(0);
-            properties.extend(before.map(|before| (format!("total-{name}"), (before + added).to_string())));
+            let [added, deleted, removed] =
+                ["added", "deleted", "removed"].map(|verb| count(&properties, format!("{verb}-{name}")).unwrap_or(0));
+            let total = before.map(|before| (before + added).saturating_sub(deleted + removed));
+            properties.extend(total.map(|total| (format!("total-{name}"), total.to_string())));
         }
-        properties.insert("tidemark.batch".to_owned(), self.batch.sequence.to_string());
+        properties.insert(BATCH.to_owned(), checkpoint.sequence.to_string());
+        properties.extend(checkpoint.staged.then(|| (STAGED.to_owned(), true.to_string())));
+        let adds = |content| self.added.iter().any(|it| it.file.content_type() == content);
         let replaces_rows = self.base.is_none() && self.metadata.current_snapshot().is_some();
-        let operation = match (self.data.is_empty(), self.deletes.is_empty()) {
-            (_, true) if !replaces_rows => Operation::Append,
-            (true, false) => Operation::Delete,
+        let operation = match adds(DataContentType::PositionDeletes) || !self.removed.is_empty() {
+            _ if self.purpose == Purpose::Upkeep => Operation::Replace,
+            false if !replaces_rows => Operation::Append,
+            true if !adds(DataContentType::Data) => Operation::Delete,
             _ => Operation::Overwrite,
         };
-        Summary { operation, additional_properties: properties }
+        Ok(Summary { operation, additional_properties: properties })
     }
 }
 

@@ -104,6 +104,7 @@ pub async fn describe(conn: &mut Conn, table: &Table) -> Result<Layout> {
             column_type: table.types.get(name).cloned().unwrap_or(own_type),
             source_type: attribute.source_type.clone(),
             nullable: !attribute.is_required,
+            origin: None,
         });
         forms.push(form);
         attributes.push(attribute);
@@ -131,6 +132,7 @@ pub async fn describe(conn: &mut Conn, table: &Table) -> Result<Layout> {
         },
         unseen_writers: if table.strategy.has_cursor() { unseen_writers(conn, &facts).await? } else { None },
         has_several_snapshots: true,
+        masks: Default::default(),
         traits: facts.traits.clone(),
     };
     Ok(Layout { from, description: Arc::new(description), forms, attributes, facts })
@@ -177,11 +179,14 @@ async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
     let mut facts = Facts { database, name: own, engine, ..Facts::default() };
     facts.traits.estimated_rows = rows.parse().ok();
 
-    let sql = "SELECT column_name, column_type, is_nullable, collation_name, character_set_name, extra FROM information_schema.columns";
-    for [name, source_type, nullable, collation, charset, extra] in
+    let sql = "SELECT column_name, column_type, is_nullable, collation_name, character_set_name, extra,
+        COALESCE(column_default, 'NULL') <> 'NULL' FROM information_schema.columns";
+    for [name, source_type, nullable, collation, charset, extra, has_default] in
         texts(conn, &format!("{sql} WHERE {} ORDER BY ordinal_position", facts.condition())).await?
     {
         let extra = extra.to_lowercase();
+        let is_defaulted = has_default == "1" || nullable == "NO" || extra.contains("generated");
+        facts.traits.defaulted.extend(is_defaulted.then(|| name.clone()));
         facts.traits.set_on_update.extend(extra.contains("on update").then(|| name.clone()));
         facts.traits.serial.extend(extra.contains("auto_increment").then(|| SerialColumn {
             name: name.clone(),

@@ -7,7 +7,7 @@ use tidemark_core::bookmark::Value;
 use tidemark_core::definition::{Relation, Table};
 use tidemark_core::ports::{CursorKind, Description, Sequence, SerialColumn, Traits};
 use tidemark_core::query::Term;
-use tidemark_core::schema::SourceColumn;
+use tidemark_core::schema::{Origin, SourceColumn};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
@@ -63,6 +63,7 @@ struct Facts {
 struct Attribute {
     name: String,
     type_name: String,
+    origin: Option<Origin>,
     declared: (u32, i32),
     not_null: bool,
     dimensions: i32,
@@ -92,6 +93,7 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
             column_type: transfer.column_type.clone(),
             source_type: known.map_or_else(|| column.type_().name().to_owned(), |known| known.type_name.clone()),
             nullable: known.is_none_or(|known| !known.not_null),
+            origin: known.and_then(|known| known.origin),
         });
         transfers.push(transfer);
         declared.push(known.map(|known| known.declared));
@@ -126,6 +128,7 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
         },
         unseen_writers: (text_column(client, "SELECT pg_is_in_recovery()").await? != ["f"]).then_some(REPLICA),
         has_several_snapshots: false,
+        masks: Default::default(),
         traits: facts.traits,
     };
     Ok(Layout { from, description: Arc::new(description), transfers, declared, sequence, lockable: facts.lockable })
@@ -159,7 +162,8 @@ const RELATION: &str = "
 /// A column's sequence is one that its default calls, or that is its identity.
 const ATTRIBUTES: &str = "
     SELECT a.attname::text AS name, format_type(a.atttypid, a.atttypmod) AS type_name, a.attnotnull AS not_null,
-           a.atttypid, a.atttypmod,
+           a.atttypid, a.atttypmod, a.attnum,
+           a.atthasdef OR a.attnotnull OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = a.atttypid) AS defaulted,
            a.attndims::int AS dimensions, (SELECT collname::text FROM pg_collation WHERE oid = a.attcollation) AS collation,
            s.sequence, s.seqincrement AS increment, s.seqcache AS cache, s.readable,
            EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
@@ -220,6 +224,7 @@ async fn facts(client: &Client, name: &str) -> Result<Facts> {
         if get(&row, "set_on_update")? {
             facts.traits.set_on_update.push(name.clone());
         }
+        facts.traits.defaulted.extend(get::<bool>(&row, "defaulted")?.then(|| name.clone()));
         let mut readable = None;
         if let Some(quoted_name) = sequence {
             let (increment, cache) = (get(&row, "increment")?, get(&row, "cache")?);
@@ -229,6 +234,7 @@ async fn facts(client: &Client, name: &str) -> Result<Facts> {
         facts.attributes.push(Attribute {
             name,
             type_name: get(&row, "type_name")?,
+            origin: is_table.then_some((oid, get(&row, "attnum")?)),
             declared: (get(&row, "atttypid")?, get(&row, "atttypmod")?),
             not_null: constrained && get(&row, "not_null")?,
             dimensions: get(&row, "dimensions")?,

@@ -55,7 +55,13 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
     let column = |index: &usize| {
         let Attribute { name, source_type, nullable, .. } = &attributes[*index];
         let column_type = table.types.get(name).cloned().unwrap_or_else(|| lake_type(source_type));
-        SourceColumn { name: name.clone(), column_type, source_type: source_type.clone(), nullable: *nullable }
+        SourceColumn {
+            name: name.clone(),
+            column_type,
+            source_type: source_type.clone(),
+            nullable: *nullable,
+            origin: None,
+        }
     };
     let wide_sight =
         "SELECT 1 FROM svl_user_info WHERE usename = current_user AND (usesuper OR syslogaccess = 'UNRESTRICTED')";

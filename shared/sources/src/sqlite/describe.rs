@@ -67,7 +67,13 @@ pub fn describe(connection: &Connection, table: &Table) -> Result<Layout> {
             return Err(Error::stopped(format!("SQLite has no exact decimals, so `{name}` cannot be given one"))
                 .remedy("Remove it from `types`, or give it text."));
         }
-        columns.push(SourceColumn { name: name.to_owned(), column_type, source_type, nullable: !not_null(name) });
+        columns.push(SourceColumn {
+            name: name.to_owned(),
+            column_type,
+            source_type,
+            nullable: !not_null(name),
+            origin: None,
+        });
     }
 
     let unique_keys = indexes.iter().filter(|index| index.is_unique).map(|index| &index.columns).chain([&primary_key]);
@@ -91,6 +97,7 @@ pub fn describe(connection: &Connection, table: &Table) -> Result<Layout> {
         collations: Default::default(),
         unseen_writers: None,
         has_several_snapshots: false,
+        masks: Default::default(),
         traits,
     };
     Ok(Layout { from, description: Arc::new(description) })

@@ -8,6 +8,7 @@ use super::follower::Follower;
 use super::{open_log, patience, too_slow};
 use crate::draft::Draft;
 use crate::extract::pass::Pass;
+use crate::privacy::VeiledLog;
 
 /// Returns whether the log was read to its end. The pass ends at the position reached in either case.
 pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
@@ -18,8 +19,8 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
     log.mark_end().await?;
     let followed = log.follow(table, from).await?;
     pass.run.warnings.extend(followed.warnings);
-    let mut follower =
-        Follower::new(context, connector, table, &followed.description, pass.reading.schema.clone(), from);
+    let veiled = VeiledLog::new(context, table, &followed.description).await?;
+    let mut follower = Follower::new(context, connector, table, veiled, pass.reading.schema.clone(), from);
 
     let mut has_ended = false;
     while !has_ended && !pass.is_batch_full(draft) && pass.run.rows_read <= context.limits.compared_rows {

@@ -8,10 +8,10 @@ use arrow_select::filter::filter_record_batch;
 use futures::TryStreamExt;
 use tidemark_core::bookmark::{LogPosition, Position};
 use tidemark_core::definition::Table;
-use tidemark_core::ports::{Chunk, Connector, Description, Read, Share, Stale};
+use tidemark_core::ports::{Chunk, Connector, Read, Share, Stale};
 use tidemark_core::query::{Comparison, Predicate, Term};
 use tidemark_core::run::Run;
-use tidemark_core::schema::{SourceColumn, TableSchema};
+use tidemark_core::schema::TableSchema;
 use tidemark_core::{Error, Result};
 use tidemark_lake::hash::hash_columns;
 use tidemark_lake::raw::RawWriter;
@@ -19,6 +19,7 @@ use tidemark_lake::raw::RawWriter;
 use crate::Context;
 use crate::draft::Draft;
 use crate::extract::{add_counts, marked_rows};
+use crate::privacy::{self, VeiledLog};
 
 const KEYS_IN_A_QUERY: usize = 250;
 /// A file's encoder, and the part that is being uploaded, are not counted in its rows.
@@ -29,8 +30,7 @@ pub struct Follower<'a> {
     context: &'a Context,
     connector: &'a dyn Connector,
     table: &'a Table,
-    columns: Vec<SourceColumn>,
-    source_key: Vec<String>,
+    veiled: VeiledLog,
     /// The key's columns, by their lake names.
     pub key: Vec<String>,
     pub schema: TableSchema,
@@ -46,14 +46,18 @@ impl<'a> Follower<'a> {
         context: &'a Context,
         connector: &'a dyn Connector,
         table: &'a Table,
-        description: &Description,
+        veiled: VeiledLog,
         schema: TableSchema,
         from: &LogPosition,
     ) -> Self {
         Self {
-            key: description.key.iter().filter_map(|name| Some(schema.by_source_name(name)?.name.clone())).collect(),
-            columns: description.columns.clone(),
-            source_key: description.key.clone(),
+            key: veiled
+                .description
+                .key
+                .iter()
+                .filter_map(|name| Some(schema.by_source_name(name)?.name.clone()))
+                .collect(),
+            veiled,
             position: from.clone(),
             is_truncated: false,
             writer: None,
@@ -67,6 +71,7 @@ impl<'a> Follower<'a> {
 
     /// Returns whether the table has got any further.
     pub async fn absorb(&mut self, share: Share, run: &mut Run, draft: &mut Draft) -> Result<bool> {
+        let share = self.veiled.apply(share, &self.schema.arrow())?;
         if share.is_truncated {
             let fresh = Draft::new(&self.context.objects, &self.table.id, draft.sequence);
             std::mem::replace(draft, fresh).discard().await;
@@ -76,7 +81,7 @@ impl<'a> Follower<'a> {
             add_counts(&mut run.values_nulled, &values_nulled);
             let deleted =
                 flags.map_or_else(|| BooleanBuffer::new_unset(rows.num_rows()), |flags| flags.values().clone());
-            self.write(&self.named(&rows)?, deleted, run, draft).await?;
+            self.write(&rows, deleted, run, draft).await?;
         }
         if let Some(stale) = share.stale {
             self.read_again(stale, run, draft).await?;
@@ -90,7 +95,7 @@ impl<'a> Follower<'a> {
 
     /// At most what its unfinished file holds in memory.
     pub fn buffered_bytes(&self) -> usize {
-        self.writer.as_ref().map_or(0, |_| self.bytes_written + self.columns.len() * BYTES_FOR_EACH_COLUMN)
+        self.writer.as_ref().map_or(0, |_| self.bytes_written + self.schema.columns.len() * BYTES_FOR_EACH_COLUMN)
     }
 
     pub async fn end_file(&mut self, draft: &mut Draft) -> Result<()> {
@@ -104,19 +109,21 @@ impl<'a> Follower<'a> {
     /// The source may give a later state than the change had. Whatever led to that is in the log too, so the table
     /// still ends up right.
     async fn read_again(&mut self, Stale { keys, tombstones }: Stale, run: &mut Run, draft: &mut Draft) -> Result<()> {
-        let source = self.connector.open(self.table).await?;
+        let source = privacy::open(self.context, self.connector, self.table).await?;
         source.freeze().await?;
-        if source.description().columns != self.columns {
+        if source.description().columns != self.veiled.description.columns {
             return Err(Error::transient("the table's columns changed during the run"));
         }
-        let tombstones = self.named(&tombstones)?;
+
         let identities = hash_columns(&tombstones, &self.key)?;
         let (mut distinct, mut found) = (HashSet::new(), HashSet::new());
         let keys: Vec<&Position> =
             keys.iter().zip(&identities).filter(|(_, it)| distinct.insert(**it)).map(|(key, _)| key).collect();
         for some in keys.chunks(KEYS_IN_A_QUERY) {
-            let (columns, rows) =
-                ((0..self.columns.len()).collect(), Predicate::Any(some.iter().map(|key| self.has_key(key)).collect()));
+            let (columns, rows) = (
+                (0..self.schema.columns.len()).collect(),
+                Predicate::Any(some.iter().map(|key| self.has_key(key)).collect()),
+            );
             let mut chunks =
                 source.read(&Read { columns, schema: self.schema.arrow(), rows, order: None, flag: None }).await?;
             while let Some(Chunk { rows, values_nulled, .. }) = chunks.try_next().await? {
@@ -133,11 +140,7 @@ impl<'a> Follower<'a> {
     fn has_key(&self, key: &Position) -> Predicate {
         let equal =
             |(name, value): (&String, _)| Predicate::Compare(Term::Column(name.clone()), Comparison::Equal, value);
-        Predicate::All(self.source_key.iter().zip(key.iter().cloned()).map(equal).collect())
-    }
-
-    fn named(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        Ok(RecordBatch::try_from_iter(self.schema.names().into_iter().zip(rows.columns().iter().cloned()))?)
+        Predicate::All(self.veiled.description.key.iter().zip(key.iter().cloned()).map(equal).collect())
     }
 
     async fn write(

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 pub(super) use beside_snapshot::read as read_beside_snapshot;
 use follower::Follower;
+use futures::FutureExt;
 use futures::future::join_all;
 use tidemark_core::batch::{Batch, Replacement};
 use tidemark_core::bookmark::Bookmark;
@@ -23,9 +24,10 @@ use tidemark_core::state::{Progress, Shape, TableState};
 use tidemark_core::{Error, Result, TableId};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::begin::SchemaChange;
+use super::evolution::{SchemaChange, begin_refill, follow_renames};
 use super::{audit, guarantee_of, shape};
 use crate::lease::{Claim, when_free};
+use crate::privacy::VeiledLog;
 use crate::running::{Running, Work};
 use crate::{Budget, Context, manifest};
 
@@ -89,6 +91,8 @@ struct Member<'a> {
     follower: Result<Option<Follower<'a>>>,
     /// Its place among the log's shares.
     place: Option<usize>,
+    /// Its progress, once that follows the source's columns.
+    adapted: Option<Progress>,
 }
 
 impl<'a> Capture<'a> {
@@ -97,7 +101,7 @@ impl<'a> Capture<'a> {
         let own = when_free(LEASE_PATIENCE, || Running::start(context, id, Action::Extract, budget)).await?;
         let mut reading = Reading::default();
         let mut members = self.enlist(&mut reading).await;
-        let read = budget.job(self.read(&mut members)).await.and_then(|read| read.ok_or_else(too_slow));
+        let read = budget.job(self.read(&mut members).boxed()).await.and_then(|read| read.ok_or_else(too_slow));
         let ending = read.as_ref().map(|(_, has_ended)| *has_ended).map_err(Error::clone);
         reading.runs.extend(join_all(members.into_iter().map(|member| self.commit(member, ending.clone()))).await);
 
@@ -124,7 +128,9 @@ impl<'a> Capture<'a> {
         let mut members = Vec::new();
         for (table, started) in self.tables.iter().zip(join_all(self.tables.iter().map(|table| start(table))).await) {
             match started {
-                Ok(Some(running)) => members.push(Member { table, running, follower: Ok(None), place: None }),
+                Ok(Some(running)) => {
+                    members.push(Member { table, running, follower: Ok(None), place: None, adapted: None })
+                }
                 Ok(None) => reading.left_out.push(table.id.clone()),
                 Err(error) => _ = reading.runs.insert(table.id.clone(), Err(error)),
             }
@@ -170,34 +176,42 @@ impl<'a> Capture<'a> {
     async fn follow(
         self,
         log: &mut dyn Log,
-        Member { table, running, place, .. }: &mut Member<'a>,
+        Member { table, running, place, adapted, .. }: &mut Member<'a>,
         places: &mut impl Iterator<Item = usize>,
     ) -> Result<Follower<'a>> {
-        let (table, TableState { sequence, progress, .. }) = (*table, &running.claim.state);
-        manifest::reconcile(self.context, &table.id, *sequence).await?;
+        let (table, sequence, mut progress) =
+            (*table, running.claim.state.sequence, running.claim.state.progress.clone());
+        manifest::reconcile(self.context, &table.id, sequence).await?;
         let stored = progress.shape.as_ref().filter(|_| !progress.is_loading());
         let stored = stored.ok_or_else(|| Error::transient("a reload was ordered as the run began"))?;
         shape::check_unchanged(table, stored, &Shape { strategy: table.strategy, ..stored.clone() })?;
-        let from = progress.log_position().ok_or_else(|| Error::stopped("the table has no place in the log"))?;
-        let followed = log.follow(table, from).await?;
+        let from =
+            progress.log_position().cloned().ok_or_else(|| Error::stopped("the table has no place in the log"))?;
+        let followed = log.follow(table, &from).await?;
         *place = places.next();
 
-        let shape = shape::resolve(table, &followed.description)?;
-        shape::check_unchanged(table, stored, &shape)?;
-        let change = SchemaChange::of(table, &followed.description, &shape, progress, false)?;
-        running.run.warnings.extend(followed.warnings.into_iter().chain(change.warnings(table, &progress.schema)));
-        Ok(Follower::new(self.context, self.connector, table, &followed.description, change.schema, from))
+        let veiled = VeiledLog::new(self.context, table, &followed.description).await?;
+        let (description, run) = (&veiled.description, &mut running.run);
+        follow_renames(table, description, &mut progress, run);
+        let shape = shape::resolve(table, description)?;
+        progress.shape.iter().try_for_each(|stored| shape::check_unchanged(table, stored, &shape))?;
+        let change = SchemaChange::of(table, description, &shape, &progress, false)?;
+        run.warnings.extend(change.fill(table, description, None, &mut progress).await?);
+        run.warnings.extend(followed.warnings.into_iter().chain(change.warnings(&progress.schema)));
+        *adapted = Some(progress);
+        Ok(Follower::new(self.context, self.connector, table, veiled, change.schema, &from))
     }
 
     /// `ending` says whether the log was read to its end, unless reading it failed.
     async fn commit(
         self,
-        Member { table, mut running, follower, .. }: Member<'a>,
+        Member { table, mut running, follower, adapted, .. }: Member<'a>,
         ending: Result<bool>,
     ) -> (TableId, Result<Run>) {
         let Running { claim, run, draft, .. } = &mut running;
         let work = async {
-            let (follower, has_ended, mut progress) = (follower?, ending?, claim.state.progress.clone());
+            let (follower, has_ended, mut progress) =
+                (follower?, ending?, adapted.unwrap_or_else(|| claim.state.progress.clone()));
             let Some(mut follower) = follower else {
                 run.warnings.push("the table is paused, so its changes are left in the log".to_owned());
                 return Ok((Work { progress, batch: None, superseded: Vec::new() }, ()));
@@ -215,6 +229,7 @@ impl<'a> Capture<'a> {
                 replacement: follower.is_truncated.then_some(Replacement { first: true, last: true }),
                 ..draft.batch(self.context, &table.id, run.number, &progress)
             });
+            begin_refill(table, &mut progress, run);
             Ok((Work { progress, batch, superseded: Vec::new() }, ()))
         };
         let work = work.await;

@@ -1,6 +1,7 @@
 //! Works out which rows of a table a batch removes, and which of its own rows it must not add.
 
 mod ranked;
+mod swapped;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
@@ -9,23 +10,24 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_schema::Field;
 use futures::TryStreamExt;
-use iceberg::spec::{DataFile, Datum, Schema, SnapshotRef};
+use iceberg::spec::{Datum, Schema};
 use roaring::RoaringTreemap;
 use tidemark_core::Result;
 use tidemark_core::batch::{Batch, RawFile};
 use tidemark_core::definition::WriteMode;
 use tidemark_core::intake::FILE_NUMBER;
 
-use super::files::{self, LiveFile};
+use super::changes::Changes;
+use super::files::LiveFile;
+use super::layout::Layout;
 use super::scan::{Interest, visit_file};
 use super::schema;
-use crate::hash::{Hash, hash_columns};
+use crate::hash::{Hash, Round, hash_columns};
 use crate::known::stored_hashes;
 use crate::parquet_file::{Bounds, ParquetReader};
+use crate::raw::ROW_HASH;
 use crate::{Objects, raw};
 
-/// A larger batch is matched in several rounds, each over a share of the hashes, so that memory stays bounded.
-const ROWS_IN_A_ROUND: u64 = 1_500_000;
 const RANKED_ROWS_IN_A_ROUND: u64 = 800_000;
 
 #[derive(Default)]
@@ -38,31 +40,37 @@ pub struct Located {
 
 /// What the table has.
 pub struct Held<'a> {
-    pub base: Option<&'a SnapshotRef>,
-    /// Files that no snapshot has yet.
-    pub rewritten: &'a [DataFile],
+    pub files: &'a [LiveFile],
     pub graves: &'a [RawFile],
+    pub layout: &'a Layout,
 }
 
-pub async fn locate(objects: &Objects, batch: &Batch, held: Held<'_>, schema: &Schema) -> Result<Located> {
-    let mut located = Located::default();
-    let by_key = batch.write == WriteMode::Merge && !batch.key.is_empty();
+pub fn is_merged_by_key(batch: &Batch) -> bool {
+    batch.write == WriteMode::Merge && !batch.key.is_empty()
+}
+
+/// Whether applying the batch depends on what the table has.
+pub fn meets_the_table(batch: &Batch) -> bool {
+    batch.rows() > 0 && (is_merged_by_key(batch) || batch.deletes() > 0 || batch.replay || !batch.swaps.is_empty())
+}
+
+pub async fn locate(changes: &Changes<'_>, held: &Held<'_>) -> Result<Located> {
+    let (mut located, Changes { objects, batch, rejected, .. }) = (Located::default(), changes);
+    let by_key = is_merged_by_key(batch);
     let by_row = !by_key && batch.deletes() > 0;
     let deduplicate = batch.replay && batch.write == WriteMode::Append;
-    let nothing_to_meet = held.base.is_none() && held.rewritten.is_empty() && (batch.unique_keys || !by_key);
-    if batch.rows() == 0 || nothing_to_meet || !(by_key || by_row || deduplicate) {
+    let nothing_to_meet = held.files.is_empty() && held.graves.is_empty() && (batch.unique_keys || !by_key);
+    if !meets_the_table(batch) || nothing_to_meet {
         return Ok(located);
     }
-    let mut files = files::live(objects, held.base).await?;
-    files.extend(held.rewritten.iter().map(|file| LiveFile { file: file.clone(), deleted: RoaringTreemap::new() }));
     let is_of_files = batch.schema().columns.iter().any(|column| column.name == FILE_NUMBER);
     let rounds = match () {
-        () if by_row && is_of_files => 1,
-        () if batch.rank.is_empty() => batch.rows().div_ceil(ROWS_IN_A_ROUND),
-        () => batch.rows().div_ceil(RANKED_ROWS_IN_A_ROUND),
+        () if by_row && is_of_files => Round::all(1, 1),
+        () if batch.rank.is_empty() => Round::all(batch.rows(), Round::ROWS),
+        () => Round::all(batch.rows(), RANKED_ROWS_IN_A_ROUND),
     };
-    for round in 0..rounds {
-        let search = Search { objects, batch, files: &files, schema, round: (round, rounds) };
+    for round in rounds {
+        let search = Search { objects, batch, rejected, files: held.files, schema: &held.layout.inner, round };
         match () {
             () if by_key && batch.rank.is_empty() => search.replace_by_key(&mut located).await?,
             () if by_key => search.replace_by_rank(held.graves, &mut located).await?,
@@ -74,16 +82,16 @@ pub async fn locate(objects: &Objects, batch: &Batch, held: Held<'_>, schema: &S
             search.skip_rows_held(&mut located).await?;
         }
     }
-    Ok(located)
+    swapped::remove_partitions(changes, held, &mut located).await.map(|()| located)
 }
 
 struct Search<'a> {
     objects: &'a Objects,
     batch: &'a Batch,
+    rejected: &'a RoaringTreemap,
     files: &'a [LiveFile],
     schema: &'a Schema,
-    /// This one, and how many there are.
-    round: (u64, u64),
+    round: Round,
 }
 
 impl Search<'_> {
@@ -135,9 +143,7 @@ impl Search<'_> {
             }
         })
         .await?;
-        let columns = self.batch.schema().compared_names(self.batch.write);
-        let by_row =
-            |rows: &RecordBatch| Ok(hash_columns(rows, &columns)?.into_iter().map(|hash| (hash, ())).collect());
+        let (columns, by_row) = self.row_hashes();
         self.visit_table(&columns, None, by_row, |hash, (), path, position| {
             if let Some(copies @ 1..) = gone.get_mut(&hash) {
                 *copies -= 1;
@@ -166,6 +172,13 @@ impl Search<'_> {
             offered.entry(group).or_default().push_back((hash, position))
         })
         .await?;
+        if self.schema.field_by_name(ROW_HASH).is_some() {
+            let (columns, by_row) = self.row_hashes();
+            let cancel = |group, (), _: &str, _| {
+                located.skipped.extend(offered.get_mut(&group).and_then(VecDeque::pop_front).map(|it| it.1))
+            };
+            return self.visit_table(&columns, self.interest().await?, by_row, cancel).await;
+        }
         let mut older = Vec::new();
         self.visit_table(&all, self.interest().await?, both_hashes, |group, (hash, may_be_older), _, _| {
             let Some(rows) = offered.get_mut(&group) else { return };
@@ -179,8 +192,15 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn is_in_round(&self, hash: Hash) -> bool {
-        (hash >> 64) as u64 % self.round.1 == self.round.0
+    /// The hash that each row of the table had in the raw zone, and the columns that give it.
+    fn row_hashes(&self) -> (Vec<String>, impl Fn(&RecordBatch) -> Result<Vec<(Hash, ())>>) {
+        let is_stored = self.schema.field_by_name(ROW_HASH).is_some();
+        let columns =
+            if is_stored { vec![ROW_HASH.to_owned()] } else { self.batch.schema().compared_names(self.batch.write) };
+        (columns.clone(), move |rows: &RecordBatch| {
+            let hashes = if is_stored { stored_hashes(rows)? } else { hash_columns(rows, &columns)? };
+            Ok(hashes.into_iter().map(|hash| (hash, ())).collect())
+        })
     }
 
     /// `describe` gives each row a hash, which decides its round, and whatever else `visit` needs beside its position.
@@ -196,7 +216,7 @@ impl Search<'_> {
         let mut position = 0;
         while let Some(rows) = batches.try_next().await? {
             for (hash, more) in describe(&rows)? {
-                if self.is_in_round(hash) {
+                if self.round.has(hash) && !self.rejected.contains(position) {
                     visit(hash, more, position);
                 }
                 position += 1;
@@ -217,7 +237,7 @@ impl Search<'_> {
         for live in self.files {
             visit_file(self.objects, live, &schema, interest.as_ref(), |rows, first| {
                 for ((hash, more), position) in describe(rows)?.into_iter().zip(first..) {
-                    if self.is_in_round(hash) && !live.deleted.contains(position) {
+                    if self.round.has(hash) && !live.deleted.contains(position) {
                         visit(hash, more, live.file.file_path(), position);
                     }
                 }
@@ -245,7 +265,7 @@ impl Search<'_> {
 }
 
 impl Located {
-    fn remove(&mut self, path: &str, position: u64) {
+    pub fn remove(&mut self, path: &str, position: u64) {
         match self.removed.get_mut(path) {
             Some(positions) => _ = positions.insert(position),
             None => _ = self.removed.insert(path.to_owned(), RoaringTreemap::from_iter([position])),

@@ -1,5 +1,7 @@
 //! A table's columns in the lake, and how they follow the source's.
 
+mod renames;
+
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
@@ -98,6 +100,9 @@ pub fn with_id(field: Field, id: i32) -> Field {
     field.with_metadata(HashMap::from([(FIELD_ID.to_owned(), id.to_string())]))
 }
 
+/// The source's own ids for a table and a column in it. They outlast a rename, and a column's is never used again.
+pub type Origin = (u32, i16);
+
 /// A column as a source describes it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SourceColumn {
@@ -106,6 +111,7 @@ pub struct SourceColumn {
     /// The source's own name for the type.
     pub source_type: String,
     pub nullable: bool,
+    pub origin: Option<Origin>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -121,9 +127,33 @@ pub struct Column {
     /// Rows loaded before the column appeared hold NULL in it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub added_later: bool,
+    /// The name that follows the source's, where that is not `name`. The curated table has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
 }
 
 impl Column {
+    /// One that Tidemark adds, or works out.
+    pub fn own(id: i32, name: &str, column_type: ColumnType) -> Self {
+        Self {
+            id,
+            name: name.to_owned(),
+            source_name: name.to_owned(),
+            source_type: "tidemark".to_owned(),
+            element_id: matches!(column_type, ColumnType::List(_)).then_some(0),
+            column_type,
+            added_later: false,
+            label: None,
+            origin: None,
+        }
+    }
+
+    pub fn label(&self) -> &str {
+        self.label.as_ref().unwrap_or(&self.name)
+    }
+
     pub fn field(&self) -> Field {
         with_id(Field::new(&self.name, self.column_type.arrow(self.element_id), true), self.id)
     }
@@ -191,11 +221,15 @@ impl TableSchema {
                 source_type: column.source_type.clone(),
                 element_id: kept.and_then(|kept| kept.element_id),
                 added_later: !afresh && kept.is_none_or(|kept| kept.added_later),
+                label: known.and_then(|known| known.label.clone()),
+                origin: column.origin,
             });
         }
         for list in next.columns.iter_mut().filter(|column| matches!(column.column_type, ColumnType::List(_))) {
             list.element_id.get_or_insert_with(|| take_id(&mut next.last_id));
         }
+        let added = found.iter().map(|column| &column.name).filter(|name| self.by_source_name(name).is_none());
+        next.relabel(&added.cloned().collect::<Vec<_>>());
         Ok(next)
     }
 }
@@ -224,6 +258,7 @@ mod tests {
             source_type: column_type.to_string(),
             column_type: column_type.clone(),
             nullable: true,
+            origin: None,
         };
         names.iter().map(column).collect()
     }

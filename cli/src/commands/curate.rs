@@ -1,0 +1,68 @@
+//! Commands about curated tables.
+
+use serde_json::json;
+use tidemark_core::{Error, Result};
+use tidemark_jobs::control::Command;
+use tidemark_jobs::maintain::{self, Maintained};
+
+use crate::arguments::Tables;
+use crate::output::{Output, count, printable};
+use crate::session::Session;
+
+pub async fn order(session: &Session, name: &str, command: Command, output: Output) -> Result<bool> {
+    let table = session.definition.select_one(name)?;
+    let run = session.driver(table).order(&command).await.map_err(|error| error.at(&table.name))?;
+    let done = match command {
+        Command::Release(batch) => format!("batch {batch} is published"),
+        Command::Skip(batch) => format!("batch {batch} is left out"),
+        Command::Rollback(to) if table.strategy.is_fed() => {
+            format!("back at run {to}. What came later is not loaded again by itself")
+        }
+        Command::Rollback(to) => format!("back at run {to}. The next run reads what has changed since then again"),
+        _ => "the curated table is made anew".to_owned(),
+    };
+    output.line(printable(&format!("{}: {done}", table.name)));
+    output.tables(&[json!({"name": table.name, "status": "ok", "run": run.number})]);
+    Ok(true)
+}
+
+pub async fn erase(session: &Session, name: &str, values: &[String], yes: bool, output: Output) -> Result<bool> {
+    let table = session.definition.select_one(name)?;
+    if !yes {
+        let cause = "the key would be gone for good, and the table would lose its earlier snapshots";
+        return Err(Error::invalid(cause).remedy("Add --yes to go ahead.").at(&table.name));
+    }
+    let erasure = session.driver(table).erase(values).await.map_err(|error| error.at(&table.name))?;
+    let (curated, raw) = (count(erasure.curated_rows, "curated row"), count(erasure.raw_rows, "raw row"));
+    output.line(printable(&format!("{}: erased {curated} and {raw}", table.name)));
+    output.tables(&[
+        json!({"name": table.name, "status": "ok", "curated_rows": erasure.curated_rows, "raw_rows": erasure.raw_rows}),
+    ]);
+    Ok(true)
+}
+
+pub async fn maintain(session: &Session, tables: &Tables, output: Output) -> Result<bool> {
+    let (mut objects, mut all_pass) = (Vec::new(), true);
+    for table in session.definition.select(&tables.names)? {
+        let outcome = maintain::maintain(&session.context, table).await;
+        let error = outcome.as_ref().err().map(Error::for_operator);
+        let (done, status) = (outcome.unwrap_or_default(), if error.is_none() { "ok" } else { "failed" });
+        let Maintained { tended, batches_expired, runs_expired } = &done;
+        output.line(printable(&format!(
+            "{}  {status}  compacted {}; expired {}, {} and {}; deleted {}",
+            table.name,
+            count(tended.files_compacted, "file"),
+            count(tended.snapshots_expired, "snapshot"),
+            count(*batches_expired, "raw batch"),
+            count(*runs_expired, "run"),
+            count(tended.objects_deleted, "unused object"),
+        )));
+        output.problems(&table.name, &[], error.as_ref());
+        all_pass &= error.is_none();
+        let mut object = json!(done);
+        (object["name"], object["status"], object["error"]) = (json!(table.name), json!(status), json!(error));
+        objects.push(object);
+    }
+    output.tables(&objects);
+    Ok(all_pass)
+}

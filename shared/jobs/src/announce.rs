@@ -1,0 +1,51 @@
+//! Records what became of each batch, and tells other systems. An event comes at least once.
+
+use serde_json::{Value, json};
+use tidemark_core::batch::Batch;
+use tidemark_core::receipt::Fate;
+use tidemark_core::stored::FORMAT_VERSION;
+use tidemark_core::{Result, TableId, layout};
+use tidemark_lake::curated::Version;
+
+use crate::Context;
+use crate::records::{RECEIPTS, numbered};
+
+pub async fn commit(context: &Context, version: &Version, batch: &Batch) -> Result<()> {
+    let (table, receipt) = (&batch.table, &version.checkpoint.receipt);
+    context.records(table).overwrite(&numbered(RECEIPTS, batch.sequence), receipt).await?;
+    let url = |key: String| context.objects.url(&key);
+    let detail = json!({
+        "batch": batch.sequence,
+        "run": batch.run,
+        "commit_id": receipt.id,
+        "outcome": receipt.outcome,
+        "snapshot_id": receipt.snapshot_id,
+        "metadata_location": version.location(),
+        "is_visible": receipt.is_visible,
+        "is_rebuild": batch.sequence <= version.checkpoint.hidden_until,
+        "starts_replacement": receipt.outcome == Fate::Applied && batch.replacement.is_some_and(|it| it.first),
+        "replaces_partitions": batch.swaps,
+        "key": batch.key,
+        "manifest": url(layout::manifest(table, batch.sequence)),
+        "quarantine": (receipt.rows.quarantined > 0).then(|| url(layout::rejected_rows(table, batch.sequence))),
+        "rows": receipt.rows,
+    });
+    emit(context, "Table Commit", table, detail).await?;
+    for warning in receipt.warnings() {
+        alert(context, table, &warning).await?;
+    }
+    Ok(())
+}
+
+/// `message` must be fit for a log.
+pub async fn alert(context: &Context, table: &TableId, message: &str) -> Result<()> {
+    tracing::warn!(%table, alert = message, "alert");
+    emit(context, "Table Alert", table, json!({"message": message})).await
+}
+
+pub async fn emit(context: &Context, kind: &str, table: &TableId, mut detail: Value) -> Result<()> {
+    let Some(events) = &context.events else { return Ok(()) };
+    (detail["format_version"], detail["table"]) = (json!(FORMAT_VERSION), json!(table));
+    detail["lake"] = json!(context.objects.root_url());
+    events.emit(kind, &detail).await
+}

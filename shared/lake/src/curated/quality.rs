@@ -1,0 +1,309 @@
+//! A table's `checks`, on a batch that is about to be published. They see its rows after `transform`.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use futures::TryStreamExt;
+use roaring::RoaringTreemap;
+use tidemark_core::bookmark::Value;
+use tidemark_core::definition::{Check, OnFailure, Rule, Strategy};
+use tidemark_core::receipt::{Finding, Receipt};
+use tidemark_core::schema::{Column, ColumnType};
+use tidemark_core::{Error, Result, TableId, layout};
+
+use super::apply::Order;
+use super::changes::Changes;
+use super::checkpoint::Checkpoint;
+use super::locate::{Held, Located, is_merged_by_key};
+use super::refinery::{Formula, place_of, quote};
+use super::scan::visit_file;
+use super::{Curated, past, schema};
+use crate::hash::{Hash, Round, hash_columns, hash_text};
+use crate::parquet_file::ParquetWriter;
+
+/// In the quarantine, the check that a row failed.
+const CHECK: &str = "_tm_check";
+const BATCHES_REMEMBERED: usize = 20;
+const FEWEST_BATCHES_TO_JUDGE_BY: usize = 5;
+
+pub struct Inspector<'a> {
+    curated: &'a Curated,
+    order: &'a Order<'a>,
+    /// For each check, the rows that failed it.
+    failed: Vec<RoaringTreemap>,
+    /// The number of rows, for each check of it that failed.
+    miscounts: HashMap<usize, u64>,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(curated: &'a Curated, order: &'a Order<'a>) -> Self {
+        Self {
+            curated,
+            order,
+            failed: vec![RoaringTreemap::new(); order.curation.checks.len()],
+            miscounts: HashMap::new(),
+        }
+    }
+
+    fn checks(&self) -> impl Iterator<Item = (usize, &'a Check)> + use<'a> {
+        self.order.curation.checks.iter().enumerate()
+    }
+
+    /// For each check that a row decides by itself.
+    pub fn conditions(&self, columns: &[Column]) -> Result<Vec<(usize, Formula)>> {
+        let mut conditions = Vec::new();
+        for (index, check) in self.checks() {
+            if let Some(sql) = condition(&check.rule, columns)? {
+                conditions.push((
+                    index,
+                    Formula::condition(self.order.engine, format!("the check `{}`", check.name), &sql, columns)?,
+                ));
+            }
+        }
+        Ok(conditions)
+    }
+
+    /// All but uniqueness.
+    pub async fn inspect_rows(&mut self, changes: &mut Changes<'_>, checkpoint: &mut Checkpoint) -> Result<()> {
+        self.count_rows(checkpoint);
+        let columns = &changes.refinery.outputs;
+        let conditions = self.conditions(columns)?;
+        for (index, check) in self.checks() {
+            if let Rule::References { column, table, theirs } = &check.rule {
+                let (ours, place) =
+                    (&columns[place_of(columns, column, "checks")?].name, format!("the check `{}`", check.name));
+                self.failed[index] = self.unmatched(changes, ours, table, theirs).await.map_err(|it| it.at(place))?;
+            }
+        }
+        let mut all = changes.refined(&RoaringTreemap::new());
+        while !conditions.is_empty()
+            && let Some((rows, positions)) = all.try_next().await?
+        {
+            for (index, condition) in &conditions {
+                let holds = condition.evaluate(rows.columns(), &rows, &changes.batch.key)?;
+                let failing = holds.as_boolean().iter().zip(&positions).filter(|(holds, _)| *holds == Some(false));
+                self.failed[*index].extend(failing.map(|(_, position)| *position));
+            }
+        }
+        drop(all);
+        self.act(changes).map(|_| ())
+    }
+
+    /// A replacement counts as one batch. First loads and replays say nothing of what is usual.
+    fn count_rows(&mut self, checkpoint: &mut Checkpoint) {
+        let batch = self.order.batch;
+        let goes_on = batch.replacement.is_some_and(|replacement| !replacement.first);
+        let rows = batch.rows() + if goes_on { checkpoint.replacement_rows } else { 0 };
+        checkpoint.replacement_rows = rows;
+        let is_full = batch.progress.shape.as_ref().is_some_and(|shape| shape.strategy == Strategy::Full);
+        if batch.replacement.map_or(rows == 0, |replacement| !replacement.last) {
+            return;
+        }
+        let is_ordinary = is_full || (batch.replacement.is_none() && !batch.replay);
+        let mut recent = checkpoint.recent_rows.clone();
+        recent.sort_unstable();
+        let usual = recent.get(recent.len() / 2).filter(|_| is_ordinary && recent.len() >= FEWEST_BATCHES_TO_JUDGE_BY);
+        for (index, check) in self.checks() {
+            let fails = match check.rule {
+                Rule::Rows { min, max } => rows < min || (is_ordinary && rows > max),
+                Rule::UsualRows(factor) => {
+                    usual.is_some_and(|usual| rows.max(*usual) > rows.min(*usual).saturating_mul(factor))
+                }
+                _ => false,
+            };
+            self.miscounts.extend(fails.then_some((index, rows)));
+        }
+        checkpoint.recent_rows.extend(is_ordinary.then_some(rows));
+        checkpoint.recent_rows.drain(..checkpoint.recent_rows.len().saturating_sub(BATCHES_REMEMBERED));
+    }
+
+    /// The rows whose value is not in the other table, as it is now.
+    async fn unmatched(
+        &self,
+        changes: &Changes<'_>,
+        ours: &str,
+        table: &TableId,
+        theirs: &str,
+    ) -> Result<RoaringTreemap> {
+        let (other, mut unmatched) = (Curated { table: table.clone(), ..self.curated.clone() }, RoaringTreemap::new());
+        let (version, ours, theirs) = (other.load().await?, [ours.to_owned()], [theirs.to_owned()]);
+        let is_own = *table == self.curated.table;
+        if !is_own && version.as_ref().is_none_or(|version| version.metadata.current_snapshot().is_none()) {
+            return Err(Error::stopped(format!("{table} has not been loaded yet")).remedy("Run it first."));
+        }
+        for round in Round::all(changes.batch.rows(), Round::ROWS) {
+            let (mut sought, mut arriving) = (HashMap::<Hash, Vec<u64>>::new(), HashSet::new());
+            let mut all = changes.refined(&RoaringTreemap::new());
+            while let Some((rows, positions)) = all.try_next().await? {
+                for (hash, position) in hashes_of_present(&rows, &ours, hash_text)?.into_iter().zip(positions) {
+                    hash.filter(|hash| round.has(*hash))
+                        .inspect(|hash| sought.entry(*hash).or_default().push(position));
+                }
+                if is_own {
+                    let outputs = &changes.refinery.outputs;
+                    let name = [outputs[place_of(outputs, &theirs[0], "references")?].name.clone()];
+                    arriving.extend(hash_text(&rows, &name)?.into_iter().filter(|hash| round.has(*hash)));
+                }
+            }
+            sought.retain(|hash, _| !arriving.contains(hash));
+            if let Some(version) = version.as_ref().filter(|_| !sought.is_empty()) {
+                let mut all = other.read_open(version, &version.metadata.current_schema().clone(), &theirs).await?;
+                while let Some(rows) = all.try_next().await? {
+                    if rows.column_by_name(&theirs[0]).is_none() {
+                        return Err(Error::stopped(format!("{table} has no column `{}`", theirs[0]))
+                            .remedy("Name one that it has."));
+                    }
+                    hash_text(&rows, &theirs)?.iter().for_each(|hash| _ = sought.remove(hash));
+                }
+            }
+            unmatched.extend(sought.into_values().flatten());
+        }
+        Ok(unmatched)
+    }
+
+    /// Of rows that share a value, the table's or else the first one passes. Returns whether more rows have gone to the
+    /// quarantine, so that the others must be located again.
+    pub async fn inspect_uniqueness(
+        &mut self,
+        changes: &mut Changes<'_>,
+        held: &Held<'_>,
+        located: &Located,
+    ) -> Result<bool> {
+        for (index, check) in self.checks() {
+            let Rule::Unique(labels) = &check.rule else { continue };
+            let (batch, columns, keeps) = (changes.batch, &changes.refinery.outputs, self.order.curation.recipe.keeps);
+            let name = |label: &String| Ok(columns[place_of(columns, label, "unique")?].name.clone());
+            let names = labels.iter().map(name).collect::<Result<Vec<_>>>()?;
+            // A merge hides a key that comes twice. In a log, those are its versions.
+            let is_key = is_merged_by_key(batch) && batch.key.iter().all(|it| names.contains(it));
+            let is_log =
+                batch.progress.shape.as_ref().is_some_and(|it| it.strategy == Strategy::Cdc) || batch.deletes() > 0;
+            let skipped = if is_key && !is_log { &RoaringTreemap::new() } else { &located.skipped };
+            let wanted: Vec<String> = names.iter().cloned().chain(past::end_column(keeps)).collect();
+            let (wanted, failed) = (schema::arrow(&held.layout.inner, Some(&wanted)), &mut self.failed[index]);
+            for round in Round::all(batch.rows(), Round::ROWS) {
+                let (mut first, mut all) = (HashMap::<Hash, u64>::new(), changes.refined(skipped));
+                while let Some((rows, positions)) = all.try_next().await? {
+                    for (hash, position) in hashes_of_present(&rows, &names, hash_columns)?.into_iter().zip(positions) {
+                        let earliest =
+                            hash.filter(|hash| round.has(*hash)).map(|hash| *first.entry(hash).or_insert(position));
+                        failed.extend(earliest.is_some_and(|earliest| earliest != position).then_some(position));
+                    }
+                }
+                for live in held.files.iter().filter(|_| !is_key && !first.is_empty()) {
+                    let removed = located.removed.get(live.path());
+                    visit_file(changes.objects, live, &wanted, None, |rows, start| {
+                        for ((row, hash), position) in hash_columns(rows, &names)?.iter().enumerate().zip(start..) {
+                            let is_gone =
+                                || live.deleted.contains(position) || removed.is_some_and(|it| it.contains(position));
+                            failed.extend(first.get(hash).filter(|_| !is_gone() && past::is_open(rows, keeps, row)));
+                        }
+                        Ok(())
+                    })
+                    .await?;
+                }
+            }
+        }
+        self.act(changes)
+    }
+
+    fn findings(&self) -> Vec<Finding> {
+        let finding = |(index, check): (usize, &Check)| {
+            let rows =
+                self.miscounts.get(&index).copied().or(Some(self.failed[index].len()).filter(|rows| *rows > 0))?;
+            Some(Finding { check: check.name.clone(), action: check.action, rows })
+        };
+        self.checks().filter_map(finding).collect()
+    }
+
+    /// Blocks the batch, or returns whether more rows are rejected.
+    fn act(&self, changes: &mut Changes<'_>) -> Result<bool> {
+        let (table, batch) = (&self.curated.table, self.order.batch.sequence);
+        let blocking = self.findings().into_iter().find(|finding| finding.action == OnFailure::Block);
+        if let Some(Finding { check, rows, .. }) = blocking.filter(|_| !self.order.verdicts.released.contains(&batch)) {
+            return Err(Error::stopped(format!("batch {batch} is blocked: the check `{check}` failed for {rows} rows")).remedy(format!(
+                "Publish it with `tidemark batch release {table} {batch}`, leave it out with `batch skip`, or change the check."
+            )));
+        }
+        let before = changes.rejected.len();
+        self.quarantining().for_each(|(failed, _)| changes.rejected |= failed);
+        Ok(changes.rejected.len() > before)
+    }
+
+    fn quarantining(&self) -> impl Iterator<Item = (&RoaringTreemap, &Check)> {
+        self.failed.iter().zip(&self.order.curation.checks).filter(|(_, check)| check.action == OnFailure::Quarantine)
+    }
+
+    /// Writes the rejected rows, as the raw zone has them. Every attempt at the batch writes the same object.
+    pub async fn conclude(self, changes: &Changes<'_>, receipt: &mut Receipt) -> Result<()> {
+        receipt.findings = self.findings();
+        let (mut file, mut all) = (None, changes.raw(|position, _| changes.rejected.contains(position)));
+        while !changes.rejected.is_empty()
+            && let Some((rows, positions)) = all.try_next().await?
+        {
+            let check =
+                |position: &u64| self.quarantining().find(|(it, _)| it.contains(*position)).map(|(_, it)| &it.name);
+            let checks: ArrayRef = Arc::new(positions.iter().map(check).collect::<StringArray>());
+            let names = changes.batch.schema().names().into_iter().zip(rows.columns().iter().cloned());
+            let rows = RecordBatch::try_from_iter_with_nullable(
+                names.chain([(CHECK.to_owned(), checks)]).map(|(name, it)| (name, it, true)),
+            )?;
+            let key = layout::rejected_rows(&self.curated.table, changes.batch.sequence);
+            let file = match &mut file {
+                Some(file) => file,
+                none => none.insert(ParquetWriter::create(changes.objects, key, rows.schema()).await?),
+            };
+            file.write(&rows).await?;
+        }
+        match file {
+            Some(file) => file.finish().await.map(|_| ()),
+            None => Ok(()),
+        }
+    }
+}
+
+/// None for a row with a NULL among the columns.
+fn hashes_of_present(
+    rows: &RecordBatch,
+    names: &[String],
+    hash: fn(&RecordBatch, &[String]) -> Result<Vec<Hash>>,
+) -> Result<Vec<Option<Hash>>> {
+    let columns: Vec<&ArrayRef> = names.iter().filter_map(|name| rows.column_by_name(name)).collect();
+    let present = |(row, hash)| columns.iter().all(|column| column.is_valid(row)).then_some(hash);
+    Ok(hash(rows, names)?.into_iter().enumerate().map(present).collect())
+}
+
+/// SQL that is false for a row that breaks the rule, if the row alone decides that.
+fn condition(rule: &Rule, columns: &[Column]) -> Result<Option<String>> {
+    let text = |value: &str| format!("'{}'", value.replace('\'', "''"));
+    let literal = |column: &str, value: &str| {
+        Ok::<_, Error>(match (&columns[place_of(columns, column, "checks")?].column_type, Value::typed(value)) {
+            (ColumnType::Boolean, _) => format!("CAST({} AS BOOLEAN)", text(value)),
+            (ColumnType::String, _) | (_, Value::Text(_)) => text(value),
+            _ => value.to_owned(),
+        })
+    };
+    Ok(Some(match rule {
+        Rule::NotNull(names) => {
+            names.iter().map(|it| format!("{} IS NOT NULL", quote(it))).collect::<Vec<_>>().join(" AND ")
+        }
+        Rule::Values { column, values } => {
+            let values = values.iter().map(|value| literal(column, value)).collect::<Result<Vec<_>>>()?;
+            format!("{} IN ({})", quote(column), values.join(", "))
+        }
+        Rule::Range { column, min, max } => {
+            let bounds =
+                [(">=", min), ("<=", max)].into_iter().filter_map(|(sign, bound)| Some((sign, bound.as_ref()?)));
+            let bounds =
+                bounds.map(|(sign, bound)| Ok(format!("{} {sign} {}", quote(column), literal(column, bound)?)));
+            bounds.collect::<Result<Vec<_>>>()?.join(" AND ")
+        }
+        Rule::Pattern { column, pattern } => {
+            format!("regexp_like(CAST({} AS VARCHAR), {})", quote(column), text(&format!("^(?:{pattern})$")))
+        }
+        Rule::Condition(sql) => sql.clone(),
+        Rule::Unique(_) | Rule::References { .. } | Rule::Rows { .. } | Rule::UsualRows(_) => return Ok(None),
+    }))
+}

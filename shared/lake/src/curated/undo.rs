@@ -1,0 +1,74 @@
+//! Batches that bring no rows: one that is skipped, and one that takes the table back to an earlier snapshot.
+
+use iceberg::spec::{MAIN_BRANCH, SnapshotRef, SnapshotReference, SnapshotRetention};
+use tidemark_core::batch::Batch;
+use tidemark_core::receipt::Fate;
+use tidemark_core::{Error, Result};
+
+use super::apply::{Order, publish};
+use super::commit::{Attempt, Prepared};
+use super::snapshot::{BATCH, Purpose, STAGED, SnapshotDraft};
+use super::{Curated, Version, explain};
+
+impl Version {
+    /// Whether the table can go back to how this batch left it without a rebuild.
+    pub fn can_restore(&self, batch: &Batch) -> bool {
+        let is_there =
+            self.snapshot_after(batch.sequence).is_some_and(|(_, held)| held >= batch.progress.base_sequence);
+        // Graves are not kept by snapshot.
+        is_there
+            && !self.checkpoint.staged
+            && self.checkpoint.graves.is_empty()
+            && batch.sequence <= self.checkpoint.sequence
+    }
+
+    /// With the last batch that it holds.
+    fn snapshot_after(&self, batch: u64) -> Option<(&SnapshotRef, u64)> {
+        let noted = |snapshot: &SnapshotRef, name: &str| snapshot.summary().additional_properties.get(name).cloned();
+        let mut ours = self.ancestry().filter_map(|snapshot| Some((snapshot, noted(snapshot, BATCH)?.parse().ok()?)));
+        let (snapshot, held) = ours.find(|(_, held)| *held <= batch)?;
+        let (then, now) = (snapshot.schema(&self.metadata).ok()?, self.metadata.current_schema());
+        let is_readable = then.as_struct().fields().iter().all(|field| now.field_by_id(field.id).is_some());
+        (is_readable && noted(snapshot, STAGED).is_none()).then_some((snapshot, held))
+    }
+}
+
+impl Curated {
+    pub(super) async fn pass_over(
+        &self,
+        current: &Version,
+        order: &Order<'_>,
+        attempt: &mut Attempt,
+    ) -> Result<Prepared> {
+        let (mut checkpoint, metadata) = (order.checkpoint(Some(current), attempt), current.writable_metadata()?);
+        let mut builder = metadata.clone().into_builder(Some(current.location.clone()));
+        checkpoint.litter += 1;
+        checkpoint.receipt.outcome = if order.batch.restores.is_some() { Fate::RolledBack } else { Fate::Skipped };
+        checkpoint.receipt.rows.passed_over = order.batch.rows();
+        match order.batch.restores {
+            // A rebuild has passed over the batches that were rolled back.
+            _ if order.batch.sequence < checkpoint.hidden_until => {}
+            _ if order.batch.sequence == checkpoint.hidden_until => {
+                let (layout, base) = (&current.head_layout()?, current.head());
+                let (added, removed) = Default::default();
+                let draft =
+                    SnapshotDraft { metadata: &metadata, layout, base, purpose: Purpose::Batch, added, removed };
+                checkpoint.staged = false;
+                builder = publish(draft.add_to(builder, &mut checkpoint, &self.objects, attempt).await?, layout)?;
+            }
+            Some(earlier) => {
+                let (snapshot, _) = current.snapshot_after(earlier).ok_or_else(|| {
+                    Error::stopped("the snapshot to roll back to has expired")
+                        .remedy(format!("Run `tidemark rebuild {}`.", self.table))
+                })?;
+                (checkpoint.snapshot_id, checkpoint.snapshot_sequence) =
+                    (snapshot.snapshot_id(), snapshot.sequence_number());
+                checkpoint.graves.clear();
+                let main = SnapshotReference::new(snapshot.snapshot_id(), SnapshotRetention::branch(None, None, None));
+                builder = builder.set_ref(MAIN_BRANCH, main).map_err(explain)?;
+            }
+            None => {}
+        }
+        Ok((builder, checkpoint))
+    }
+}

@@ -1,0 +1,66 @@
+//! Takes keys out of a table for good: out of its files, whether or not those rows are live, and out of its past.
+
+use roaring::RoaringTreemap;
+use tidemark_core::batch::RawFile;
+use tidemark_core::{Error, Result, Timestamp, layout};
+
+use super::{compaction, expiry};
+use crate::curated::commit::{Attempt, Prepared};
+use crate::curated::files::LiveFile;
+use crate::curated::scan::visit_file;
+use crate::curated::snapshot::{Purpose, SnapshotDraft};
+use crate::curated::{Curated, Version, files, schema};
+use crate::erased::Erased;
+
+impl Curated {
+    /// Returns how many live rows went, or none if another writer committed first.
+    pub async fn erase(&self, current: &Version, erased: &Erased, now: Timestamp) -> Result<Option<u64>> {
+        if current.checkpoint.staged {
+            return Err(Error::stopped("a load or a rebuild is under way")
+                .remedy("Finish it with `tidemark run`, and erase again."));
+        }
+        let mut listed = self.list_collectable(now).await?;
+        listed.extend(self.needed(current).await?);
+        let (mut attempt, mut rows) = (Attempt::new(&self.table), 0);
+        let prepared = self.without(current, erased, &mut rows, &mut attempt).await;
+        let (Some(version), true) = self.commit(Some(current), prepared, attempt).await? else { return Ok(None) };
+        self.collect(&version, &listed).await.map(|_| Some(rows))
+    }
+
+    async fn without(
+        &self,
+        current: &Version,
+        erased: &Erased,
+        rows: &mut u64,
+        attempt: &mut Attempt,
+    ) -> Result<Prepared> {
+        let (metadata, layout, base) = (&current.writable_metadata()?, &current.head_layout()?, current.head());
+        let (objects, holdings) = (&self.objects, files::holdings(&self.objects, base).await?);
+        let (wanted, mut tainted) = (schema::arrow(&layout.inner, Some(&erased.key)), Vec::new());
+        for live in &holdings.data {
+            let (mut found, whole) =
+                (RoaringTreemap::new(), LiveFile { deleted: RoaringTreemap::new(), ..live.clone() });
+            visit_file(objects, &whole, &wanted, None, |rows, first| {
+                found.extend(erased.among(rows, &erased.key)?.values().set_indices().map(|row| first + row as u64));
+                Ok(())
+            })
+            .await?;
+            *rows += found.difference_len(&live.deleted);
+            tainted.extend((!found.is_empty()).then(|| LiveFile { deleted: found | &live.deleted, ..whole }));
+        }
+        let removed = holdings.with_their_deletes(tainted.iter().map(|live| live.path().to_owned()).collect());
+        let added = compaction::rewrite(objects, layout, tainted, attempt).await?;
+
+        let mut checkpoint = current.checkpoint.clone();
+        let mut graves: Vec<RawFile> = Vec::new();
+        for file in &checkpoint.graves {
+            let key = attempt.new_key_in(&layout::graves(&self.table), "parquet");
+            graves.extend(erased.copy_without(objects, file, key).await?);
+        }
+        (checkpoint.graves, checkpoint.expired) = (graves, 0);
+        let builder = metadata.clone().into_builder(Some(current.location.clone()));
+        let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Erasure, added, removed };
+        let builder = draft.add_to(builder, &mut checkpoint, objects, attempt).await?;
+        Ok((expiry::expire(builder, &metadata.snapshots().map(|it| it.snapshot_id()).collect::<Vec<_>>()), checkpoint))
+    }
+}
