@@ -24,7 +24,7 @@ def test_old_rows_get_a_new_columns_values(project_on, engine, entry):
     project.sync("ALTER TABLE t ADD COLUMN note text; UPDATE t SET note = 'filled'")
     project.assert_equal()
     if entry != {"strategy": "hash"}:
-        assert project.sync("ALTER TABLE t ADD COLUMN empty text") <= 1
+        assert project.sync("ALTER TABLE t ADD COLUMN blank text") <= 1
 
 
 def test_a_column_that_is_added_during_a_first_load_is_filled_too(project):

@@ -1,8 +1,10 @@
 """The four binaries, invoked one event at a time against the emulator's S3, DynamoDB, Glue and SQS."""
 
+import io
 import json
 import os
 
+import pyarrow.parquet
 import pytest
 
 from harness.functions import TASK, Functions
@@ -177,3 +179,18 @@ def test_only_a_failure_that_may_pass_is_tried_again_and_no_value_is_logged(func
     assert functions.invoke("extractor", event)["batchItemFailures"] == [
         {"itemIdentifier": event["Records"][0]["messageId"]}
     ]
+
+
+def test_each_commit_is_announced_with_a_manifest_that_names_what_changed(functions):
+    listener = functions.emulator.listen({"source": ["tidemark"], "detail": {"lake": [f"s3://{functions.name}"]}})
+    functions.apply(orders={"checks": [{"not_null": "v", "action": "warn"}]})
+    functions.load()
+    functions.load("DELETE FROM orders; INSERT INTO orders VALUES (2, NULL)")
+    functions.load()
+    _, commit, alert = listener()
+    assert (commit["detail-type"], alert["detail-type"]) == ("Table Commit", "Table Alert")
+    detail, snapshot = commit["detail"], functions.curated().current_snapshot()
+    assert (detail["table"], detail["batch"], detail["snapshot_id"]) == ("shop.orders", 2, str(snapshot.snapshot_id))
+    (file,) = json.loads(functions.read(detail["manifest"]))["files"]
+    changes = pyarrow.parquet.read_table(io.BytesIO(functions.read(file["key"]))).to_pylist()
+    assert sorted((row["id"], row["_tm_deleted"]) for row in changes) == [(1, True), (2, False)]

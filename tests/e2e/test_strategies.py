@@ -152,8 +152,8 @@ def test_adding_or_dropping_a_column_does_not_append_the_window_again(project, k
     assert project.rows() == [(1, 1, "x", None), (2, 1, "x", None), (3, 1, "x", None), (4, 1, None, 5)]
 
 
-def test_a_renamed_column_stops_a_table_that_has_no_key(project):
-    project.create("CREATE TABLE t AS SELECT 5 AS ts, 'old' AS msg", cursor="ts")
+def test_a_rename_that_the_source_does_not_show_stops_a_table_that_has_no_key(project):
+    project.create("CREATE TABLE t AS SELECT 5 AS ts, 'old' AS msg", cursor="ts", query="TABLE t")
     project.sync()
     project.database.sql("ALTER TABLE t RENAME msg TO message; INSERT INTO t VALUES (5, 'new')")
     assert "a column was renamed" in project.failure()
@@ -306,7 +306,7 @@ def peak_megabytes(project, *arguments):
 
 def test_memory_is_bounded_by_bytes_and_not_by_rows(project):
     project.create(
-        """CREATE TABLE t AS SELECT g / 100 a, g % 100 b, CASE WHEN g > 99000 THEN repeat('w', 1000000) ELSE 'n' END v
+        """CREATE TABLE t AS SELECT g / 100 a, g % 100 b, CASE WHEN g > 99400 THEN repeat('w', 1000000) ELSE 'n' END v
            FROM generate_series(1, 100000) g""",
         key=["a", "b"],
     )

@@ -74,3 +74,18 @@ def test_retention_is_seen_to_once_a_day_and_spares_a_batch_that_is_not_applied(
     assert "blocked" in project.failure() and len(project.files("raw", "quarantine")) == 1
     project.text("batch", "release", "t", 2)
     assert len(project.rows()) == 100
+
+
+def test_files_snapshots_and_metadata_stay_bounded_however_many_runs_there_are(inbox):
+    """The benchmark does this a thousand times, and times it. Here snapshots expire at once, so that fewer will do."""
+    inbox.define(t={"key": "id", "retain": {"snapshots": "0s"}})
+    inbox.drop("first.csv", "id,v\n" + "".join(f"{n},0\n" for n in range(10)))
+    sizes = []
+    for run in range(60):
+        inbox.drop(f"later{run:02}.csv", f"id,v\n{run % 10},{run}\n")
+        location = inbox.one("run") and inbox.one("status")["metadata_location"]
+        sizes.append(os.path.getsize(location.removeprefix("file://")))
+    table = inbox.iceberg()
+    assert table.inspect.files().num_rows <= 25 and len(table.snapshots()) <= 25
+    assert max(sizes[40:]) <= 1.1 * max(sizes[20:40])
+    assert inbox.rows() == [(n, 50 + n) for n in range(10)]

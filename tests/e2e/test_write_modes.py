@@ -72,7 +72,7 @@ def test_a_row_that_moves_between_partitions_or_is_deleted_by_key_leaves_nothing
     ("terms", "condition"),
     [
         (["n", "s"], "n = -1 AND s = 'é/a b'"),
-        ("day(ts)", "ts = '1969-12-31T23:59:59.999999+00:00'"),
+        ("day(ts)", "ts < '1970-01-01T00:00:00+00:00'"),
         (["month(ts)", "year(d)"], "ts < '1970-01-01T00:00:00+00:00' AND d = '1969-12-31'"),
         ("hour(ts)", "ts <= '1969-12-31T23:59:59.999999+00:00'"),
         (["bucket(5, n)", "bucket(3, s)"], "n = -1 AND s = 'é/a b'"),
@@ -96,6 +96,12 @@ def test_each_way_of_partitioning_prunes_rightly_through_merges_and_compaction(p
         assert select(project, "id", condition) == [(1,), (2,)] and select(project, "id", "n IS NULL") == [(61,)]
         assert len(list(project.iceberg().scan(condition).plan_files())) == 1
         project.text("maintain")
+
+
+def test_the_last_second_of_a_day_before_1970_is_of_that_day(project):
+    project.create("CREATE TABLE t AS SELECT timestamp '1969-12-30 23:59:59.5' AS ts", partition_by="day(ts)")
+    project.sync()
+    assert project.iceberg().scan("ts = '1969-12-30T23:59:59.5'").to_arrow().num_rows == 1
 
 
 @pytest.mark.parametrize("engine", ["postgres", "mysql"])
@@ -211,3 +217,12 @@ def test_a_mistake_is_named_before_anything_is_published(project, entry, cause):
     project.create(ORDERS, **entry)
     assert cause in project.failure() and not project.files("curated")
     assert "checks" in entry or cause in project.failure("check")
+
+
+def test_both_readers_take_the_types_that_iceberg_readers_stumble_on(project):
+    project.create("""CREATE TABLE t (id uuid PRIMARY KEY, moment timestamptz, tod time); INSERT INTO t
+                      VALUES ('00000000-0000-4000-8000-0000000000ff', '2025-01-01 00:00:00.000001Z', '23:59:59.5')""")
+    project.sync()
+    project.sync("UPDATE t SET tod = '00:00'")
+    row = ("00000000-0000-4000-8000-0000000000ff", datetime(2025, 1, 1, 0, 0, 0, 1, UTC), "00:00:00")
+    assert select(project, "id, moment, tod") == [row] and project.iceberg().format_version == 2

@@ -1,12 +1,14 @@
 """The AWS emulator, and stacks on it."""
 
+import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
 import urllib.request
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,16 +79,35 @@ class Emulator:
         settings = {"BUCKET": name, "STATE_TABLE": name, "DATABASE_PREFIX": name, "SECRET_PREFIX": "tidemark/"}
         return {f"TIDEMARK_{key}": value for key, value in (settings | queues).items()} | self.environment
 
+    def listen(self, pattern: dict[str, Any]) -> Callable[[], list[Any]]:
+        """Returns what takes the events that have matched on the default bus."""
+        name, sqs, events = f"listener{uuid.uuid4().hex[:8]}", self.client("sqs"), self.client("events")
+        url = sqs.create_queue(QueueName=name)["QueueUrl"]
+        arn = sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
+        allowed = {"Effect": "Allow", "Principal": {"Service": "events.amazonaws.com"}, "Action": "sqs:SendMessage"}
+        policy = {"Version": "2012-10-17", "Statement": [allowed | {"Resource": arn}]}
+        sqs.set_queue_attributes(QueueUrl=url, Attributes={"Policy": json.dumps(policy)})
+        events.put_rule(Name=name, EventPattern=json.dumps(pattern))
+        events.put_targets(Rule=name, Targets=[{"Id": name, "Arn": arn}])
+
+        def take() -> list[Any]:
+            reply = sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10, VisibilityTimeout=600)
+            return [json.loads(message["Body"]) for message in reply.get("Messages", [])]
+
+        return take
+
     def reader_properties(self) -> dict[str, str]:
         return {"s3.endpoint": self.url, "glue.endpoint": self.url, "s3.region": "us-east-1"}
 
 
 def stage_debug_build(folder: Path) -> Path:
-    """Lays out the template as `sam build` would, but with the debug binaries, which CI has built already."""
+    """Lays out the template as `sam build` would, but with the debug binaries, which CI has built already.
+    Each package only starts its binary where that lies, since zipping them would take most of a minute."""
     template = (REPOSITORY / "template.yaml").read_text()
     for binary in FUNCTIONS.values():
         (folder / binary).mkdir()
-        call("strip", "-o", folder / binary / "bootstrap", BINARIES / binary)
+        (folder / binary / "bootstrap").write_text(f"#!/bin/sh\nexec {shlex.quote(str(BINARIES / binary))}\n")
+        (folder / binary / "bootstrap").chmod(0o755)
         marker = f"{{Binary: {binary}}}\n    Properties:\n"
         assert marker in template
         template = template.replace(marker, f"{marker}      CodeUri: {binary}\n")

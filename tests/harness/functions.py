@@ -52,6 +52,11 @@ class Functions:
         catalog = load_catalog("glue", type="glue", **self.emulator.reader_properties())
         return catalog.load_table(f"{self.name}_curated.shop_orders")
 
+    def read(self, place: str) -> bytes:
+        """Takes a key or a URL."""
+        key = place.removeprefix(f"s3://{self.name}/")
+        return bytes(self.emulator.client("s3").get_object(Bucket=self.name, Key=key)["Body"].read())
+
     def ids(self) -> list[int]:
         return sorted(self.curated().scan().to_arrow()["id"].to_pylist())
 

@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BINARIES = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
+TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tidemark"
 
 
 def free_port() -> int:

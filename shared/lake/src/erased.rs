@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{BooleanArray, RecordBatch};
+use arrow_array::{BooleanArray, RecordBatch, StringArray};
 use arrow_select::filter::filter_record_batch;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,13 @@ impl Erased {
         Ok(hash_text(rows, key)?.iter().map(|hash| self.hashes.contains(hash)).collect::<Vec<_>>().into())
     }
 
-    pub fn others(&self, rows: &RecordBatch) -> Result<BooleanArray> {
+    /// Takes one key, as its source prints it.
+    pub fn has(&self, values: &[&str]) -> Result<bool> {
+        let column = |(name, value): (&String, &&str)| (name.clone(), Arc::new(StringArray::from(vec![*value])) as _);
+        Ok(self.among(&RecordBatch::try_from_iter(self.key.iter().zip(values).map(column))?, &self.key)?.value(0))
+    }
+
+pub fn others(&self, rows: &RecordBatch) -> Result<BooleanArray> {
         Ok(BooleanArray::new(!self.among(rows, &self.key)?.values(), None))
     }
 

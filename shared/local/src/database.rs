@@ -43,6 +43,8 @@ impl Database {
         let failure = |error| io_failure(&path, error);
         let mut connection = Connection::open(&path).map_err(failure)?;
         connection.busy_timeout(Duration::from_secs(60)).map_err(failure)?;
+        // An erased key must not linger in a free page.
+        connection.pragma_update(None, "secure_delete", true).map_err(failure)?;
 
         // The transaction also keeps any other process from sweeping while our lock file is not yet locked.
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(failure)?;

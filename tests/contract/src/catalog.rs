@@ -36,7 +36,7 @@ pub async fn a_stale_version_is_refused(Adapters { ports, name, .. }: &Adapters)
 }
 
 /// More than Glue takes in one request.
-pub async fn partitions_can_be_added_twice(Adapters { ports, name, .. }: &Adapters) {
+pub async fn partitions_can_be_added_and_removed_twice(Adapters { ports, name, .. }: &Adapters) {
     let partition = |n: u32| Partition {
         value: n.to_string(),
         location: format!("s3://lake/raw/{n}/"),
@@ -45,6 +45,10 @@ pub async fn partitions_can_be_added_twice(Adapters { ports, name, .. }: &Adapte
     ports.catalog.put(Zone::Raw, name, &table("first"), None).await.unwrap();
     for count in [0, 3, 130] {
         let outcome = ports.catalog.add_partitions(name, &(0..count).map(partition).collect::<Vec<_>>()).await;
+        assert!(outcome.is_ok(), "{outcome:?}");
+    }
+    for table in [name, name, "absent"] {
+        let outcome = ports.catalog.remove_partition(table, "2").await;
         assert!(outcome.is_ok(), "{outcome:?}");
     }
 }

@@ -59,3 +59,13 @@ pub async fn records_list_from_the_last_within_their_table(Adapters { ports, nam
     assert_eq!(ports.state.last(&table, "run#", 2).await.unwrap(), [record("run#10", "a"), record("run#02", "a")]);
     assert_eq!(ports.state.last(&table, "run#", usize::MAX).await.unwrap().len(), 3);
 }
+
+pub async fn a_record_can_be_deleted_twice(Adapters { ports, name, .. }: &Adapters) {
+    let table = TableId::new("s", name);
+    let writes = ["run#01", "run#02"].map(|key| (record(key, "a"), Expect::Absent));
+    ports.state.write(&table, &writes).await.unwrap();
+    for _ in 0..2 {
+        ports.state.delete(&table, "run#02").await.unwrap();
+    }
+    assert_eq!(ports.state.last(&table, "run#", 2).await.unwrap(), [record("run#01", "a")]);
+}

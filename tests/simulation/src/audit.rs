@@ -6,6 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use futures::TryStreamExt;
 use tidemark_core::batch::Batch;
+use tidemark_core::state::Expiry;
 use tidemark_core::{TableId, layout, stored};
 use tidemark_jobs::Context;
 
@@ -24,7 +25,8 @@ pub async fn curated_rows(context: &Context, table: &TableId) -> Verdict<Vec<Row
     let read = async {
         let curated = context.curated(table);
         let Some(version) = curated.load().await? else { return Ok(Vec::new()) };
-        curated.read(&version, version.schema()).await?.try_collect().await
+        curated.check_objects(&version).await?;
+        curated.read_as_source(&version, version.schema()).await?.try_collect().await
     };
     let batches = read.await.map_err(|error| format!("the curated table is unreadable: {error}"))?;
     let rows = batches.iter().flat_map(|batch| {
@@ -61,7 +63,9 @@ pub fn raw_zone_is_whole(contents: &Contents) -> Verdict<Vec<Batch>> {
     let decode = |bytes: &[u8]| stored::decode::<Batch>(bytes, "a batch", "").unwrap();
     let records = contents.records.values().filter(|record| record.key.starts_with("batch#"));
     let batches: Vec<Batch> = records.map(|record| decode(record.body.as_bytes())).collect();
-    for (batch, sequence) in batches.iter().zip(1..) {
+    let expiry = contents.records.get("expiry").map(|it| stored::decode::<Expiry>(it.body.as_bytes(), "", "").unwrap());
+    let expired = expiry.unwrap_or_default().batches;
+    for (batch, sequence) in batches.iter().filter(|batch| batch.sequence > expired).zip(expired + 1..) {
         ensure(batch.sequence == sequence, || format!("batch {sequence} is missing"))?;
         let manifest = contents.objects.get(&layout::manifest(&batch.table, sequence)).map(|bytes| decode(bytes));
         ensure(manifest.as_ref() == Some(batch), || format!("batch {sequence} lacks its manifest"))?;

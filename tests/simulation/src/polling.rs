@@ -17,7 +17,7 @@ use crate::source::Server;
 use crate::stack::{Fencing, Stack, Summary, TICK, in_virtual_time};
 
 /// A table's entry, and whether it has a key, is updated and is deleted from.
-const TABLES: [(&str, bool, bool, bool); 10] = [
+const TABLES: [(&str, bool, bool, bool); 13] = [
     ("cursor: [version, id]", true, true, false),
     ("cursor: version, order: desc", true, true, false),
     ("cursor: version, find_deletes: rate(2 minutes), verify: rate(3 minutes)", true, true, true),
@@ -28,6 +28,9 @@ const TABLES: [(&str, bool, bool, bool); 10] = [
     ("strategy: hash", false, true, true),
     ("strategy: xmin", true, true, false),
     ("strategy: full", true, true, true),
+    ("cursor: [version, id], partition_by: 'bucket(2, version)'", true, true, false),
+    ("strategy: hash, write: history", true, true, true),
+    ("cursor: version, retain: {raw: 0s, runs: 0s}", true, true, false),
 ];
 
 #[derive(Clone)]

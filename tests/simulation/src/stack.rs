@@ -12,7 +12,7 @@ use tidemark_core::ports::{Connector, Job, Task, Zone, unique_id};
 use tidemark_core::{Error, ErrorKind, Result};
 use tidemark_jobs::extract::{Dispatcher, Extractor};
 use tidemark_jobs::ingest::Ingester;
-use tidemark_jobs::{Budget, Context, Limits, process, rebuild, register, schedule};
+use tidemark_jobs::{Budget, Context, Limits, maintain, process, rebuild, register, schedule};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -67,6 +67,8 @@ impl Stack {
         connector: Option<Arc<dyn Connector>>,
     ) -> Arc<Self> {
         let (events, received) = unbounded_channel();
+        let is_tended_often = faults.one_in(2);
+        let limits = if is_tended_often { Limits { litter: 4, most_snapshots: 2, ..limits } } else { limits };
         let cloud = Cloud { contents: Arc::default(), faults: Some(faults.clone()), events, fencing };
         let stack = Arc::new(Self {
             context: Context { limits, ..Context::new(cloud.ports(faults.clone())) },
@@ -78,6 +80,9 @@ impl Stack {
             cloud,
         });
         tokio::spawn(stack.clone().deliver(received));
+        if is_tended_often {
+            tokio::spawn(stack.clone().maintain());
+        }
         stack
     }
 
@@ -150,6 +155,14 @@ impl Stack {
                     stack.invoke(|budget| stack.handle(job, &task, budget)).await;
                 });
             }
+        }
+    }
+
+    /// Beside whatever merge is running.
+    async fn maintain(self: Arc<Self>) {
+        while self.faults.is_active() {
+            self.invoke(|_| async { maintain::maintain(&self.context, self.table()).await.map(|_| ()) }).await;
+            self.faults.pause(TICK * 4).await;
         }
     }
 

@@ -120,8 +120,10 @@ async fn audit(
         Purpose::FindDeletes => pass.progress.deletes_sought_at = now,
         Purpose::Report | Purpose::Repair => pass.progress.verified_at = now,
     }
-    let Some((mut found, writer)) = pass.budget.step(compare(pass, version, purpose, draft)).await? else {
-        return Ok(None);
+    let (mut found, writer) = match pass.budget.step(compare(pass, version, purpose, draft)).await {
+        Ok(Some(compared)) => compared,
+        Ok(None) => return Ok(None),
+        Err(error) => return Err(pass.context.curated(&pass.table.id).unless_moved_on(version, error).await),
     };
     if pass.plan.replaces {
         // The pass replaces every row, so whatever differs is on its way.

@@ -29,7 +29,11 @@ pub async fn sweep(keeper: &mut Keeper<'_>) -> Result<u64> {
     if state.lease.is_some() {
         return Ok(0);
     }
-    let mut unused = unused_digests(context, id, &state.progress, digests).await?;
+    let mut unused = match unused_digests(context, id, &state.progress, digests).await {
+        // A run has replaced the digest since.
+        Err(_) if Claim::read(context, id).await?.state != state => return Ok(0),
+        unused => unused?,
+    };
     let mut attempts: BTreeMap<u64, BTreeMap<&str, Vec<String>>> = BTreeMap::new();
     for key in &raw {
         if let Some((sequence, folder)) = batch_of(key) {

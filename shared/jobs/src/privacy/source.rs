@@ -12,7 +12,7 @@ use tidemark_core::bookmark::Position;
 use tidemark_core::definition::{Mask, Strategy, Table};
 use tidemark_core::error::suggest;
 use tidemark_core::ports::{Chunk, Chunks, Connector, Description, Horizon, Read, Sequence, Share, Source};
-use tidemark_core::query::{Order, Predicate};
+use tidemark_core::query::{Order, Predicate, Term};
 use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result, Timestamp};
 
@@ -137,8 +137,19 @@ impl Source for VeiledSource {
         Ok(horizon)
     }
 
-    async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {
-        self.source.nth(order, rows, skip).await
+    /// Positions are stored, so an erased key's is passed over.
+    async fn nth(&self, order: &Order, rows: &Predicate, mut skip: u64) -> Result<Option<Position>> {
+        let key = &self.source.description().key;
+        loop {
+            let Some(position) = self.source.nth(order, rows, skip).await? else { return Ok(None) };
+            let value = |name: &String| {
+                position.get(order.terms.iter().position(|term| *term == Term::Column(name.clone()))?)?.text()
+            };
+            match key.iter().map(value).collect::<Option<Vec<_>>>() {
+                Some(values) if !self.veil.erased.is_empty() && !key.is_empty() && self.veil.erased.has(&values)? => skip += 1,
+                _ => return Ok(Some(position)),
+            }
+        }
     }
 
     async fn read(&self, read: &Read) -> Result<Chunks> {

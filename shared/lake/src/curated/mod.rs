@@ -35,7 +35,7 @@ use iceberg::io::FileIO;
 use iceberg::spec::{FormatVersion, Schema, TableMetadata};
 pub use refinery::Refinery;
 use tidemark_core::ports::{Catalog, CatalogEntry, Zone};
-use tidemark_core::{Error, Result, TableId};
+use tidemark_core::{Error, ErrorKind, Result, TableId};
 pub use upkeep::{Policy, Tended};
 
 use crate::parquet_file::{Match, conform};
@@ -73,9 +73,7 @@ impl Curated {
         let location = entry.table.parameters.get(METADATA_LOCATION).cloned().ok_or_else(|| self.foreign())?;
         let Some(bytes) = self.objects.get(self.objects.key_of(&location)?).await? else {
             return match self.metadata_location().await? {
-                Some(newer) if newer != location => {
-                    Err(Error::transient("the curated table moved on as it was being read"))
-                }
+                Some(newer) if newer != location => Err(moved_on()),
                 _ => Ok(None),
             };
         };
@@ -85,6 +83,15 @@ impl Curated {
         let metadata = TableMetadata::read_from(&scratch, path).await.map_err(|error| explain(error).at(&location))?;
         let checkpoint = Checkpoint::of(&metadata, &self.table)?.ok_or_else(|| self.foreign())?;
         Ok(Some(Version { entry, location, metadata, checkpoint }))
+    }
+
+    /// For a failure to read a version's files: after another commit, upkeep may rightly have removed them.
+    pub async fn unless_moved_on(&self, version: &Version, error: Error) -> Error {
+        match self.metadata_location().await {
+            Ok(Some(location)) if location != version.location && error.kind() == ErrorKind::Stopped => moved_on(),
+            Ok(_) => error,
+            Err(unsure) => unsure,
+        }
     }
 
     /// The current rows, with the wanted columns by name. One that the table lacks reads as NULL.
@@ -148,6 +155,10 @@ impl Version {
         Err(Error::stopped("another engine has changed the curated table's format version")
             .remedy("Drop it, then make it anew with `tidemark rebuild TABLE`."))
     }
+}
+
+fn moved_on() -> Error {
+    Error::transient("the curated table moved on as it was being read")
 }
 
 fn explain(error: iceberg::Error) -> Error {

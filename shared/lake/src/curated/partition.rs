@@ -1,6 +1,7 @@
 //! Iceberg's partitions: the spec for a recipe, and the partition of each row.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Int32Type, Int64Type, TimestampMicrosecondType};
@@ -52,9 +53,7 @@ pub fn spec(terms: &[PartitionTerm], schema: &SchemaRef) -> Result<PartitionSpec
 
 /// The rows of each partition. Each term is a column's place among `rows`, with what is done to it.
 pub fn split(rows: &RecordBatch, terms: &[(usize, Transform)]) -> Result<Vec<(Struct, Vec<u32>)>> {
-    let transformed = |(column, transform): &(usize, Transform)| {
-        create_transform_function(transform).and_then(|it| it.transform(rows.column(*column).clone())).map_err(explain)
-    };
+    let transformed = |(column, transform): &(usize, Transform)| transformed(rows.column(*column), transform);
     let values: Vec<ArrayRef> = terms.iter().map(transformed).collect::<Result<_>>()?;
     let converter = RowConverter::new(values.iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
     let (encoded, mut places, mut groups) = (converter.convert_columns(&values)?, HashMap::new(), Vec::new());
@@ -66,6 +65,17 @@ pub fn split(rows: &RecordBatch, terms: &[(usize, Transform)]) -> Result<Vec<(St
         groups[place].1.push(row as u32);
     }
     Ok(groups)
+}
+
+fn transformed(values: &ArrayRef, transform: &Transform) -> Result<ArrayRef> {
+    const MICROS_IN_A_DAY: i64 = 86_400_000_000;
+    match values.as_primitive_opt::<TimestampMicrosecondType>() {
+        // The crate gives the wrong day for some times before 1970.
+        Some(times) if *transform == Transform::Day => {
+            Ok(Arc::new(times.unary::<_, Date32Type>(|micros| micros.div_euclid(MICROS_IN_A_DAY) as i32)))
+        }
+        _ => create_transform_function(transform).and_then(|it| it.transform(values.clone())).map_err(explain),
+    }
 }
 
 fn literal(values: &dyn Array, row: usize) -> Result<Option<Literal>> {

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{ManifestFile, SnapshotRef, TableMetadata, TableMetadataBuilder};
+use tidemark_core::ports::missing_object;
 use tidemark_core::{Error, Result, Timestamp, layout};
 
 use super::Policy;
@@ -74,6 +75,15 @@ impl Curated {
         keys.chain(checkpoint.graves.iter().map(|file| Ok(file.key.clone()))).collect()
     }
 
+    /// Fails if any snapshot lacks one of its files.
+    pub async fn check_objects(&self, version: &Version) -> Result<()> {
+        let mut needed = self.needed(version).await?;
+        for folder in [layout::curated(&self.table), layout::graves(&self.table)] {
+            self.objects.list(&folder).await?.iter().for_each(|key| _ = needed.remove(key));
+        }
+        needed.iter().min().map_or(Ok(()), |key| Err(missing_object(&self.objects.url(key))))
+    }
+
     pub(super) async fn unused(&self, version: &Version, listed: &[String]) -> Result<Vec<String>> {
         let needed = if listed.is_empty() { HashSet::new() } else { self.needed(version).await? };
         Ok(listed.iter().filter(|key| !needed.contains(*key)).cloned().collect())
@@ -81,7 +91,10 @@ impl Curated {
 
     /// Returns how many objects were deleted.
     pub(super) async fn collect(&self, version: &Version, listed: &[String]) -> Result<u64> {
-        let unused = self.unused(version, listed).await?;
+        let unused = match self.unused(version, listed).await {
+            Ok(unused) => unused,
+            Err(error) => return Err(self.unless_moved_on(version, error).await),
+        };
         crate::delete_all(&self.objects, &unused).await.map(|()| unused.len() as u64)
     }
 }
