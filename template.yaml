@@ -66,6 +66,53 @@ Parameters:
     Type: String
     Default: tidemark
     Description: The topic to read in that cluster.
+  Concurrency:
+    Type: Number
+    Default: 5
+    MinValue: 2
+    MaxValue: 1000
+    Description: How many extractors run at once, over all tables and their ranges.
+  SparkJob:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: "Creates the Glue Spark job that `engine: glue` needs."
+  SparkConnection:
+    Type: String
+    Default: ""
+    Description: The Glue network connection through which that job reaches a source in a VPC.
+  Athena:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Creates the workgroup that `athena_above` needs.
+  GlueJobArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The Glue jobs of your own that the definition's `jobs` may start.
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    AllowedPattern: "^(arn:[a-z-]+:kms:.+:key/.+)?$"
+    Description: A key of your own for the bucket and the state table. If empty, AWS's keys encrypt them.
+  LogRetentionDays:
+    Type: Number
+    Default: 90
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
+  AlarmEmail:
+    Type: String
+    Default: ""
+    Description: An address to subscribe to the alarms' topic.
+  RetainedLogAlarmBytes:
+    Type: Number
+    Default: 5000000000
+    MinValue: 1
+    Description: "The alarm for a source that keeps more of its log than this for `strategy: cdc`."
+  TableMetrics:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Publishes the metrics for each table too. CloudWatch charges for each of those.
 
 Conditions:
   IsNamed: !Not [!Equals [!Ref Name, ""]]
@@ -75,6 +122,12 @@ Conditions:
   HasFilesBucket: !Not [!Equals [!Ref FilesBucket, ""]]
   HasKinesis: !Not [!Equals [!Ref KinesisStreamArn, ""]]
   HasKafka: !Not [!Equals [!Ref KafkaClusterArn, ""]]
+  HasSpark: !Equals [!Ref SparkJob, "true"]
+  HasSparkConnection: !Not [!Equals [!Ref SparkConnection, ""]]
+  HasAthena: !Equals [!Ref Athena, "true"]
+  HasGlueJobs: !Not [!Equals [!Join ["", !Ref GlueJobArns], ""]]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
 
 Globals:
   Function:
@@ -94,6 +147,9 @@ Globals:
         TIDEMARK_PROCESS_QUEUE: !Ref ProcessQueue
         TIDEMARK_REGISTER_QUEUE: !Ref RegisterQueue
         TIDEMARK_SECRET_PREFIX: !Ref SecretPrefix
+        TIDEMARK_SPARK_JOB: !If [HasSpark, !Ref Spark, ""]
+        TIDEMARK_ATHENA_WORKGROUP: !If [HasAthena, !Ref Workgroup, ""]
+        TIDEMARK_TABLE_METRICS: !Ref TableMetrics
 
 Resources:
   # A template has no variables, so these two stand in. The bucket notifies the functions, and they therefore
@@ -124,7 +180,10 @@ Resources:
       BucketName: !GetAtt BucketName.Value
       BucketEncryption:
         ServerSideEncryptionConfiguration:
-          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+          - BucketKeyEnabled: !If [HasKey, true, false]
+            ServerSideEncryptionByDefault:
+              SSEAlgorithm: !If [HasKey, "aws:kms", AES256]
+              KMSMasterKeyID: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       PublicAccessBlockConfiguration:
         BlockPublicAcls: true
         BlockPublicPolicy: true
@@ -135,11 +194,26 @@ Resources:
           - Id: AbandonedUploads
             Status: Enabled
             AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}
+          - {Id: Scratch, Status: Enabled, Prefix: scratch/, ExpirationInDays: 7}
       NotificationConfiguration:
         QueueConfigurations:
           - Event: s3:ObjectCreated:*
             Queue: !GetAtt FilesQueue.Arn
             Filter: {S3Key: {Rules: [{Name: prefix, Value: inbox/}]}}
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition: {Bool: {"aws:SecureTransport": "false"}}
   StateTable:
     Type: AWS::DynamoDB::Table
     DeletionPolicy: RetainExceptOnCreate
@@ -153,6 +227,7 @@ Resources:
         - {AttributeName: pk, KeyType: HASH}
         - {AttributeName: sk, KeyType: RANGE}
       PointInTimeRecoverySpecification: {PointInTimeRecoveryEnabled: true}
+      SSESpecification: !If [HasKey, {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}, !Ref AWS::NoValue]
   SourceDatabase:
     Type: AWS::Glue::Database
     DeletionPolicy: RetainExceptOnCreate
@@ -215,6 +290,11 @@ Resources:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: sqs:*
+            Resource: !GetAtt FilesQueue.Arn
+            Condition: {Bool: {"aws:SecureTransport": "false"}}
           - Effect: Allow
             Principal: {Service: s3.amazonaws.com}
             Action: sqs:SendMessage
@@ -253,6 +333,46 @@ Resources:
   EventDeadLetters:
     Type: AWS::SQS::Queue
     Properties: {SqsManagedSseEnabled: true, MessageRetentionPeriod: 1209600}
+  # A queue has one policy, so those that other services send to have their own.
+  QueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues:
+        - !Ref ProcessQueue
+        - !Ref RegisterQueue
+        - !Ref ExtractDeadLetters
+        - !Ref ProcessDeadLetters
+        - !Ref RegisterDeadLetters
+        - !Ref EventDeadLetters
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: sqs:*
+            Resource: !Sub arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:*
+            Condition: {Bool: {"aws:SecureTransport": "false"}}
+  ExtractQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref ExtractQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: sqs:*
+            Resource: !GetAtt ExtractQueue.Arn
+            Condition: {Bool: {"aws:SecureTransport": "false"}}
+          - !If
+            - HasSpark
+            - Effect: Allow
+              Principal: {Service: events.amazonaws.com}
+              Action: sqs:SendMessage
+              Resource: !GetAtt ExtractQueue.Arn
+              Condition:
+                ArnEquals: {"aws:SourceArn": !GetAtt SparkRule.Arn}
+            - !Ref AWS::NoValue
 
   # The functions
 
@@ -294,8 +414,7 @@ Resources:
             Queue: !GetAtt ExtractQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            # Tables at once. It keeps a long definition from swamping its database.
-            ScalingConfig: {MaximumConcurrency: 5}
+            ScalingConfig: {MaximumConcurrency: !Ref Concurrency}
   ZoneProcessor:
     Type: AWS::Serverless::Function
     Metadata:
@@ -376,7 +495,216 @@ Resources:
             FunctionResponseTypes: [ReportBatchItemFailures]
   Logs:
     Type: AWS::Logs::LogGroup
-    Properties: {RetentionInDays: 90}
+    Properties: {RetentionInDays: !Ref LogRetentionDays}
+
+  # The engines for what outgrows a function
+
+  Spark:
+    Type: AWS::Glue::Job
+    Condition: HasSpark
+    Properties:
+      Name: !Sub ${Prefix.Value}-extract
+      Description: "Reads the bulk of a table that has `engine: glue`"
+      Role: !GetAtt SparkRole.Arn
+      GlueVersion: "5.0"
+      # The extractor puts infra/spark_extract.py here before each start, so that the two are of one release.
+      Command: {Name: glueetl, PythonVersion: "3", ScriptLocation: !Sub "s3://${BucketName.Value}/scratch/spark_extract.py"}
+      WorkerType: G.1X
+      NumberOfWorkers: 5
+      MaxRetries: 0
+      Timeout: 480
+      ExecutionProperty: {MaxConcurrentRuns: !Ref Concurrency}
+      Connections: !If [HasSparkConnection, {Connections: [!Ref SparkConnection]}, !Ref AWS::NoValue]
+  SparkRule:
+    Type: AWS::Events::Rule
+    Condition: HasSpark
+    Properties:
+      EventPattern:
+        source: [aws.glue]
+        detail-type: [Glue Job State Change]
+        detail: {jobName: [!Ref Spark]}
+      Targets: [{Id: Extract, Arn: !GetAtt ExtractQueue.Arn}]
+  Workgroup:
+    Type: AWS::Athena::WorkGroup
+    Condition: HasAthena
+    Properties:
+      Name: !Sub ${Prefix.Value}-merge
+      RecursiveDeleteOption: true
+      WorkGroupConfiguration:
+        EnforceWorkGroupConfiguration: true
+        EngineVersion: {SelectedEngineVersion: Athena engine version 3}
+        ResultConfiguration: {OutputLocation: !Sub "s3://${BucketName.Value}/scratch/athena/"}
+
+  # The alarms. docs/runbooks.md says what to do about each.
+
+  Alarms:
+    Type: AWS::SNS::Topic
+    Properties:
+      Subscription: !If [HasAlarmEmail, [{Protocol: email, Endpoint: !Ref AlarmEmail}], !Ref AWS::NoValue]
+  FailuresAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A run failed, or refused a file. `tidemark status` gives the cause and the remedy.
+      AlarmActions: [!Ref Alarms]
+      Namespace: Tidemark
+      MetricName: Failures
+      Dimensions: [{Name: Lake, Value: !GetAtt BucketName.Value}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+  StaleAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A table has missed its own schedule twice. `tidemark status` names it.
+      AlarmActions: [!Ref Alarms]
+      Namespace: Tidemark
+      MetricName: StaleTables
+      Dimensions: [{Name: Lake, Value: !GetAtt BucketName.Value}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+  EmptyRunAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A table that had rows in each of its last ten runs had none. Check what writes to it.
+      AlarmActions: [!Ref Alarms]
+      Namespace: Tidemark
+      MetricName: UnexpectedEmptyRuns
+      Dimensions: [{Name: Lake, Value: !GetAtt BucketName.Value}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+  DriftAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A curated table differs from its source. `tidemark status` names it.
+      AlarmActions: [!Ref Alarms]
+      Namespace: Tidemark
+      MetricName: DriftFound
+      Dimensions: [{Name: Lake, Value: !GetAtt BucketName.Value}]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+  RetainedLogAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A source keeps much of its log for Tidemark, and its disk may fill. See `tidemark status`.
+      AlarmActions: [!Ref Alarms]
+      Namespace: Tidemark
+      MetricName: RetainedLogBytes
+      Dimensions: [{Name: Lake, Value: !GetAtt BucketName.Value}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: !Ref RetainedLogAlarmBytes
+      TreatMissingData: ignore
+  QuietSchedulerAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The scheduler has not completed a tick for ten minutes, so nothing is loaded on schedule.
+      AlarmActions: [!Ref Alarms]
+      Namespace: Tidemark
+      MetricName: SchedulerTicks
+      Dimensions: [{Name: Lake, Value: !GetAtt BucketName.Value}]
+      Statistic: Sum
+      Period: 600
+      EvaluationPeriods: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A function gave up on some work. See `tidemark dead-letters list`.
+      AlarmActions: [!Ref Alarms]
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      Metrics:
+        - {Id: all, Expression: SUM(METRICS())}
+        - Id: extract
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 300
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{Name: QueueName, Value: !GetAtt ExtractDeadLetters.QueueName}]
+        - Id: process
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 300
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{Name: QueueName, Value: !GetAtt ProcessDeadLetters.QueueName}]
+        - Id: register
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 300
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{Name: QueueName, Value: !GetAtt RegisterDeadLetters.QueueName}]
+        - Id: event
+          ReturnData: false
+          MetricStat:
+            Stat: Maximum
+            Period: 300
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{Name: QueueName, Value: !GetAtt EventDeadLetters.QueueName}]
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Properties:
+      DashboardName: !Ref Bucket
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "metric", "width": 8, "properties": {"title": "Rows", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+            ["Tidemark", "RowsExtracted", "Lake", "${Bucket}"],
+            ["Tidemark", "DuplicatesDropped", "Lake", "${Bucket}"]]}},
+          {"type": "metric", "width": 8, "properties": {"title": "Bytes", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+            ["Tidemark", "BytesWritten", "Lake", "${Bucket}"]]}},
+          {"type": "metric", "width": 8, "properties": {"title": "Longest run", "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+            ["Tidemark", "RunSeconds", "Lake", "${Bucket}"]]}},
+          {"type": "metric", "width": 8, "properties": {"title": "Freshness", "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+            ["Tidemark", "LagSeconds", "Lake", "${Bucket}"],
+            ["Tidemark", "BookmarkAgeSeconds", "Lake", "${Bucket}"]]}},
+          {"type": "metric", "width": 8, "properties": {"title": "Trouble", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+            ["Tidemark", "Failures", "Lake", "${Bucket}"],
+            ["Tidemark", "UnexpectedEmptyRuns", "Lake", "${Bucket}"],
+            ["Tidemark", "RowsRejected", "Lake", "${Bucket}"],
+            ["Tidemark", "DriftFound", "Lake", "${Bucket}"]]}},
+          {"type": "metric", "width": 8, "properties": {"title": "Stale tables", "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+            ["Tidemark", "StaleTables", "Lake", "${Bucket}"]]}},
+          {"type": "metric", "width": 8, "properties": {"title": "Log kept by the sources", "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+            ["Tidemark", "RetainedLogBytes", "Lake", "${Bucket}"]]}},
+          {"type": "metric", "width": 8, "properties": {"title": "Ticks", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
+            ["Tidemark", "SchedulerTicks", "Lake", "${Bucket}"]]}},
+          {"type": "metric", "width": 8, "properties": {"title": "Dead letters", "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${ExtractDeadLetters.QueueName}"],
+            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${ProcessDeadLetters.QueueName}"],
+            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${RegisterDeadLetters.QueueName}"],
+            ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "${EventDeadLetters.QueueName}"]]}}
+        ]}
 
   # The roles. Each may list the bucket, because S3 otherwise answers "forbidden" for a key that is merely absent.
 
@@ -394,6 +722,10 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt Logs.Arn
+              - !If
+                - HasKey
+                - {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref KmsKeyArn}
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
                 Resource: !GetAtt StateTable.Arn
@@ -410,6 +742,12 @@ Resources:
                   - !GetAtt ProcessQueue.Arn
                   - !GetAtt RegisterQueue.Arn
                   - !GetAtt EventDeadLetters.Arn
+              - !If
+                - HasGlueJobs
+                - Effect: Allow
+                  Action: ["glue:GetJob", "glue:GetJobRuns", "glue:StartJobRun"]
+                  Resource: !Ref GlueJobArns
+                - !Ref AWS::NoValue
   ExtractorRole:
     Type: AWS::IAM::Role
     Properties:
@@ -428,6 +766,10 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt Logs.Arn
+              - !If
+                - HasKey
+                - {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref KmsKeyArn}
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
                 Resource: !GetAtt StateTable.Arn
@@ -448,6 +790,7 @@ Resources:
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/raw/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/digests/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/scratch/*
               - Effect: Allow
                 Action: glue:GetTable
                 Resource:
@@ -463,6 +806,12 @@ Resources:
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: !GetAtt ExtractQueue.Arn
+              - !If
+                - HasSpark
+                - Effect: Allow
+                  Action: ["glue:GetJobRun", "glue:GetJobRuns", "glue:StartJobRun"]
+                  Resource: !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:job/${Spark}
+                - !Ref AWS::NoValue
               - !If
                 - HasDatabaseUsers
                 - {Effect: Allow, Action: "rds-db:connect", Resource: !Ref DatabaseUserArns}
@@ -503,6 +852,10 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt Logs.Arn
+              - !If
+                - HasKey
+                - {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref KmsKeyArn}
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: ["dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:DeleteItem"]
                 Resource: !GetAtt StateTable.Arn
@@ -521,6 +874,7 @@ Resources:
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/manifests/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/raw/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/digests/*
+                  - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/scratch/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/quarantine/*
                   - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/curated/*
               - Effect: Allow
@@ -551,6 +905,31 @@ Resources:
                   - !GetAtt ProcessQueue.Arn
                   - !GetAtt RegisterQueue.Arn
                   - !GetAtt EventDeadLetters.Arn
+              # Athena acts with its caller's permissions.
+              - !If
+                - HasAthena
+                - Effect: Allow
+                  Action: ["athena:GetQueryExecution", "athena:GetWorkGroup", "athena:StartQueryExecution"]
+                  Resource: !Sub arn:${AWS::Partition}:athena:${AWS::Region}:${AWS::AccountId}:workgroup/${Workgroup}
+                - !Ref AWS::NoValue
+              - !If
+                - HasAthena
+                - Effect: Allow
+                  Action: ["glue:DeleteTable", "glue:GetDatabase"]
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${CuratedDatabase}
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${CuratedDatabase}/_tm_merge_*
+                - !Ref AWS::NoValue
+              - !If
+                - HasAthena
+                - Effect: Allow
+                  Action: ["s3:AbortMultipartUpload", "s3:GetBucketLocation", "s3:ListMultipartUploadParts"]
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}
+                    - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/curated/*
+                    - !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/scratch/*
+                - !Ref AWS::NoValue
               - !If
                 - HasFilesBucket
                 - Effect: Allow
@@ -607,6 +986,10 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt Logs.Arn
+              - !If
+                - HasKey
+                - {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref KmsKeyArn}
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: ["dynamodb:GetItem", "dynamodb:PutItem"]
                 Resource: !GetAtt StateTable.Arn
@@ -645,6 +1028,68 @@ Resources:
                     - redshift-serverless:GetCredentials
                   Resource: !Ref RedshiftArns
                 - !Ref AWS::NoValue
+  SparkRole:
+    Type: AWS::IAM::Role
+    Condition: HasSpark
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Principal: {Service: glue.amazonaws.com}, Action: "sts:AssumeRole"}]
+      Policies:
+        - PolicyName: Spark
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ["logs:CreateLogGroup", "logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource: !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/aws-glue/*
+              - !If
+                - HasKey
+                - {Effect: Allow, Action: ["kms:Decrypt", "kms:GenerateDataKey"], Resource: !Ref KmsKeyArn}
+                - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}
+              - Effect: Allow
+                Action: ["s3:GetObject", "s3:PutObject"]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/scratch/*
+              - Effect: Allow
+                Action: ["s3:PutObject", "s3:DeleteObject"]
+                Resource: !Sub arn:${AWS::Partition}:s3:::${BucketName.Value}/raw/*-ahead/*
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Sub arn:${AWS::Partition}:secretsmanager:${AWS::Region}:${AWS::AccountId}:secret:${SecretPrefix}*
+              - !If
+                - HasSparkConnection
+                - Effect: Allow
+                  Action: glue:GetConnection
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                    - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:connection/${SparkConnection}
+                - !Ref AWS::NoValue
+              # Glue makes the job's network interfaces with this role, before they have an ARN.
+              - !If
+                - HasSparkConnection
+                - Effect: Allow
+                  Action:
+                    - ec2:CreateNetworkInterface
+                    - ec2:DeleteNetworkInterface
+                    - ec2:DescribeNetworkInterfaces
+                    - ec2:DescribeRouteTables
+                    - ec2:DescribeSecurityGroups
+                    - ec2:DescribeSubnets
+                    - ec2:DescribeVpcAttribute
+                    - ec2:DescribeVpcEndpoints
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - !If
+                - HasSparkConnection
+                - Effect: Allow
+                  Action: ["ec2:CreateTags", "ec2:DeleteTags"]
+                  Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:network-interface/*
+                  Condition:
+                    ForAllValues:StringEquals: {"aws:TagKeys": [aws-glue-service-resource]}
+                - !Ref AWS::NoValue
 
 # `tidemark --stack NAME` finds the stack's parts through these.
 Outputs:
@@ -660,3 +1105,10 @@ Outputs:
   SecretPrefix: {Value: !Ref SecretPrefix}
   Scheduler: {Value: !Ref Scheduler}
   Logs: {Value: !Ref Logs}
+  Alarms: {Value: !Ref Alarms}
+  ExtractDeadLetters: {Value: !Ref ExtractDeadLetters}
+  ProcessDeadLetters: {Value: !Ref ProcessDeadLetters}
+  RegisterDeadLetters: {Value: !Ref RegisterDeadLetters}
+  EventDeadLetters: {Value: !Ref EventDeadLetters}
+  SparkJob: {Condition: HasSpark, Value: !Ref Spark}
+  AthenaWorkgroup: {Condition: HasAthena, Value: !Ref Workgroup}

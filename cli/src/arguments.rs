@@ -4,7 +4,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 /// Moves only what changed from your databases, files and streams into Parquet and Iceberg tables.
 #[derive(Parser)]
-#[command(name = "tidemark", version, after_help = "Start with `tidemark demo`, or with `tidemark init URL`.")]
+#[command(name = "tidemark", version)]
 pub struct Arguments {
     /// The definition file
     #[arg(short, long, global = true, value_name = "FILE", default_value = "tidemark.yaml")]
@@ -13,6 +13,10 @@ pub struct Arguments {
     /// Operate this deployed stack, with the definition that was applied to it
     #[arg(long, global = true, value_name = "NAME", env = "TIDEMARK_STACK")]
     pub stack: Option<String>,
+
+    /// With --stack: read the sources from this machine, and not through the stack's extractor
+    #[arg(long, global = true)]
+    pub here: bool,
 
     /// Print one JSON object on standard output
     #[arg(long, global = true)]
@@ -37,9 +41,19 @@ pub enum Command {
         /// Replace the definition file if there is one
         #[arg(long)]
         force: bool,
+        /// The Secrets Manager secret that holds the password
+        #[arg(long, value_name = "NAME")]
+        secret: Option<String>,
     },
     /// Upload the definition to a stack
     Apply,
+    /// List or send again what a stack's functions gave up on
+    #[command(subcommand)]
+    DeadLetters(DeadLetterCommand),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of the definition file, for an editor
+    Schema,
     #[command(flatten)]
     OnTables(TableCommand),
 }
@@ -71,6 +85,26 @@ pub enum TableCommand {
         /// Also print the columns that say which file a row came from
         #[arg(long)]
         provenance: bool,
+    },
+    /// Trace a table's columns to their source, or a row to its runs and files
+    Lineage {
+        table: String,
+        /// The row's key: one value for each of its columns
+        #[arg(long, num_args = 1.., allow_negative_numbers = true, value_name = "VALUE")]
+        key: Vec<String>,
+        /// Print the latest runs as OpenLineage events, one to a line
+        #[arg(long, conflicts_with_all = ["key", "json"])]
+        openlineage: bool,
+        /// How many versions of the row, or how many runs
+        #[arg(long, default_value_t = 20)]
+        limit: usize,
+    },
+    /// Write one HTML page with freshness, runs, quality, schema changes and lineage
+    Report {
+        #[command(flatten)]
+        tables: Tables,
+        #[arg(short, long, value_name = "FILE", default_value = "tidemark-report.html")]
+        output: PathBuf,
     },
     /// Show or move a table's bookmark
     #[command(subcommand)]
@@ -212,6 +246,22 @@ pub enum BatchCommand {
     Release { table: String, batch: u64 },
     /// Leave its rows out of the curated table. They stay in the raw zone
     Skip { table: String, batch: u64 },
+}
+
+#[derive(Subcommand)]
+pub enum DeadLetterCommand {
+    /// Name what each is about. They stay where they are
+    List {
+        /// How many of each queue
+        #[arg(long, default_value_t = 100)]
+        limit: usize,
+    },
+    /// Send them to their functions again. Ticks, and what no function can read, are dropped
+    Redrive {
+        /// How many of each queue
+        #[arg(long, default_value_t = 1000)]
+        limit: usize,
+    },
 }
 
 #[derive(Subcommand)]

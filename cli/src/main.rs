@@ -2,20 +2,25 @@
 
 mod arguments;
 mod commands;
+mod help;
 mod output;
+mod progress;
 mod session;
 
 use std::process::ExitCode;
 
 use arguments::Arguments;
-use clap::Parser;
+use clap::FromArgMatches;
 use output::Output;
 use tidemark_core::ErrorKind;
 use tracing_subscriber::EnvFilter;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
     if let Ok(level) = std::env::var("TIDEMARK_LOG") {
         tracing_subscriber::fmt()
             .with_writer(std::io::stderr)

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tidemark_aws::{Account, S3Inboxes, Stack};
+use tidemark_aws::{Account, DeadLetters, S3Inboxes, Stack};
 use tidemark_core::definition::{Definition, Table};
+use tidemark_core::ports::Services;
 use tidemark_core::{Error, Result};
 use tidemark_expressions::DataFusion;
 use tidemark_jobs::Context;
@@ -17,13 +18,18 @@ pub struct Session {
     pub context: Context,
     pub databases: Databases,
     pub venue: Venue,
+    /// Whether this process connects to the sources itself.
+    pub reaches_sources: bool,
+    pub dead_letters: Option<DeadLetters>,
 }
 
 impl Session {
-    pub async fn open(config: &Path, stack: Option<&str>) -> Result<Self> {
+    pub async fn open(config: &Path, stack: Option<&str>, here: bool) -> Result<Self> {
+        let mut dead_letters = None;
         let (definition, context, venue) = match stack {
             Some(name) => {
-                let (_, context) = connect_to_stack(name).await?;
+                let (_, context, letters) = connect_to_stack(name).await?;
+                dead_letters = Some(letters);
                 (context.required_definition().await?, context, Venue::Stack)
             }
             None => {
@@ -31,14 +37,21 @@ impl Session {
                 let inboxes = Arc::new(Folders { elsewhere: Some(Arc::new(S3Inboxes::default())) });
                 let context = Context {
                     inboxes,
-                    logins: Some(Arc::new(Account::default())),
+                    services: Services { logins: Some(Arc::new(Account::default())), ..Services::default() },
                     ..Context::new(tidemark_local::ports(&definition.lake)?)
                 };
                 (definition, context, Venue::Here)
             }
         };
         let context = Context { expressions: Some(Arc::new(DataFusion)), ..context };
-        Ok(Self { definition, context, databases: databases(), venue })
+        Ok(Self {
+            definition,
+            context,
+            databases: databases(),
+            venue,
+            reaches_sources: here || stack.is_none(),
+            dead_letters,
+        })
     }
 
     pub fn driver<'a>(&'a self, table: &'a Table) -> Driver<'a> {
@@ -47,6 +60,7 @@ impl Session {
             connector: &self.databases,
             definition: &self.definition,
             venue: self.venue,
+            reaches_sources: self.reaches_sources,
             table,
         }
     }
@@ -56,11 +70,15 @@ pub fn databases() -> Databases {
     Databases::new(Arc::new(Account::default()))
 }
 
-pub async fn connect_to_stack(name: &str) -> Result<(Stack, Context)> {
+pub fn required_stack(name: Option<&str>) -> Result<&str> {
+    name.ok_or_else(|| Error::invalid("no stack is named").remedy("Add --stack NAME."))
+}
+
+pub async fn connect_to_stack(name: &str) -> Result<(Stack, Context, DeadLetters)> {
     let config = tidemark_aws::load_config().await;
     let stack = Stack::describe(&config, name).await?;
-    let context = Context::new(stack.ports(&config));
-    Ok((stack, context))
+    let (context, dead_letters) = (Context::new(stack.ports(&config)), DeadLetters::new(&config, &stack));
+    Ok((stack, context, dead_letters))
 }
 
 pub fn read_definition(path: &Path) -> Result<Definition> {

@@ -1,15 +1,15 @@
 use std::path::Path;
 
 use serde_json::json;
-use tidemark_core::definition::{Auth, Connection, Definition, Engine};
+use tidemark_aws::Stack;
+use tidemark_core::definition::{Auth, BulkEngine, Connection, Definition, Engine, Table};
 use tidemark_core::names::lake_name;
 use tidemark_core::{Error, Result, layout};
-
 use tidemark_jobs::Context;
 use tidemark_jobs::extract::log_name;
 
 use crate::output::{Output, count};
-use crate::session::{connect_to_stack, read_definition};
+use crate::session::{connect_to_stack, read_definition, required_stack};
 
 pub async fn apply(config: &Path, stack_name: Option<&str>, output: Output) -> Result<bool> {
     let definition = read_definition(config)?;
@@ -17,13 +17,16 @@ pub async fn apply(config: &Path, stack_name: Option<&str>, output: Output) -> R
         check_deployable(connection)
             .map_err(|error| error.at(format!("{}: source {}", config.display(), connection.source)))?;
     }
-    let stack_name =
-        stack_name.ok_or_else(|| Error::invalid("no stack is named").remedy("Run `tidemark --stack NAME apply`."))?;
-    let (stack, context) = connect_to_stack(stack_name).await?;
+    let stack_name = required_stack(stack_name)?;
+    let (stack, context, _) = connect_to_stack(stack_name).await?;
     for connection in &definition.connections {
         if let Engine::Files(location) = &connection.engine {
             location.on_stack(&stack.bucket).map_err(|error| error.at(format!("source {}", connection.source)))?;
         }
+    }
+    for job in &definition.jobs {
+        let place = job.files.as_ref().map(|(location, _)| location.on_stack(&stack.bucket));
+        place.transpose().map_err(|error| error.at(format!("job {}", job.name)))?;
     }
     let abandoned = abandoned_slots(&context, &definition).await;
     context.objects.put(layout::DEFINITION, definition.resolved_text()?.into()).await?;
@@ -35,7 +38,7 @@ pub async fn apply(config: &Path, stack_name: Option<&str>, output: Output) -> R
         output.line("Create each secret that does not exist yet, with the real password:");
         commands.iter().for_each(|command| output.line(format!("  {command}")));
     }
-    let warnings = [warnings(&definition, &stack.secret_prefix), abandoned].concat();
+    let warnings = [warnings(&definition, &stack.secret_prefix), lacking(&definition, &stack), abandoned].concat();
     output.problems(stack_name, &warnings, None);
     let tables: Vec<_> = definition.tables.iter().map(|table| json!({"name": table.name})).collect();
     output.object(&json!({"stack": stack_name, "tables": tables, "secret_commands": commands, "warnings": warnings}));
@@ -65,7 +68,7 @@ async fn abandoned_slots(context: &Context, next: &Definition) -> Vec<String> {
     applied.connections.iter().filter(is_abandoned).map(warning).collect()
 }
 
-fn check_deployable(connection: &Connection) -> Result<()> {
+pub fn check_deployable(connection: &Connection) -> Result<()> {
     if matches!(connection.engine, Engine::Sqlite(_)) {
         return Err(
             Error::invalid("a stack cannot reach a SQLite file").remedy("Load it with `tidemark run` on this machine.")
@@ -82,6 +85,19 @@ fn check_deployable(connection: &Connection) -> Result<()> {
             .remedy("Remove it, and put the PEM in the secret as `sslrootcert`. The RDS roots are built in."));
     }
     Ok(())
+}
+
+fn lacking(definition: &Definition, stack: &Stack) -> Vec<String> {
+    let warning = |Table { name, scaling, .. }: &Table| match () {
+        () if scaling.engine == BulkEngine::Glue && stack.spark_job.is_none() => {
+            Some(format!("{name} needs the stack to have SparkJob=true"))
+        }
+        () if scaling.athena_above.is_some() && stack.athena_workgroup.is_none() => {
+            Some(format!("`athena_above` of {name} has no effect until the stack has Athena=true"))
+        }
+        () => None,
+    };
+    definition.tables.iter().filter_map(warning).collect()
 }
 
 fn secret_name(connection: &Connection) -> String {
@@ -116,7 +132,7 @@ fn warnings(definition: &Definition, allowed: &str) -> Vec<String> {
     let unscheduled: Vec<&str> = definition
         .tables
         .iter()
-        .filter(|t| t.schedule.is_none() && !t.strategy.is_fed())
+        .filter(|t| t.schedule.is_none() && t.after.is_empty() && !t.strategy.is_fed())
         .map(|t| t.name.as_str())
         .collect();
     if !unscheduled.is_empty() {

@@ -1,6 +1,6 @@
 use serde_json::json;
 use tidemark_core::Result;
-use tidemark_jobs::advice::{self, Checkup};
+use tidemark_jobs::advice::Checkup;
 
 use crate::arguments::Tables;
 use crate::output::{Output, printable, word};
@@ -9,11 +9,11 @@ use crate::session::Session;
 pub async fn check(session: &Session, tables: &Tables, output: Output) -> Result<bool> {
     let (mut objects, mut all_pass) = (Vec::new(), true);
     for table in session.definition.select(&tables.names)? {
-        let outcome = advice::check(&session.context, &session.databases, table).await;
+        let outcome = session.driver(table).check().await;
         let error = outcome.as_ref().err().map(|error| error.for_operator());
         let status = if error.is_none() { "ok" } else { "failed" };
         all_pass &= error.is_none();
-        let Checkup { guarantee, cannot_see, advice, setup } = outcome.unwrap_or_default();
+        let Checkup { guarantee, cannot_see, advice, setup, .. } = outcome.unwrap_or_default();
 
         output.line(printable(&format!("{}  {status}  {}", table.name, word(table.strategy))));
         let labelled =

@@ -2,22 +2,42 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use serde_json::json;
-use tidemark_core::definition::{Connection, Definition, Engine, Strategy};
+use tidemark_core::definition::{Connection, Engine, Strategy};
 use tidemark_core::names::{free_name, lake_name};
-use tidemark_core::ports::{Connector, Description};
+
 use tidemark_core::{Error, Result};
-use tidemark_jobs::advice::{Recommendation, recommend};
+use tidemark_jobs::errands::Errand;
+use tidemark_jobs::survey::{Recommendation, Survey, survey};
 
+use super::apply::check_deployable;
 use crate::output::{Output, count, printable};
-use crate::session::databases;
+use crate::session::{connect_to_stack, databases};
 
-pub async fn init(url: &str, path: &Path, force: bool, output: Output) -> Result<bool> {
+/// With a `stack`, the database is read through that.
+pub async fn init(
+    url: &str,
+    secret: Option<String>,
+    stack: Option<&str>,
+    path: &Path,
+    force: bool,
+    output: Output,
+) -> Result<bool> {
     if path.exists() && !force {
         return Err(
             Error::invalid(format!("{} exists", path.display())).remedy("Name another file with -c, or add --force.")
         );
     }
-    let (databases, connection) = (databases(), Connection::new("database", url, Path::new(""))?);
+    let connection = Connection::new("database", url, Path::new(""))?;
+    let survey: Survey = match stack {
+        Some(name) => {
+            check_deployable(&connection)
+                .map_err(|error| error.remedy("Use --secret for a password, or add --here."))?;
+            Errand::Survey { url: url.to_owned(), secret: secret.clone() }
+                .carry_out(&connect_to_stack(name).await?.1, None)
+                .await?
+        }
+        None => survey(&databases(), url, secret.as_deref()).await?,
+    };
     let source = source_name(&connection);
     let variable = connection.password().map(|_| format!("{}_URL", source.to_uppercase()));
     let written_url = match (&variable, &connection.engine) {
@@ -27,27 +47,25 @@ pub async fn init(url: &str, path: &Path, force: bool, output: Output) -> Result
         }
         _ => value(url),
     };
+    let secret =
+        secret.map_or_else(|| format!("# secret: tidemark/{source}"), |name| format!("secret: {}", value(&name)));
     let mut text = format!(
         "# Run `tidemark check` to see what each table's strategy cannot see, and `tidemark run` to load.\n\
          lake: ./lake  # for runs on this machine; a stack uses its own bucket\n\
          sources:\n  {}:\n    url: {written_url}\n    \
-         # secret: tidemark/{source}  # on a stack, the password comes from Secrets Manager\n    \
+         {secret}  # on a stack, the password comes from Secrets Manager\n    \
          # timezone: UTC  # of times that have no zone; until it is set, such cursors read up to a day again\n    \
          schedule: rate(15 minutes)\n    tables:\n",
         scalar(&source)
     );
 
-    let relations = databases.list_tables(&connection).await?;
+    let relations = survey.iter().map(|(relation, _)| relation.as_str()).collect();
     let (mut entries, mut tables) = (HashSet::new(), Vec::new());
-    for relation in &relations {
-        let entry =
-            free_name(lake_name(relation), relation, &relations.iter().map(String::as_str).collect(), &mut entries);
-        let probe = json!({"sources": {&source: {"url": url, "tables": {&entry: {"table": relation}}}}});
-        let probe = Definition::parse(&probe.to_string(), Path::new(""), None)?;
-        match databases.open(probe.select_one(&source)?).await {
-            Ok(table) => {
-                let recommendation = recommend(&table.description());
-                text += &table_entry(&entry, relation, &table.description(), &recommendation);
+    for (relation, recommendation) in &survey {
+        let entry = free_name(lake_name(relation), relation, &relations, &mut entries);
+        match recommendation {
+            Ok(recommendation) => {
+                text += &table_entry(&entry, relation, recommendation);
                 tables.push(json!({"name": format!("{source}.{entry}"), "strategy": recommendation.strategy}));
             }
             Err(error) => text += &format!("      # {entry} is left out: {error}\n"),
@@ -80,7 +98,7 @@ fn source_name(connection: &Connection) -> String {
     if name.starts_with(char::is_alphabetic) { lake_name(&name) } else { "db".to_owned() }
 }
 
-fn table_entry(entry: &str, relation: &str, description: &Description, recommendation: &Recommendation) -> String {
+fn table_entry(entry: &str, relation: &str, recommendation: &Recommendation) -> String {
     let list = |names: &[String]| names.iter().map(|name| scalar(name)).collect::<Vec<_>>().join(", ");
     let mut keys = Vec::new();
     if entry != relation {
@@ -90,7 +108,7 @@ fn table_entry(entry: &str, relation: &str, description: &Description, recommend
         Strategy::Cursor => format!("cursor: [{}]", list(&recommendation.cursor)),
         strategy => format!("strategy: {}", strategy.name()),
     });
-    match (recommendation.strategy, description.key.is_empty()) {
+    match (recommendation.strategy, !recommendation.has_key) {
         (Strategy::Cursor | Strategy::Xmin, false) => keys.push("find_deletes: rate(1 day)".to_owned()),
         (_, true) => keys.push("# key: [...]  # it has no primary key".to_owned()),
         _ => {}

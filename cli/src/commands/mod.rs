@@ -4,10 +4,13 @@ mod apply;
 mod bookmark;
 mod check;
 mod curate;
+mod dead_letters;
 mod demo;
 mod init;
+mod lineage;
 mod log;
 mod quarantine;
+mod report;
 mod run;
 mod runs;
 mod show;
@@ -15,9 +18,11 @@ mod status;
 mod verify;
 
 use tidemark_core::Result;
+use tidemark_core::definition::Definition;
 use tidemark_jobs::control::Command as Order;
 
 use crate::arguments::{Arguments, BatchCommand, Command, LogCommand, TableCommand};
+use crate::help;
 use crate::output::Output;
 use crate::session::Session;
 
@@ -25,9 +30,24 @@ pub async fn dispatch(arguments: Arguments, output: Output) -> Result<bool> {
     let (config, stack) = (&arguments.config, arguments.stack.as_deref());
     match arguments.command {
         Command::Demo { dir } => demo::demo(&dir, output).await,
-        Command::Init { url, force } => init::init(&url, config, force, output).await,
+        Command::Init { url, force, secret } => {
+            init::init(&url, secret, stack.filter(|_| !arguments.here), config, force, output).await
+        }
+        Command::DeadLetters(command) => dead_letters::dead_letters(stack, command, output).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut help::command(), "tidemark", &mut script);
+            Output { json: false }.line(String::from_utf8_lossy(&script));
+            Ok(true)
+        }
+        Command::Schema => {
+            Output { json: false }.line(format!("{:#}", Definition::json_schema()));
+            Ok(true)
+        }
         Command::Apply => apply::apply(config, stack, output).await,
-        Command::OnTables(command) => on_tables(&Session::open(config, stack).await?, command, output).await,
+        Command::OnTables(command) => {
+            on_tables(&Session::open(config, stack, arguments.here).await?, command, output).await
+        }
     }
 }
 
@@ -40,6 +60,16 @@ async fn on_tables(session: &Session, command: TableCommand, output: Output) -> 
         TableCommand::Show { table, format, limit, provenance } => {
             show::show(session, &table, format, limit, provenance, output).await
         }
+        TableCommand::Lineage { table, key, openlineage, limit } => {
+            let table = session.definition.select_one(&table)?;
+            let traced = match () {
+                () if openlineage => lineage::events(session, table, limit, output).await,
+                () if key.is_empty() => lineage::columns(session, table, output).await,
+                () => lineage::row(session, table, &key, limit, output).await,
+            };
+            traced.map_err(|error| error.at(&table.name))
+        }
+        TableCommand::Report { tables, output: file } => report::report(session, &tables, &file, output).await,
         TableCommand::Quarantine(command) => quarantine::quarantine(session, command, output).await,
         TableCommand::Log(LogCommand::Drop { source, yes }) => log::drop(session, &source, yes, output).await,
         TableCommand::Batch(BatchCommand::Release { table, batch }) => {

@@ -1,12 +1,13 @@
 use futures::{StreamExt, stream};
 use tidemark_core::Result;
-use tidemark_core::definition::Table;
+use tidemark_core::definition::{Table, in_waves};
 use tidemark_core::run::Action;
 use tidemark_jobs::control::{Command, execute};
 use tidemark_jobs::drive::{Report, Request, Venue, Verdict};
 
 use crate::arguments::RunArguments;
 use crate::output::{Output, count, printable, word};
+use crate::progress::watch;
 use crate::session::Session;
 
 const TABLES_AT_ONCE_ON_A_STACK: usize = 16;
@@ -31,9 +32,6 @@ pub async fn reports(session: &Session, arguments: &RunArguments, output: Output
 /// Prints a line as each table ends.
 pub async fn drive(session: &Session, tables: &[&Table], request: Request, output: Output) -> Vec<Report> {
     let width = tables.iter().map(|table| table.name.chars().count()).max().unwrap_or(0);
-    let progress = |report: &Report| {
-        output.note(format!("{}: {} so far", printable(&report.name), count(report.rows_extracted, "row")))
-    };
     let print = |report: &Report| {
         let deletes = if report.rows_deleted > 0 {
             format!(" ({})", count(report.rows_deleted, "delete"))
@@ -52,14 +50,19 @@ pub async fn drive(session: &Session, tables: &[&Table], request: Request, outpu
         output.problems(&report.name, &report.warnings, report.error.as_ref());
     };
     let at_once = if session.venue == Venue::Stack { TABLES_AT_ONCE_ON_A_STACK } else { 1 };
-    let starts: Vec<_> =
-        stream::iter(tables).map(|table| session.driver(table).start()).buffered(at_once).collect().await;
-    stream::iter(tables.iter().zip(starts))
-        .map(|(table, start)| session.driver(table).run(start, request, &progress))
-        .buffered(at_once)
-        .inspect(print)
-        .collect()
-        .await
+    let mut reports = Vec::new();
+    for wave in in_waves(tables).unwrap_or_default() {
+        let starts: Vec<_> =
+            stream::iter(&wave).map(|table| session.driver(table).start()).buffered(at_once).collect().await;
+        let mut running = stream::iter(wave.iter().zip(starts))
+            .map(|(table, start)| session.driver(table).run(start, request))
+            .buffered(at_once);
+        for table in &wave {
+            let report = watch(&table.name, &session.context.meter, output, running.next()).await;
+            reports.extend(report.inspect(print));
+        }
+    }
+    reports
 }
 
 pub fn finish(reports: &[Report], output: Output) -> bool {

@@ -32,7 +32,7 @@ pub async fn runs(session: &Session, tables: &Tables, limit: usize, output: Outp
     Ok(true)
 }
 
-fn seconds(run: &Run) -> f64 {
+pub fn seconds(run: &Run) -> f64 {
     (run.finished_at - run.started_at).num_milliseconds() as f64 / 1e3
 }
 
@@ -55,6 +55,7 @@ fn cells(table: &str, run: &Run) -> Vec<String> {
 fn describe(run: &Run, receipt: Option<Receipt>) -> Value {
     json!({
         "run": run.number,
+    "run_id": run.run_id,
         "action": run.action,
         "outcome": run.outcome,
         "started_at": run.started_at,

@@ -2,10 +2,11 @@ use serde::Serialize;
 use tidemark_core::Result;
 use tidemark_core::definition::Table;
 use tidemark_jobs::control::{Command, execute};
-use tidemark_jobs::extract::{Comparison, Goal};
+use tidemark_jobs::extract::Comparison;
 
 use crate::arguments::Tables;
 use crate::output::{Output, count, printable, word};
+use crate::progress::watch;
 use crate::session::Session;
 
 const KEYS_PRINTED: usize = 20;
@@ -30,7 +31,7 @@ pub async fn verify(
         if allow_deletes {
             execute(&session.context, table, &Command::AllowDeletes).await?;
         }
-        session.driver(table).verify(if repair { Goal::Repair } else { Goal::Verify }).await
+        watch(&table.name, &session.context.meter, output, session.driver(table).verify(repair)).await
     };
     let mut verifications = Vec::new();
     for table in session.definition.select(&tables.names)? {

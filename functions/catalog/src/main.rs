@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use tidemark_aws::events::Hint;
 use tidemark_aws::lambda::{Invocation, for_each_hint, own_key, serve};
-use tidemark_core::{Result, layout};
+use tidemark_core::{Error, Result, layout};
 use tidemark_jobs::{Context, register};
 use tidemark_sources::Databases;
 
@@ -26,7 +26,8 @@ async fn handle(invocation: Invocation) -> Result<Value> {
             let failed = register::register_sources(&context, &connector, &tables).await;
             Ok(json!({"status": if failed.is_empty() { "ok" } else { "failed" }, "tables": tables.len(), "failed": failed}))
         }
-        Hint::Object { key, .. } => Ok(json!({"status": "ignored", "key": key})),
+        Hint::JobRun { .. } => Err(Error::invalid("the catalog function takes no events of Glue")),
+Hint::Object { key, .. } => Ok(json!({"status": "ignored", "key": key})),
     })
     .await
 }

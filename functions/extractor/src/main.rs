@@ -4,12 +4,15 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 use tidemark_aws::events::Hint;
-use tidemark_aws::lambda::{Invocation, for_each_hint, own_bucket, serve};
-use tidemark_aws::metrics::report_retained_log;
+use tidemark_aws::lambda::{Invocation, for_each_hint, serve};
+use tidemark_core::ports::Task;
 use tidemark_core::{Error, Result};
-use tidemark_jobs::extract::Dispatcher;
-use tidemark_jobs::{Budget, Context};
+use tidemark_jobs::extract::{Dispatcher, TABLE_ARGUMENT};
+use tidemark_jobs::{Budget, Context, errands};
 use tidemark_sources::Databases;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -17,20 +20,30 @@ async fn main() -> ExitCode {
 }
 
 async fn handle(invocation: Invocation) -> Result<Value> {
-    let lake = own_bucket(&invocation.ports);
     let (context, connector) = (Context::new(invocation.ports), Databases::new(invocation.account));
     for_each_hint(invocation.event, async |hint| {
-        let Hint::Task(task) = hint else { return Err(Error::invalid("the extractor takes no S3 events")) };
-        let definition = context.required_definition().await?;
-        let dispatcher = Dispatcher { context: &context, connector: &connector, definition: &definition };
-        let budget = Budget::new(&context, invocation.deadline);
-        let handled = dispatcher.handle(&task, &budget).await.map_err(|error| error.at(&task.table))?;
-        if let Some(bytes) = handled.log_bytes_retained {
-            report_retained_log(&lake, task.table.source(), bytes, context.clock.now());
+        let task = match hint {
+            Hint::Task(task) => task,
+            Hint::JobRun { job, id } => task_of_run(&context, &job, &id).await?,
+            Hint::Object { .. } => return Err(Error::invalid("the extractor takes no S3 events")),
+        };
+        let context = &context.following(task.run_id.as_deref());
+        let budget = Budget::new(context, invocation.deadline);
+        if let Some(id) = &task.errand {
+            return errands::handle(context, &connector, id, &budget).await.map(|()| json!({"status": "ok"}));
         }
-        let run = handled.run.map_err(|error| error.at(&task.table))?;
+        let definition = context.required_definition().await?;
+        let dispatcher = Dispatcher { context, connector: &connector, definition: &definition };
+        let run = dispatcher.handle(&task, &budget).await.map_err(|error| error.at(&task.table))?;
         let name = definition.table(&task.table).map_or_else(|| task.table.to_string(), |table| table.name.clone());
         Ok(json!({"name": name, "status": run.outcome, "run": run.number, "rows_extracted": run.rows_extracted()}))
     })
     .await
+}
+
+/// Glue's event does not say which table a run was for.
+async fn task_of_run(context: &Context, job: &str, id: &str) -> Result<Task> {
+    let foreign = || Error::stopped("the event is not of a run that this stack started");
+    let glue = context.services.glue_jobs.as_ref().filter(|glue| glue.spark_job() == Some(job)).ok_or_else(foreign)?;
+    Ok(Task::new(&glue.run(job, id).await?.arguments.get(TABLE_ARGUMENT).ok_or_else(foreign)?.parse()?))
 }

@@ -26,10 +26,7 @@ async fn handle(invocation: Invocation) -> Result<Value> {
     let request: Option<Request> = typed(invocation.event, "request")?;
     let tick = match request.and_then(|request| request.tables) {
         Some(names) => schedule::queue_now(&context, &context.required_definition().await?.select(&names)?).await?,
-        None => {
-            let tables = context.applied_definition().await?.map(|definition| definition.tables);
-            schedule::tick(&context, &tables.unwrap_or_default()).await
-        }
+        None => schedule::tick(&context, context.applied_definition().await?.as_ref()).await,
     };
     Ok(json!(tick))
 }

@@ -15,8 +15,11 @@ use tidemark_core::run::Run;
 use tidemark_core::{Error, Result, TableId, layout};
 use tidemark_expressions::DataFusion;
 use tidemark_jobs::ingest::{Ingester, deliver_records, tables_of_object};
-use tidemark_jobs::{Budget, Context, process};
+use tidemark_jobs::{Budget, Context, launch, process};
 use tokio::sync::OnceCell;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -26,7 +29,6 @@ async fn main() -> ExitCode {
 struct Processor {
     context: Context,
     invocation: Invocation,
-
     definition: OnceCell<Definition>,
 }
 
@@ -50,6 +52,7 @@ async fn handle(mut invocation: Invocation) -> Result<Value> {
             let (bucket, key) = match item.hint? {
                 Hint::Task(task) => return processor.task(task).await.map(Some),
                 Hint::Object { bucket, key } => (bucket, key),
+                Hint::JobRun { .. } => return Err(Error::invalid("the zone processor takes no events of Glue")),
             };
             let ports = &processor.invocation.ports;
             if let Some((table, _)) = own_key(ports, &bucket, &key).ok().and_then(layout::parse_manifest) {
@@ -62,6 +65,9 @@ async fn handle(mut invocation: Invocation) -> Result<Value> {
                 arrivals.names.push(name.clone());
                 arrivals.messages.push(item.message_id.clone());
             }
+            if launch::note_file(&processor.context, definition, &own_bucket(ports), &bucket, &key).await? {
+                return Ok(tables.is_empty().then(|| json!({"status": "noted", "key": key})));
+            }
             let is_known = |source: &Connection| matches!(&source.engine, Engine::Files(Location::Bucket { bucket: ours, .. }) if *ours == bucket);
             if !definition.connections.iter().any(is_known) {
                 own_key(ports, &bucket, &key)?;
@@ -73,7 +79,7 @@ async fn handle(mut invocation: Invocation) -> Result<Value> {
         }
     }
     for (table, Arrivals { names, messages }) in arrivals {
-        reply.add(processor.task(Task { table, hop: 0, look: Some(Look::Files(names)) }).await, &messages);
+        reply.add(processor.task(Task { look: Some(Look::Files(names)), ..Task::new(&table) }).await, &messages);
     }
     reply.finish()
 }
@@ -88,6 +94,7 @@ impl Processor {
     }
 
     async fn task(&self, task: Task) -> Result<Value> {
+        let context = &self.context.following(task.run_id.as_deref());
         let work = async {
             let table = self
                 .definition()
@@ -95,11 +102,11 @@ impl Processor {
                 .table(&task.table)
                 .ok_or_else(|| Error::stopped("it is not in the definition"))?;
             let Some(look) = task.look.clone() else {
-                let waiting = process::handle(&self.context, table, &task, &self.budget()).await?;
+                let waiting = process::handle(context, table, &task, &self.budget()).await?;
                 return Ok(json!({"name": task.table, "status": "ok", "batches_waiting": waiting}));
             };
 
-            let run = Ingester { context: &self.context, table }.handle(look, task.hop, &self.budget()).await?;
+            let run = Ingester { context, table }.handle(look, task.hop, &self.budget()).await?;
             Ok(run.map_or_else(|| json!({"name": table.name, "status": "queued"}), |run| summary(&table.name, &run)))
         };
         work.await.map_err(|error: Error| error.at(&task.table))

@@ -13,7 +13,15 @@ const MOST_WRAPPINGS: u32 = 2;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Hint {
     Task(Task),
-    Object { bucket: String, key: String },
+    Object {
+        bucket: String,
+        key: String,
+    },
+    /// A run of a Glue job has ended.
+    JobRun {
+        job: String,
+        id: String,
+    },
 }
 
 /// One thing to do, and the SQS message that asked for it, if one did.
@@ -23,7 +31,7 @@ pub struct Item {
     pub hint: Result<Hint>,
 }
 
-/// Reads a task, an S3 notification, S3's test event or EventBridge's "Object Created": bare, or in SQS, SNS or both.
+/// Reads a task, an S3 notification, S3's test event, or EventBridge's of S3 or Glue: bare, or in SQS, SNS or both.
 pub fn parse(event: Value) -> Result<Vec<Item>> {
     let item = |message_id: &Option<String>, hint| Item { message_id: message_id.clone(), hint };
     if event.pointer("/Records/0/eventSource").is_none_or(|source| source != "aws:sqs") {
@@ -53,6 +61,11 @@ fn hints(event: Value, wrappings: u32) -> Result<Vec<Hint>> {
     }
     if event["Event"] == "s3:TestEvent" {
         return Ok(Vec::new());
+    }
+    if let Some((job, id)) =
+        text("/detail/jobName").zip(text("/detail/jobRunId")).filter(|_| event["source"] == "aws.glue")
+    {
+        return Ok(vec![Hint::JobRun { job: job.to_owned(), id: id.to_owned() }]);
     }
     if event["source"] == "aws.s3" {
         // AWS does not say whether this key is encoded. It is only a hint, so both readings are looked for.

@@ -85,6 +85,15 @@ impl Catalog for GlueCatalog {
         }
     }
 
+    async fn remove(&self, zone: Zone, name: &str) -> Result<()> {
+        match self.client.delete_table().database_name(self.database(zone)).name(name).send().await {
+            Err(error) if error.code() != Some("EntityNotFoundException") => {
+                Err(explain(format!("remove the Glue table {}.{name}", self.database(zone)), error))
+            }
+            _ => Ok(()),
+        }
+    }
+
     async fn remove_partition(&self, name: &str, value: &str) -> Result<()> {
         let request = self.client.delete_partition().database_name(self.database(Zone::Raw)).table_name(name);
         match request.partition_values(value).send().await {

@@ -12,6 +12,7 @@ use tracing::Instrument;
 use tracing_subscriber::EnvFilter;
 
 use crate::events::{self, Hint};
+use crate::metrics::EmbeddedMetrics;
 use crate::{Account, Stack};
 
 pub struct Invocation {
@@ -35,7 +36,9 @@ pub async fn serve<Handling: Future<Output = Result<Value>>>(handler: impl Fn(In
         .init();
     let outcome = async {
         let (stack, config) = (Stack::from_environment()?, crate::load_config().await);
-        let (ports, account) = (stack.ports(&config), Arc::new(Account::new(&config)));
+        let (mut ports, account) = (stack.ports(&config), Arc::new(Account::new(&config)));
+        let are_by_table = std::env::var("TIDEMARK_TABLE_METRICS").is_ok_and(|setting| setting == "true");
+        ports.services.metrics = Some(Arc::new(EmbeddedMetrics { lake: stack.bucket, are_by_table }));
         let service = service_fn(|LambdaEvent { payload, context }: LambdaEvent<Value>| {
             let deadline = i64::try_from(context.deadline).ok().and_then(Timestamp::from_timestamp_millis);
             let reply =

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use aws_config::SdkConfig;
-use tidemark_core::ports::{Job, Ports, SystemClock};
+use tidemark_core::ports::{Job, Ports, Services, SystemClock, Zone};
 use tidemark_core::{Error, Result};
 
+use crate::athena::Workgroup;
 use crate::errors::explain;
 use crate::eventbridge::EventBridge;
+use crate::glue_jobs::Jobs;
 use crate::{Account, DynamoState, GlueCatalog, S3Inboxes, S3Objects, SqsQueues};
 
 #[derive(Debug, Clone)]
@@ -20,12 +22,29 @@ pub struct Stack {
     pub register_queue: String,
     /// The functions may read the secrets whose names start with this.
     pub secret_prefix: String,
+    pub spark_job: Option<String>,
+    pub athena_workgroup: Option<String>,
+    /// Each one's name, the job that its messages were for, and its URL. The functions are not told of them.
+    pub dead_letter_queues: Vec<(&'static str, Option<Job>, String)>,
 }
 
 impl Stack {
     /// `setting` is given the name of the template's output, and that of the functions' variable.
     fn from_settings(setting: impl Fn(&str, &str) -> Result<String>) -> Result<Self> {
+        let optional = |output, variable| setting(output, variable).ok().filter(|value| !value.is_empty());
+        let dead_letter_queues = [
+            ("extract", Some(Job::Extract), "ExtractDeadLetters"),
+            ("process", Some(Job::Process), "ProcessDeadLetters"),
+            ("register", Some(Job::Register), "RegisterDeadLetters"),
+            ("events", None, "EventDeadLetters"),
+        ];
         Ok(Self {
+            spark_job: optional("SparkJob", "TIDEMARK_SPARK_JOB"),
+            athena_workgroup: optional("AthenaWorkgroup", "TIDEMARK_ATHENA_WORKGROUP"),
+            dead_letter_queues: dead_letter_queues
+                .into_iter()
+                .filter_map(|(name, job, output)| Some((name, job, optional(output, output)?)))
+                .collect(),
             bucket: setting("Bucket", "TIDEMARK_BUCKET")?,
             state_table: setting("StateTable", "TIDEMARK_STATE_TABLE")?,
             database_prefix: setting("DatabasePrefix", "TIDEMARK_DATABASE_PREFIX")?,
@@ -72,8 +91,17 @@ impl Stack {
             queue: Arc::new(SqsQueues::new(config, self)),
             inboxes: Arc::new(S3Inboxes::new(config, &self.bucket)),
             clock: Arc::new(SystemClock),
-            events: Some(Arc::new(EventBridge::new(config))),
-            logins: Some(Arc::new(Account::new(config))),
+            services: Services {
+                is_deployed: true,
+                events: Some(Arc::new(EventBridge::new(config))),
+                logins: Some(Arc::new(Account::new(config))),
+                glue_jobs: Some(Arc::new(Jobs::new(config, self.spark_job.clone()))),
+                athena: self.athena_workgroup.as_ref().map(|name| {
+                    Arc::new(Workgroup::new(config, name, format!("{}_{}", self.database_prefix, Zone::Curated.name())))
+                        as _
+                }),
+                metrics: None,
+            },
         }
     }
 }

@@ -36,6 +36,8 @@ pub struct Batch {
     /// Unique to the attempt that wrote the batch.
     pub id: String,
     pub run: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run_id: String,
     pub committed_at: Timestamp,
     pub folder: String,
     pub files: Vec<RawFile>,
@@ -73,6 +75,10 @@ impl Batch {
 
     pub fn rows(&self) -> u64 {
         self.files.iter().map(|file| file.rows).sum()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
     }
 
     pub fn deletes(&self) -> u64 {

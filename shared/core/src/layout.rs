@@ -5,6 +5,9 @@ use crate::TableId;
 pub const DEFINITION: &str = "config/tidemark.yaml";
 /// Where files are dropped in a stack's own bucket.
 pub const INBOX: &str = "inbox/";
+/// The template names this key too.
+pub const SPARK_SCRIPT: &str = "scratch/spark_extract.py";
+pub const AHEAD: &str = "-ahead";
 
 fn folder(zone: &str, table: &TableId) -> String {
     format!("{zone}/{}/{}", table.source(), table.table())
@@ -17,6 +20,20 @@ pub fn raw(table: &TableId) -> String {
 /// Unique to one attempt, so that an abandoned file never lies in a committed batch's folder.
 pub fn raw_batch(table: &TableId, sequence: u64, attempt: &str) -> String {
     format!("{}/{sequence:012}-{attempt}", raw(table))
+}
+
+/// For files that are written before it is known which batch they will be: this one, or a later one.
+pub fn raw_batch_ahead(table: &TableId, earliest: u64, attempt: &str) -> String {
+    raw_batch(table, earliest, attempt) + AHEAD
+}
+
+/// Orders for other engines, and other things that last only as long as some work does.
+pub fn scratch(table: &TableId) -> String {
+    folder("scratch", table)
+}
+
+pub fn errand(id: &str, part: &str) -> String {
+    format!("scratch/errands/{id}.{part}.json")
 }
 
 pub fn curated(table: &TableId) -> String {

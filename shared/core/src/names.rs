@@ -64,6 +64,11 @@ impl TableId {
         Self::new(source, "_tm_log")
     }
 
+    /// For records that are of no table.
+    pub fn own(kind: &str, name: &str) -> Self {
+        Self::new(&format!("_tm_{kind}"), name)
+    }
+
     pub fn source(&self) -> &str {
         &self.source
     }

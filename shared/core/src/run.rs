@@ -72,6 +72,8 @@ pub struct Run {
     pub error: Option<String>,
     #[serde(default, skip_serializing_if = "Inflow::is_empty")]
     pub inflow: Inflow,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub run_id: String,
 }
 
 /// What became of the files or the records that a run met.
@@ -113,6 +115,7 @@ impl Run {
             warnings: Vec::new(),
             error: None,
             inflow: Inflow::default(),
+            run_id: String::new(),
         }
     }
 

@@ -37,11 +37,17 @@ impl Schedule {
 
     /// Whether the schedule has come round after `since`, however many times.
     pub fn is_due(&self, since: Timestamp, now: Timestamp) -> bool {
+        self.next_after(since).is_some_and(|next| next <= now)
+    }
+
+    pub fn next_after(&self, since: Timestamp) -> Option<Timestamp> {
         match &self.rule {
             // Counted from the epoch and not from the last run, so that late ticks do not add up to drift.
-            Rule::Rate { seconds } => now.timestamp().div_euclid(*seconds) > since.timestamp().div_euclid(*seconds),
+            Rule::Rate { seconds } => {
+                Timestamp::from_timestamp_secs((since.timestamp().div_euclid(*seconds) + 1) * seconds)
+            }
             Rule::Cron { cron, zone } => {
-                cron.find_next_occurrence(&since.with_timezone(zone), false).is_ok_and(|next| next <= now)
+                Some(cron.find_next_occurrence(&since.with_timezone(zone), false).ok()?.to_utc())
             }
         }
     }

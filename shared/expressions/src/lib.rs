@@ -2,6 +2,7 @@
 
 mod functions;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -14,6 +15,7 @@ use datafusion_optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion_sql::parser::DFParserBuilder;
 use datafusion_sql::planner::{PlannerContext, SqlToRel};
+use datafusion_sql::sqlparser::ast::{Expr as SqlExpr, visit_expressions};
 use functions::FUNCTIONS;
 use tidemark_core::error::suggest;
 use tidemark_core::ports::{Expression, Expressions};
@@ -36,6 +38,19 @@ impl Expressions for DataFusion {
             Error::stopped(format!("it gives {found}, which the column cannot hold")).remedy("Use CAST.")
         })?;
         Ok(Box::new(Compiled { physical, input: input.clone(), column_type }))
+    }
+
+    fn names_in(&self, sql: &str) -> Vec<String> {
+        let mut names = Vec::new();
+        if let Ok(parsed) = DFParserBuilder::new(sql).build().and_then(|mut parser| parser.parse_into_expr()) {
+            let _ = visit_expressions(&parsed.expr, |part| {
+                if let SqlExpr::Identifier(name) = part {
+                    names.push(name.value.to_lowercase());
+                }
+                ControlFlow::<()>::Continue(())
+            });
+        }
+        names
     }
 }
 

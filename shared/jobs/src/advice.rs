@@ -1,6 +1,6 @@
-//! What a table's strategy cannot see, and which strategy suits a table.
+//! What a table's strategy cannot see.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tidemark_core::Result;
 use tidemark_core::batch::Batch;
 use tidemark_core::definition::{Engine, Overlap, Strategy, Table, WriteMode};
@@ -11,18 +11,18 @@ use tidemark_core::state::Progress;
 
 use crate::draft::Draft;
 use crate::extract::{guarantee, open_log, resolve_shape};
+use crate::survey::SMALL_TABLE_ROWS;
 use crate::{Context, ingest, privacy};
 
-/// Up to here, comparing every row on every run takes seconds.
-const SMALL_TABLE_ROWS: u64 = 1_000_000;
-
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Checkup {
     pub guarantee: String,
     pub cannot_see: Vec<String>,
     pub advice: Vec<String>,
     /// Statements that the first run will try, or that an administrator can run for it.
     pub setup: Vec<String>,
+    /// A batch with the table's columns and no rows, to try its recipe on.
+    pub sample: Option<Batch>,
 }
 
 /// Fails if the table cannot be read as it is defined.
@@ -40,7 +40,7 @@ pub async fn check(context: &Context, connector: &dyn Connector, table: &Table) 
     let description = source.description();
     let shape = resolve_shape(table, &description)?;
     let Inspection { setup, cannot_see, advice } = inspection;
-    let mut checkup = Checkup { guarantee: guarantee(table, &description), cannot_see, advice, setup };
+    let mut checkup = Checkup { guarantee: guarantee(table, &description), cannot_see, advice, setup, sample: None };
 
     let polls = table.strategy.has_cursor() || table.strategy == Strategy::Xmin;
     if polls && shape.write == WriteMode::Merge && table.find_deletes.is_none() && table.delete_marker.is_none() {
@@ -56,24 +56,17 @@ pub async fn check(context: &Context, connector: &dyn Connector, table: &Table) 
             .advice
             .push("the source does not keep the key unique. Of rows that share one, only the last is kept".into());
     }
-    if let Some(engine) = &context.expressions {
-        let mut schema = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
-        schema.follow_renames(&description.columns, &table.renamed);
-        let schema =
-            schema.follow(&description.columns, false).or_else(|_| schema.follow(&description.columns, true))?;
-        let key = shape.key.iter().filter_map(|name| Some(schema.by_source_name(name)?.name.clone())).collect();
-        let empty = Draft::new(&context.objects, &table.id, 1).batch(
-            context,
-            &table.id,
-            0,
-            &Progress { schema, ..Progress::default() },
-        );
-        context.curated(&table.id).rehearse(
-            &table.curation,
-            engine.as_ref(),
-            &Batch { key, write: shape.write, ..empty },
-        )?;
-    }
+    let mut schema = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
+    schema.follow_renames(&description.columns, &table.renamed);
+    let schema = schema.follow(&description.columns, false).or_else(|_| schema.follow(&description.columns, true))?;
+    let key = shape.key.iter().filter_map(|name| Some(schema.by_source_name(name)?.name.clone())).collect();
+    let empty = Draft::new(&context.objects, &table.id, 1).batch(
+        context,
+        &table.id,
+        0,
+        &Progress { schema, ..Progress::default() },
+    );
+    checkup.sample = Some(Batch { key, write: shape.write, ..empty });
     let is_large = description.traits.estimated_rows.is_some_and(|rows| rows > SMALL_TABLE_ROWS);
     match table.strategy {
         Strategy::Cursor | Strategy::Unload => check_cursor(table, &description, sees_sequence, &mut checkup),
@@ -167,45 +160,4 @@ fn check_cursor(table: &Table, description: &Description, sees_sequence: bool, c
     if column.is_some_and(|column| column.nullable) {
         advice.push(format!("rows whose `{name}` is NULL are read again on every run"));
     }
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Recommendation {
-    pub strategy: Strategy,
-    pub cursor: Vec<String>,
-    pub reason: String,
-}
-
-pub fn recommend(description: &Description) -> Recommendation {
-    let (traits, key) = (&description.traits, &description.key);
-    let choose = |strategy, leading: Option<&String>, reason: String| {
-        let rest = key.iter().filter(|column| leading.is_some_and(|leading| leading != *column));
-        Recommendation { strategy, cursor: leading.into_iter().chain(rest).cloned().collect(), reason }
-    };
-    let is_time = |name: &&String| {
-        let column = description.columns.iter().find(|column| column.name == **name);
-        column.is_some_and(|column| {
-            matches!(column.column_type, ColumnType::Timestamp | ColumnType::Timestamptz)
-                || column.source_type.contains("time")
-                || name.ends_with("_at")
-        })
-    };
-    if let Some(column) = traits.set_on_update.iter().find(is_time).filter(|_| !key.is_empty()) {
-        return choose(Strategy::Cursor, Some(column), format!("A trigger sets {column} on every update."));
-    }
-    if traits.estimated_rows.is_none_or(|rows| rows <= SMALL_TABLE_ROWS) {
-        return choose(Strategy::Hash, None, "No column tracks changes; comparing rows finds them all.".into());
-    }
-    let serial = traits.serial.iter().find(|serial| serial.cache == 1 && traits.indexed.contains(&serial.name));
-    if let Some(serial) = serial.filter(|_| traits.updates_seen + traits.deletes_seen == 0 && !traits.updates_unknown) {
-        return choose(
-            Strategy::Cursor,
-            Some(&serial.name),
-            "Large, and so far only inserted into. Updates would be missed.".into(),
-        );
-    }
-    if traits.supports_xmin && !key.is_empty() {
-        return choose(Strategy::Xmin, None, "Large, and no column tracks changes; transaction ids do.".into());
-    }
-    choose(Strategy::Hash, None, "Large, but with nothing that tracks changes: every run compares all its rows.".into())
 }

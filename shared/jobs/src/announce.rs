@@ -2,21 +2,24 @@
 
 use serde_json::{Value, json};
 use tidemark_core::batch::Batch;
+use tidemark_core::definition::Table;
+use tidemark_core::metric::Metric;
 use tidemark_core::receipt::Fate;
 use tidemark_core::stored::FORMAT_VERSION;
 use tidemark_core::{Result, TableId, layout};
 use tidemark_lake::curated::Version;
 
-use crate::Context;
 use crate::records::{RECEIPTS, numbered};
+use crate::{Context, lineage};
 
-pub async fn commit(context: &Context, version: &Version, batch: &Batch) -> Result<()> {
+pub async fn commit(context: &Context, defined: &Table, version: &Version, batch: &Batch) -> Result<()> {
     let (table, receipt) = (&batch.table, &version.checkpoint.receipt);
     context.records(table).overwrite(&numbered(RECEIPTS, batch.sequence), receipt).await?;
     let url = |key: String| context.objects.url(&key);
     let detail = json!({
         "batch": batch.sequence,
         "run": batch.run,
+    "run_id": batch.run_id,
         "commit_id": receipt.id,
         "outcome": receipt.outcome,
         "snapshot_id": receipt.snapshot_id,
@@ -34,6 +37,22 @@ pub async fn commit(context: &Context, version: &Version, batch: &Batch) -> Resu
     for warning in receipt.warnings() {
         alert(context, table, &warning).await?;
     }
+    let (run, now) = (context.records(table).run(batch.run).await?, context.clock.now());
+    let is_news = receipt.outcome == Fate::Applied && batch.sequence > version.checkpoint.hidden_until;
+    if let Some(run) = run.filter(|_| is_news) {
+        if let Some(events) = &context.services.events {
+            for event in lineage::run_events(context, defined, &run, batch.schema()) {
+                events.emit("OpenLineage Run Event", &event).await?;
+            }
+        }
+        let figures = [
+            (Metric::LagSeconds, (now - run.started_at).as_seconds_f64()),
+            (Metric::RowsRejected, receipt.rows.quarantined as f64),
+            (Metric::DuplicatesDropped, receipt.rows.passed_over as f64),
+        ];
+        context.measure(Some(table), &figures);
+    }
+    tracing::info!(%table, run_id = batch.run_id, batch = batch.sequence, rows = batch.rows(), "applied");
     Ok(())
 }
 
@@ -44,7 +63,7 @@ pub async fn alert(context: &Context, table: &TableId, message: &str) -> Result<
 }
 
 pub async fn emit(context: &Context, kind: &str, table: &TableId, mut detail: Value) -> Result<()> {
-    let Some(events) = &context.events else { return Ok(()) };
+    let Some(events) = &context.services.events else { return Ok(()) };
     (detail["format_version"], detail["table"]) = (json!(FORMAT_VERSION), json!(table));
     detail["lake"] = json!(context.objects.root_url());
     events.emit(kind, &detail).await

@@ -1,10 +1,14 @@
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use tidemark_core::definition::Definition;
-use tidemark_core::ports::{Catalog, Clock, Events, Expressions, Inboxes, Job, Logins, Ports, Queue, StateStore, Task};
-use tidemark_core::{Error, Result, TableId, Timestamp, layout};
+use tidemark_core::metric::Metric;
+use tidemark_core::ports::{
+    Catalog, Clock, Expressions, Inboxes, Job, Ports, Queue, Services, StateStore, Task, is_id, unique_id,
+};
+use tidemark_core::{Error, Result, TableId, layout};
 use tidemark_lake::Objects;
 use tidemark_lake::curated::Curated;
 
@@ -18,11 +22,21 @@ pub struct Context {
     pub queue: Arc<dyn Queue>,
     pub inboxes: Arc<dyn Inboxes>,
     pub clock: Arc<dyn Clock>,
-    pub events: Option<Arc<dyn Events>>,
-    pub logins: Option<Arc<dyn Logins>>,
+    pub services: Services,
     /// Only what applies batches has an engine.
     pub expressions: Option<Arc<dyn Expressions>>,
     pub limits: Limits,
+    /// Names this work in the logs, whichever function goes on with it.
+    pub run_id: String,
+    pub meter: Arc<Meter>,
+}
+
+/// How far reading has got, for a person who is watching.
+#[derive(Default)]
+pub struct Meter {
+    pub rows_read: AtomicU64,
+    /// 0 if it is not known.
+    pub rows_expected: AtomicU64,
 }
 
 /// Sizes that bound memory and the length of a step. Tests make them small.
@@ -50,6 +64,8 @@ pub struct Limits {
     /// Upkeep follows once this many files and snapshots have been added.
     pub litter: u64,
     pub most_snapshots: usize,
+    /// Before a table that keeps failing is tried again.
+    pub longest_pause: chrono::TimeDelta,
 }
 
 impl Default for Limits {
@@ -67,12 +83,13 @@ impl Default for Limits {
             block_bytes: 1 << 20,
             litter: 24,
             most_snapshots: 100,
+            longest_pause: chrono::TimeDelta::hours(1),
         }
     }
 }
 
 impl Context {
-    pub fn new(Ports { objects, state, catalog, queue, inboxes, clock, events, logins }: Ports) -> Self {
+    pub fn new(Ports { objects, state, catalog, queue, inboxes, clock, services }: Ports) -> Self {
         Self {
             objects,
             state,
@@ -80,11 +97,26 @@ impl Context {
             queue,
             inboxes,
             clock,
-            events,
-            logins,
+            services,
+            run_id: unique_id(),
+            meter: Arc::default(),
             expressions: None,
             limits: Limits::default(),
         }
+    }
+
+    /// For work that follows from earlier work, whose id it keeps.
+    pub fn following(&self, run_id: Option<&str>) -> Self {
+        Self { run_id: run_id.filter(|id| is_id(id)).map_or_else(unique_id, str::to_owned), ..self.clone() }
+    }
+
+    /// On a stack nothing can tell that an operator's process has ended, so its lease must end by itself.
+    pub(crate) fn command_lease(&self) -> Option<chrono::TimeDelta> {
+        self.services.is_deployed.then_some(chrono::TimeDelta::minutes(15))
+    }
+
+    pub(crate) fn measure(&self, table: Option<&TableId>, figures: &[(Metric, f64)]) {
+        self.services.metrics.iter().for_each(|metrics| metrics.record(table, figures));
     }
 
     pub fn records<'a>(&'a self, table: &'a TableId) -> Records<'a> {
@@ -111,76 +143,13 @@ impl Context {
 
     /// Queues the next invocation of a chain. A chain that reaches the cap ends, and the scheduler's sweep resumes
     /// the work: a fault can thus keep a function busy, but cannot make it spin without a pause.
-    pub(crate) async fn continue_later(&self, job: Job, task: &Task) -> Result<()> {
-        self.continue_after(job, task, Duration::ZERO).await
-    }
-
     pub(crate) async fn continue_after(&self, job: Job, task: &Task, delay: Duration) -> Result<()> {
         const MOST_HOPS: u32 = 100;
         if task.hop >= MOST_HOPS {
             return Ok(());
         }
-        self.queue.send_after(job, &Task { hop: task.hop + 1, ..task.clone() }, delay).await
-    }
-}
-
-/// The time that one invocation has.
-#[derive(Clone)]
-pub struct Budget {
-    clock: Arc<dyn Clock>,
-    started_at: Timestamp,
-    deadline: Option<Timestamp>,
-    lease_end: Option<Timestamp>,
-}
-
-impl Budget {
-    /// With no deadline, work is still committed this often, which keeps snapshots short and a crash cheap.
-    const UNHURRIED_SLICE: chrono::Duration = chrono::Duration::minutes(5);
-
-    pub fn new(context: &Context, deadline: Option<Timestamp>) -> Self {
-        Self { clock: context.clock.clone(), started_at: context.clock.now(), deadline, lease_end: deadline }
-    }
-
-    /// For work with no deadline, whose lease must still end. It can commit later, unless another run took over.
-    pub fn with_lease_until(self, lease_end: Option<Timestamp>) -> Self {
-        Self { lease_end, ..self }
-    }
-
-    pub(crate) fn lease_end(&self) -> Option<Timestamp> {
-        self.lease_end
-    }
-
-    /// How long new steps may be started for: half the time, so that the last has as long again to finish.
-    pub(crate) fn slice(&self) -> chrono::Duration {
-        self.deadline.map_or(Self::UNHURRIED_SLICE, |deadline| (deadline - self.started_at) / 2)
-    }
-
-    pub(crate) fn is_half_spent(&self) -> bool {
-        self.has_spent_percent(50)
-    }
-
-    pub(crate) fn has_spent_percent(&self, percent: i32) -> bool {
-        self.clock.now() >= self.started_at + self.slice() * percent / 50
-    }
-
-    /// Like [`Budget::is_half_spent`], for work that gains nothing by stopping early unless there is a deadline.
-    pub(crate) fn is_pressed(&self) -> bool {
-        self.deadline.is_some() && self.is_half_spent()
-    }
-
-    /// Gives up on a step while there is still time to commit the steps before it.
-    pub(crate) async fn step<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-        self.until_percent(80, work).await
-    }
-
-    /// Gives up on the whole job while there is still time to record that.
-    pub(crate) async fn job<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-        self.until_percent(93, work).await
-    }
-
-    async fn until_percent<T>(&self, percent: i32, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-        let Some(deadline) = self.deadline else { return work.await.map(Some) };
-        let end = self.started_at + (deadline - self.started_at) * percent / 100;
-        tokio::time::timeout((end - self.clock.now()).to_std().unwrap_or_default(), work).await.ok().transpose()
+        self.queue
+            .send_after(job, &Task { hop: task.hop + 1, run_id: Some(self.run_id.clone()), ..task.clone() }, delay)
+            .await
     }
 }

@@ -27,6 +27,12 @@ impl Draft {
         Self { objects: objects.clone(), id, sequence, folder, files: Vec::new(), writers_made: 0, keys: Vec::new() }
     }
 
+    /// For a batch that others may be committed before.
+    pub fn ahead(objects: &Objects, table: &TableId, earliest: u64) -> Self {
+        let draft = Self::new(objects, table, earliest);
+        Self { folder: layout::raw_batch_ahead(table, earliest, &draft.id), ..draft }
+    }
+
     pub fn writer(&mut self, schema: &TableSchema) -> RawWriter {
         self.writers_made += 1;
         RawWriter::new(&self.objects, format!("{}/part-{:05}.parquet", self.folder, self.writers_made), schema)
@@ -66,6 +72,7 @@ impl Draft {
             sequence: self.sequence,
             id: self.id.clone(),
             run,
+            run_id: context.run_id.clone(),
             committed_at: context.clock.now(),
             folder: self.folder.clone(),
             files: self.files.clone(),

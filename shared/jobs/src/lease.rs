@@ -94,7 +94,8 @@ impl<'a> Claim<'a> {
     pub async fn commit(self, progress: Progress, batch: Option<&Batch>, run: &Run) -> Result<()> {
         let Records { store, table } = self.records;
         let sequence = batch.map_or(self.state.sequence, |batch| batch.sequence);
-        let state = TableState { epoch: run.number, lease: None, sequence, progress };
+        let state =
+            TableState { epoch: run.number, lease: None, sequence, progress, pulse: self.state.pulse.after(run) };
         let run = record(numbered(RUNS, run.number), run)?;
         let (run_key, run_version) = (run.key.clone(), run.version.clone());
         let mut writes =

@@ -2,13 +2,19 @@
 
 pub mod advice;
 mod announce;
+mod athena;
+mod budget;
 mod context;
 pub mod control;
 mod draft;
 pub mod drive;
+pub mod errands;
 pub mod extract;
 pub mod ingest;
+mod keys;
+pub mod launch;
 mod lease;
+pub mod lineage;
 pub mod maintain;
 mod manifest;
 pub mod privacy;
@@ -19,6 +25,9 @@ pub mod register;
 mod running;
 pub mod schedule;
 pub mod status;
+pub mod survey;
+mod ticket;
 mod verdicts;
 
-pub use context::{Budget, Context, Limits};
+pub use budget::Budget;
+pub use context::{Context, Limits, Meter};

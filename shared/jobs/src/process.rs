@@ -3,11 +3,14 @@
 //! An event only says that there may be work. What is applied is decided by the state store and by the table's own
 //! checkpoint, so events can be doubled, reordered or lost, and two processors can run at once.
 
+use std::time::Duration;
+
 use arrow_schema::SchemaRef;
 use futures::FutureExt;
 use tidemark_core::batch::{Batch, RawFile};
 use tidemark_core::definition::{Keeps, Table};
 use tidemark_core::ports::{Expression, Expressions, Job, Task};
+use tidemark_core::pulse::Failures;
 use tidemark_core::schema::ColumnType;
 use tidemark_core::state::{CuratedState, TableState};
 use tidemark_core::{Error, ErrorKind, Result, TableId};
@@ -15,7 +18,8 @@ use tidemark_lake::curated::{Order, Version};
 
 use crate::lease::Claim;
 use crate::records::CURATED;
-use crate::{Budget, Context, announce, maintain, manifest};
+use crate::running::report_failure;
+use crate::{Budget, Context, announce, athena, maintain, manifest};
 
 /// Conflicts in a row, without anyone applying the batch, before the job gives way.
 const MOST_CONFLICTS: u32 = 8;
@@ -89,7 +93,8 @@ impl Standing {
 pub async fn handle(context: &Context, table: &Table, task: &Task, budget: &Budget) -> Result<u64> {
     let waiting = apply_batches(context, table, budget).await?;
     if waiting > 0 {
-        context.continue_later(Job::Process, task).await?;
+        let pause = table.scaling.athena_above.map_or(Duration::ZERO, |_| athena::PATIENCE);
+        context.continue_after(Job::Process, task, pause).await?;
     }
     context.queue.send(Job::Register, &Task::new(&task.table)).await?;
     Ok(waiting)
@@ -108,6 +113,11 @@ pub async fn apply_batches(context: &Context, table: &Table, budget: &Budget) ->
     });
     let failure = outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::Transient);
     seen.error = failure.map(Error::for_operator);
+    seen.failures =
+        outcome.as_ref().map_or_else(|_| seen.failures.and_one_at(context.clock.now()), |_| Failures::default());
+    if let Err(error) = &outcome {
+        report_failure(context, &table.id, &context.run_id, error, seen.failures.count);
+    }
     if let Some(error) = failure.filter(|_| seen.error != recorded.error) {
         // The state must show the cause even if this cannot be sent.
         let _ = announce::alert(context, &table.id, &error.to_string()).await;
@@ -127,11 +137,22 @@ async fn apply(context: &Context, table: &Table, budget: &Budget, seen: &mut Cur
         if let Some(version) = standing.version.as_ref().filter(|_| !standing.starts_rebuild) {
             // Before anything is built on a commit, so that a crash cannot lose its event.
             if seen.announced != version.checkpoint.receipt.id {
-                announce::commit(context, version, &records.batch(version.checkpoint.sequence).await?).await?;
+                announce::commit(context, table, version, &records.batch(version.checkpoint.sequence).await?).await?;
             }
             let checkpoint = &version.checkpoint;
             (seen.table_uuid, seen.sequence) = (Some(version.uuid()), checkpoint.sequence);
             (seen.rebuilt_by, seen.announced) = (checkpoint.rebuilt_by, checkpoint.receipt.id.clone());
+            seen.visible = if checkpoint.staged { seen.visible } else { checkpoint.sequence };
+        }
+        if let Some(current) = &standing.version
+            && let Some(delegation) = &current.checkpoint.delegation
+        {
+            let Some(has_succeeded) = athena::outcome(context, table, delegation, budget).await? else {
+                return Ok(standing.batches_waiting().max(1));
+            };
+            (version, may_tend) =
+                curated.end_delegation(current, &records.batch(delegation.batch).await?, has_succeeded).await?;
+            continue;
         }
         if let Some(current) = standing.version.as_ref().filter(|_| may_tend && !standing.starts_rebuild)
             && !budget.is_half_spent()
@@ -163,10 +184,15 @@ async fn apply(context: &Context, table: &Table, budget: &Budget, seen: &mut Cur
             last_batch: standing.state.sequence,
             earlier: &earlier_files(context, table, &batch).await?,
         };
+        if let Some(current) = &standing.version
+            && athena::is_to_merge(context, table, current, &order)?
+        {
+            (version, _) = curated.delegate(current, &batch).await?;
+            continue;
+        }
         (version, may_tend) = curated.apply(standing.version.as_ref(), &order).await?;
         if may_tend {
             seen.error = None;
-            tracing::info!(table = %table.id, batch = batch.sequence, rows = batch.rows(), "applied");
         }
     }
 }
@@ -186,5 +212,9 @@ struct NoEngine;
 impl Expressions for NoEngine {
     fn compile(&self, _: &str, _: &SchemaRef, _: Option<&ColumnType>) -> Result<Box<dyn Expression>> {
         Err(Error::stopped("this program has no engine for expressions"))
+    }
+
+    fn names_in(&self, _: &str) -> Vec<String> {
+        Vec::new()
     }
 }

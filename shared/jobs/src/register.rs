@@ -60,9 +60,10 @@ pub async fn register_batches(context: &Context, table: &TableId) -> Result<()> 
     }
     while registered < state.sequence {
         let last = state.sequence.min(registered + PARTITIONS_AT_ONCE);
-        let mut partitions = Vec::new();
+        let (mut partitions, mut run_ids) = (Vec::new(), Vec::new());
         for sequence in registered + 1..=last {
             let batch = records.batch(sequence).await?;
+            run_ids.push((sequence, batch.run_id.clone()));
             if !batch.files.is_empty() {
                 let location = format!("{}/", context.objects.url(&batch.folder));
                 partitions.push(Partition {
@@ -73,6 +74,7 @@ pub async fn register_batches(context: &Context, table: &TableId) -> Result<()> 
             }
         }
         context.catalog.add_partitions(&table.catalog_name(), &partitions).await?;
+        run_ids.iter().for_each(|(batch, run_id)| tracing::info!(%table, run_id, batch, "registered"));
         registered = last;
         records.overwrite(REGISTERED, &RegisteredState { sequence: last }).await?;
     }
@@ -94,7 +96,7 @@ async fn refresh(context: &Context, zone: Zone, table: &TableId, wanted: Catalog
             .put(zone, &name, &merged, existing.as_ref().map(|existing| existing.version.as_str()))
             .await?
         {
-            tracing::info!(%table, zone = zone.name(), "registered");
+            tracing::info!(%table, zone = zone.name(), "refreshed");
             return Ok(());
         }
     }

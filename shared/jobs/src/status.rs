@@ -22,6 +22,8 @@ pub enum Health {
     Busy,
     /// A pass is unfinished, or batches are waiting to be applied.
     Behind,
+    /// On a stack: the schedule has come round twice, and no run has got anywhere.
+    Stale,
     Paused,
     /// The last verification found rows that differ.
     Drifted,
@@ -70,8 +72,15 @@ pub struct TableStatus {
     pub metadata_location: Option<String>,
     pub last_run_at: Option<Timestamp>,
     pub last_rows_extracted: Option<u64>,
+    /// When the last complete pass began. The raw zone has all that the source had by then.
+    pub read_at: Option<Timestamp>,
     pub verified_at: Option<Timestamp>,
     pub drift: u64,
+    /// Runs in a row that have failed, and when the schedule tries again.
+    pub failures: u32,
+    pub next_try_at: Option<Timestamp>,
+    /// What to do about the status, unless the error says.
+    pub advice: Option<String>,
     pub warnings: Vec<String>,
     pub error: Option<String>,
 }
@@ -94,8 +103,12 @@ pub async fn status(context: &Context, table: &Table) -> TableStatus {
         metadata_location: None,
         last_run_at: None,
         last_rows_extracted: None,
+        read_at: None,
         verified_at: None,
         drift: 0,
+        failures: 0,
+        next_try_at: None,
+        advice: None,
         warnings: Vec::new(),
         error: None,
     };
@@ -141,18 +154,37 @@ async fn fill(context: &Context, table: &Table, status: &mut TableStatus) -> Res
             failure.map(|error| format!("the source's log was not confirmed, so the server keeps it: {error}")),
         );
     }
-    if status.files_quarantined > 0 {
-        status.warnings.push(format!("`tidemark quarantine list {}` shows what is in quarantine", table.id));
-    }
+    let (pulse, is_deployed) = (&state.pulse, context.services.is_deployed);
+    (status.failures, status.read_at) = (pulse.failures.count, pulse.completed_at);
+    status.next_try_at = pulse.failures.pause_end(context.limits.longest_pause).filter(|_| is_deployed);
+    let is_stale = table.schedule.as_ref().is_some_and(|it| is_deployed && pulse.is_stale(it, context.clock.now()));
     status.status = match () {
         () if is_held(context, state.lease.as_ref()) => Health::Busy,
         () if status.error.is_some() => Health::Failed,
         () if status.files_quarantined > 0 => Health::Quarantined,
+        () if is_stale => Health::Stale,
         () if state.sequence == 0 => Health::New,
         () if status.batches_waiting > 0 || progress.is_unfinished() || progress.shape.is_none() => Health::Behind,
         () if progress.drift > 0 => Health::Drifted,
         () if progress.orders.paused => Health::Paused,
         () => Health::Ok,
     };
+    status.advice = advice(status.status, table, is_deployed);
     Ok(())
+}
+
+fn advice(health: Health, table: &Table, is_deployed: bool) -> Option<String> {
+    let id = &table.id;
+    Some(match health {
+        Health::New if table.strategy == Strategy::Stream => return None,
+        Health::Behind if is_deployed => return None,
+        Health::New | Health::Behind => format!("`tidemark run {id}` loads it now"),
+        Health::Stale => {
+            format!("its schedule is not being kept. Try `tidemark run {id}`, and `tidemark dead-letters list`")
+        }
+        Health::Paused => format!("`tidemark bookmark resume {id}` lets its bookmark advance"),
+        Health::Drifted => format!("`tidemark verify {id} --repair` mends the rows that differ"),
+        Health::Quarantined => format!("`tidemark quarantine list {id}` shows what was refused"),
+        Health::Ok | Health::Busy | Health::Failed => return None,
+    })
 }

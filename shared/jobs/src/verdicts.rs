@@ -27,7 +27,13 @@ pub async fn judge(
         return Ok(());
     }
     let record = context.records(&table.id).batch(batch).await?;
-    let is_staged = standing.version.is_some_and(|it| it.checkpoint.staged && batch > it.checkpoint.hidden_until);
+    let checkpoint = standing.version.map(|version| version.checkpoint).unwrap_or_default();
+    if checkpoint.delegation.is_some_and(|delegation| delegation.batch == batch) {
+        return Err(
+            Error::invalid(format!("Athena is merging batch {batch}")).remedy("Use `tidemark rollback` after it.")
+        );
+    }
+    let is_staged = checkpoint.staged && batch > checkpoint.hidden_until;
     if record.replacement.is_some() || record.is_held_back || is_staged || is_built_on(&record) {
         return Err(Error::invalid(format!("batch {batch} is a part of a load, or later batches build on it")).remedy(
             format!("Release it, or mend the source and run `tidemark bookmark reset {} --reload`.", table.id),

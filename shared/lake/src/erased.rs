@@ -77,7 +77,7 @@ impl Erased {
         Ok(self.among(&RecordBatch::try_from_iter(self.key.iter().zip(values).map(column))?, &self.key)?.value(0))
     }
 
-pub fn others(&self, rows: &RecordBatch) -> Result<BooleanArray> {
+    pub fn others(&self, rows: &RecordBatch) -> Result<BooleanArray> {
         Ok(BooleanArray::new(!self.among(rows, &self.key)?.values(), None))
     }
 

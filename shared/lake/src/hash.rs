@@ -3,6 +3,9 @@
 //! Hashes are stored in digests and tombstones, so this encoding is part of the stored format. Every value is tagged
 //! and every length is prefixed, so that different rows never encode alike. Widening a column changes no hash.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType,
@@ -13,6 +16,27 @@ use tidemark_core::{Error, Result};
 use xxhash_rust::xxh3::xxh3_128;
 
 pub type Hash = u128;
+
+/// A map whose keys need no more hashing.
+pub type ByHash<T> = HashMap<Hash, T, BuildHasherDefault<Folded>>;
+
+/// Rounds and ranges each fix some bits of one half, so both halves count.
+#[derive(Default)]
+pub struct Folded(u64);
+
+impl Hasher for Folded {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.write_u128(xxh3_128(bytes));
+    }
+
+    fn write_u128(&mut self, hash: Hash) {
+        self.0 = hash as u64 ^ (hash >> 64) as u64;
+    }
+}
 
 /// A share of all hashes. Many rows are matched in several rounds, so that memory stays bounded.
 #[derive(Clone, Copy)]
@@ -30,7 +54,7 @@ impl Round {
     }
 
     pub fn has(self, hash: Hash) -> bool {
-        (hash >> 64) as u64 % self.count == self.number
+        self.count == 1 || (hash >> 64) as u64 % self.count == self.number
     }
 }
 
@@ -47,6 +71,18 @@ pub fn hash_text(rows: &RecordBatch, names: &[String]) -> Result<Vec<Hash>> {
 type Encoder<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
 
 pub fn hash_columns(rows: &RecordBatch, names: &[String]) -> Result<Vec<Hash>> {
+    if let [name] = names
+        && let Some(numbers) = rows.column_by_name(name).and_then(|column| column.as_primitive_opt::<Int64Type>())
+        && numbers.null_count() == 0
+    {
+        // The usual key. Its length is known here, which makes the hash several times quicker.
+        let hash = |number: &i64| {
+            let mut encoded = [1; 9];
+            encoded[1..].copy_from_slice(&number.to_le_bytes());
+            xxh3_128(&encoded)
+        };
+        return Ok(numbers.values().iter().map(hash).collect());
+    }
     let column = |name: &String| encoder(rows.column(rows.schema_ref().index_of(name)?));
     let encoders = names.iter().map(column).collect::<Result<Vec<_>>>()?;
     let mut encoded = Vec::new();
@@ -141,5 +177,9 @@ mod tests {
         let expected = [xxh3_128(b"\x01\xfe\xff\xff\xff\xff\xff\xff\xff\x01\x02\0\0\0\xc3\xa9")];
         assert_eq!(hashes(Arc::new(Int32Array::from(vec![-2])), text.clone()), expected);
         assert_eq!(hashes(Arc::new(Int64Array::from(vec![-2])), text), expected);
+        let alone = |column: ArrayRef| {
+            hash_columns(&RecordBatch::try_from_iter([("a", column)]).unwrap(), &["a".into()]).unwrap()
+        };
+        assert_eq!(alone(Arc::new(Int64Array::from(vec![-2]))), alone(Arc::new(Int32Array::from(vec![-2]))));
     }
 }

@@ -1,6 +1,5 @@
 //! Compares rows with ones that are known, by their hashes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -10,7 +9,7 @@ use arrow_schema::{Field, Schema, SchemaRef};
 use arrow_select::interleave::interleave_record_batch;
 use tidemark_core::Result;
 
-use crate::hash::{Hash, hash_columns};
+use crate::hash::{ByHash, Hash, hash_columns};
 use crate::raw::{ROW_HASH, row_hash_field};
 
 /// The schema of entries. An entry stands for a row: its key, if keys are kept, and its hash. It is also
@@ -51,7 +50,7 @@ pub enum Met {
 pub struct KnownRows {
     key: Vec<String>,
     entries: Vec<RecordBatch>,
-    slot_of: HashMap<Hash, usize>,
+    slot_of: ByHash<usize>,
     slots: Vec<Slot>,
     unmet: Unmet,
 }
@@ -71,7 +70,7 @@ impl KnownRows {
         Self {
             key: key.to_vec(),
             entries: Vec::new(),
-            slot_of: HashMap::new(),
+            slot_of: ByHash::default(),
             slots: Vec::new(),
             unmet: Unmet::default(),
         }

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use tidemark_core::Result;
 use tidemark_core::batch::RawFile;
+use tidemark_core::intake::FILE;
 use tidemark_core::schema::{TableSchema, with_id};
 
+use crate::hash::hash_columns;
 use crate::parquet_file::{Match, ParquetReader, ParquetWriter, conform};
 use crate::{Objects, Rows};
 
@@ -19,7 +21,7 @@ pub const DELETED: &str = "_tm_deleted";
 /// In a tombstone, the hash of the row that is gone. It is how a row without a key is named.
 pub const ROW_HASH: &str = "_tm_row_hash";
 /// Far above the id of any source's column.
-const OWN_FIELD_IDS: i32 = 1_000_000_000;
+pub(crate) const OWN_FIELD_IDS: i32 = 1_000_000_000;
 
 pub(crate) fn deleted_field() -> Field {
     with_id(Field::new(DELETED, DataType::Boolean, true), OWN_FIELD_IDS)
@@ -55,7 +57,8 @@ impl RawWriter {
         columns[self.schema.index_of(DELETED)?] = Arc::new(BooleanArray::new(deleted, None)) as ArrayRef;
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(ParquetWriter::create(&self.objects, self.key.clone(), self.schema.clone()).await?),
+            none => none
+                .insert(ParquetWriter::create_with_deltas(&self.objects, self.key.clone(), self.schema.clone()).await?),
         };
         file.write(&RecordBatch::try_new(self.schema.clone(), columns)?).await
     }
@@ -98,6 +101,32 @@ pub async fn is_as_described(objects: &Objects, file: &RawFile, columns: &[Strin
     let reader = ParquetReader::open(objects, &file.key, file.bytes).await?;
     let rows: i64 = reader.row_groups().iter().map(|group| group.num_rows()).sum();
     Ok(rows as u64 == file.rows && columns.iter().all(|name| reader.schema().index_of(name).is_ok()))
+}
+
+/// A row of a raw file.
+pub struct Found {
+    pub position: u64,
+    pub is_tombstone: bool,
+    /// The dropped file that it came from, if one did.
+    pub origin: Option<String>,
+}
+
+/// The rows that have a key, which is given as one row of its columns.
+pub async fn find_key(objects: &Objects, file: &RawFile, key: &RecordBatch) -> Result<Vec<Found>> {
+    let fields = key.schema_ref().fields().iter().map(|field| Field::clone(field));
+    let names: Vec<String> = fields.clone().map(|field| field.name().clone()).collect();
+    let mut all = read(objects, std::slice::from_ref(file), fields.chain([Field::new(FILE, DataType::Utf8, true)]));
+    let (sought, mut found, mut first) = (hash_columns(key, &names)?, Vec::new(), 0);
+    while let Some(rows) = all.try_next().await? {
+        let (origins, hashes) = (rows.column(names.len()).as_string::<i32>(), hash_columns(&rows, &names)?);
+        found.extend((0..hashes.len()).filter(|row| sought.contains(&hashes[*row])).map(|row| Found {
+            position: first + row as u64,
+            is_tombstone: deleted(&rows).value(row),
+            origin: origins.is_valid(row).then(|| origins.value(row).to_owned()),
+        }));
+        first += hashes.len() as u64;
+    }
+    Ok(found)
 }
 
 /// For rows from [`read`].

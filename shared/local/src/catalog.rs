@@ -33,6 +33,11 @@ impl Catalog for Database {
         Ok(self.with(write).await? == 1)
     }
 
+    async fn remove(&self, zone: Zone, name: &str) -> Result<()> {
+        let (sql, parameters) = ("DELETE FROM catalog WHERE zone = ?1 AND name = ?2", (zone.name(), name.to_owned()));
+        self.with(move |connection| connection.execute(sql, parameters).map(|_| ())).await
+    }
+
     async fn remove_partition(&self, name: &str, value: &str) -> Result<()> {
         let (sql, parameters) =
             ("DELETE FROM partitions WHERE name = ?1 AND value = ?2", (name.to_owned(), value.to_owned()));

@@ -14,7 +14,7 @@ pub use database::Database;
 pub use folder::Folder;
 pub use inbox::Folders;
 pub use queue::MemoryQueue;
-use tidemark_core::ports::{Ports, SystemClock};
+use tidemark_core::ports::{Ports, Services, SystemClock};
 use tidemark_core::{Error, Result};
 
 /// Opens the lake in a folder, creating it if need be.
@@ -28,8 +28,7 @@ pub fn ports(lake: &Path) -> Result<Ports> {
         queue,
         inboxes: Arc::new(Folders::default()),
         clock: Arc::new(SystemClock),
-        events: None,
-        logins: None,
+        services: Services::default(),
     })
 }
 

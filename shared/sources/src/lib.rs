@@ -8,6 +8,7 @@ mod mysql;
 mod pool;
 mod postgres;
 mod redshift;
+mod spares;
 mod sql;
 mod sqlite;
 mod text;

@@ -33,6 +33,10 @@ impl<T> Pool<T> {
         }
     }
 
+    pub fn take_idle(&self) -> Option<T> {
+        lock(&self.idle).pop().map(|lent| lent.connection)
+    }
+
     /// Only for one whose work has ended well.
     pub fn put_back(&self, lent: Lent<T>) {
         let mut idle = lock(&self.idle);

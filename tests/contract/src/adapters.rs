@@ -15,7 +15,7 @@ pub struct Adapters {
 
 enum Queues {
     Local { queue: Arc<MemoryQueue>, _lake: TempDir },
-    Aws { client: aws_sdk_sqs::Client, stack: Stack },
+    Aws { client: aws_sdk_sqs::Client, stack: Box<Stack> },
 }
 
 impl Adapters {
@@ -31,7 +31,7 @@ impl Adapters {
         assert_eq!(variable("AWS_EC2_METADATA_DISABLED"), "true");
         let (config, stack) = (tidemark_aws::load_config().await, Stack::from_environment().unwrap());
         let client = aws_sdk_sqs::Client::new(&config);
-        Self { ports: stack.ports(&config), name: unique_id(), queues: Queues::Aws { client, stack } }
+        Self { ports: stack.ports(&config), name: unique_id(), queues: Queues::Aws { client, stack: stack.into() } }
     }
 
     pub async fn drop_file(&self, name: &str, body: &'static str) {

@@ -23,6 +23,10 @@ pub async fn a_table_is_created_once_and_reads_back(Adapters { ports, name, .. }
     assert!(!ports.catalog.put(Zone::Raw, name, &table("second"), None).await.unwrap());
     assert_eq!(ports.catalog.get(Zone::Raw, name).await.unwrap().unwrap().table, table("first"));
     assert_eq!(ports.catalog.get(Zone::Curated, name).await.unwrap(), None);
+    for _ in 0..2 {
+        ports.catalog.remove(Zone::Raw, name).await.unwrap();
+    }
+    assert_eq!(ports.catalog.get(Zone::Raw, name).await.unwrap(), None);
 }
 
 pub async fn a_stale_version_is_refused(Adapters { ports, name, .. }: &Adapters) {

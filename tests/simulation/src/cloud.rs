@@ -44,8 +44,7 @@ impl Cloud {
             catalog: cloud.clone(),
             queue: cloud.clone(),
             inboxes: cloud,
-            events: None,
-            logins: None,
+            services: Services { is_deployed: true, ..Services::default() },
             clock,
         }
     }
@@ -195,6 +194,10 @@ impl Catalog for Cloud {
             is_current
         })
         .await
+    }
+
+    async fn remove(&self, zone: Zone, _: &str) -> Result<()> {
+        self.call(move |contents| _ = contents.tables.remove(&zone)).await
     }
 
     async fn remove_partition(&self, _: &str, value: &str) -> Result<()> {

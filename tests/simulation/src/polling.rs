@@ -45,7 +45,8 @@ pub fn simulate(seed: u64, fencing: Fencing) -> Verdict<Summary> {
     let outcome = in_virtual_time(async {
         let faults = Faults::new(seed);
         let table = format!("{{{entry}, batch_rows: {}}}", [5, 12, 1_000][faults.below(3) as usize]);
-        let source = format!("url: 'postgres://h/d', schedule: rate(1 minute), tables: {{t: {table}}}");
+        let limit = ["workers: 1", "workers: 3", "max_connections: 4"][faults.below(3) as usize];
+        let source = format!("url: 'postgres://h/d', {limit}, schedule: rate(1 minute), tables: {{t: {table}}}");
         let limits = Limits { piece_rows: 3 + faults.below(20), compared_rows: 20, ..Limits::default() };
         let server = Server { database: Arc::default(), faults: faults.clone(), keyed };
         let stack = Stack::start(&faults, fencing, &source, limits, Some(Arc::new(server.clone())));

@@ -67,6 +67,7 @@ impl Stack {
         connector: Option<Arc<dyn Connector>>,
     ) -> Arc<Self> {
         let (events, received) = unbounded_channel();
+        let limits = Limits { longest_pause: chrono::TimeDelta::minutes(1), ..limits };
         let is_tended_often = faults.one_in(2);
         let limits = if is_tended_often { Limits { litter: 4, most_snapshots: 2, ..limits } } else { limits };
         let cloud = Cloud { contents: Arc::default(), faults: Some(faults.clone()), events, fencing };
@@ -128,7 +129,7 @@ impl Stack {
     async fn pass_time(self: &Arc<Self>, ticks: u32, is_possible: impl Fn(&[Row]) -> Verdict) -> Verdict {
         for tick in 0..ticks {
             let stack = self.clone();
-            tokio::spawn(async move { schedule::tick(&stack.context, &stack.definition.tables).await });
+            tokio::spawn(async move { schedule::tick(&stack.context, Some(&stack.definition)).await });
             sleep(TICK).await;
             if tick % 6 == 5 {
                 is_possible(&self.curated_rows().await?)?;
@@ -172,7 +173,7 @@ impl Stack {
             (Job::Extract, _) => {
                 let dispatcher =
                     Dispatcher { context, connector: self.extractor().connector, definition: &self.definition };
-                dispatcher.handle(task, &budget).await?.run.map(|_| ())
+                dispatcher.handle(task, &budget).await.map(|_| ())
             }
             (Job::Process, Some(look)) => Ingester { context, table }.handle(look, task.hop, &budget).await.map(|_| ()),
             (Job::Process, None) => process::handle(context, table, task, &budget).await.map(|_| ()),

@@ -18,7 +18,7 @@ pub async fn demo(folder: &Path, output: Output) -> Result<bool> {
     prepare(folder)?;
     let config = folder.join("tidemark.yaml");
     let shop = Connection::open(folder.join("shop.db")).map_err(|error| cannot_write(folder, error))?;
-    let session = Session::open(&config, None).await?;
+    let session = Session::open(&config, None, true).await?;
     let steps = [
         ("1. A shop in SQLite. The first run loads it all.", include_str!("shop.sql")),
         (
@@ -40,7 +40,7 @@ pub async fn demo(folder: &Path, output: Output) -> Result<bool> {
     }
     let config = config.display();
     output.line(format!("\nThe shop and its lake are in {}. Try:\n", folder.display()));
-    ["status", "verify", "show shop.customers"]
+    ["status", "verify", "show shop.customers", "report"]
         .iter()
         .for_each(|next| output.line(format!("  tidemark -c {config} {next}")));
     output.object(&json!({"config": config.to_string(), "runs": runs.iter().map(|tables| json!({"tables": tables})).collect::<Vec<_>>()}));

@@ -2,6 +2,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -22,11 +23,16 @@ pub struct Connection {
     pub unload_role: Option<String>,
     /// How many bytes of log a paused or failing table may make the server keep.
     pub hold_log: u64,
+    /// For one run.
+    pub connections: usize,
+    /// How many runs may read the source at once, and how fast each of them.
+    pub seats: Option<usize>,
+    pub rows_per_second: Option<f64>,
     /// Where relative paths in the URL start.
     pub folder: PathBuf,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Auth {
     #[default]
@@ -66,6 +72,9 @@ impl Connection {
             auth: Auth::default(),
             unload_role: None,
             hold_log: DEFAULT_HOLD_LOG,
+            connections: 1,
+            seats: None,
+            rows_per_second: None,
             folder,
         }
     }

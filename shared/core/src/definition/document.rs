@@ -1,23 +1,22 @@
 //! The definition as it is written, with the line of each value.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::path::Path;
 
 use indexmap::IndexMap;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_saphyr::Spanned;
 
 use super::{
-    Auth, Changes, DateOrder, DecimalMark, Direction, Format, OnChange, OnFailure, OutOfRange, Overlap, Quoting,
-    Strategy,
+    Auth, BulkEngine, Changes, DateOrder, DecimalMark, Direction, Format, JobBookmark, OnChange, OnFailure, OutOfRange,
+    Overlap, Quoting, Strategy,
 };
-use crate::error::suggest;
-use crate::{Error, Result};
 
-/// Far above any real definition: about 20,000 tables.
-const LARGEST_FILE: usize = 4 << 20;
-const BLANK: &str = "a key has no value";
+pub(super) const BLANK: &str = "a key has no value";
 
 #[derive(Clone)]
 pub(super) struct Lined<T> {
@@ -46,16 +45,19 @@ impl<T: Serialize> Serialize for Lined<T> {
 
 pub(super) type Key<T> = Option<Lined<T>>;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "tidemark.yaml")]
 pub(super) struct Document {
     pub version: Option<u32>,
     #[serde(skip_serializing)]
     pub lake: Key<String>,
     pub sources: IndexMap<String, Lined<SourceEntry>>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub jobs: IndexMap<String, Lined<JobEntry>>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SourceEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,6 +86,12 @@ pub(super) struct SourceEntry {
     pub timezone: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections: Key<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_connections: Key<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows_per_second: Key<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workers: Key<usize>,
     pub tables: IndexMap<String, Lined<Option<TableEntry>>>,
 }
 
@@ -95,7 +103,7 @@ fn not_blank<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) ->
 /// Declares a struct of optional keys, of which only those that are set are written.
 macro_rules! optional_keys {
     ($name:ident { $($key:ident: $value:ty),* $(,)? }) => {
-        #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub(super) struct $name {
             $(#[serde(default, deserialize_with = "not_blank", skip_serializing_if = "Option::is_none")] pub $key: Key<$value>,)*
@@ -152,6 +160,20 @@ optional_keys!(TableEntry {
     wait_for_success: bool,
     checks: Vec<Lined<CheckEntry>>,
     retain: RetainEntry,
+    after: Names,
+    workers: usize,
+    engine: BulkEngine,
+    athena_above: String,
+});
+
+optional_keys!(JobEntry {
+    schedule: String,
+    schedule_timezone: String,
+    after: Names,
+    files: String,
+    r#match: String,
+    bookmark: JobBookmark,
+    arguments: IndexMap<String, String>,
 });
 
 optional_keys!(TransformEntry {
@@ -180,7 +202,7 @@ optional_keys!(CheckEntry {
 
 optional_keys!(RetainEntry { raw: String, quarantine: String, runs: String, snapshots: String });
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Write {
     Append,
@@ -189,14 +211,14 @@ pub(super) enum Write {
     ReplacePartitions,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Deletes {
     Remove,
     Flag,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum SchemaChanges {
     Evolve,
@@ -232,62 +254,37 @@ impl<'de> Deserialize<'de> for Names {
     }
 }
 
-pub(super) fn parse(text: &str, path: &Path) -> Result<Document> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
+impl<T: JsonSchema> JsonSchema for Lined<T> {
+    fn inline_schema() -> bool {
+        true
     }
 
-    if text.len() > LARGEST_FILE {
-        return Err(Error::invalid("a definition may hold up to 4 MiB").remedy("Split it.").at(path.display()));
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
     }
-    if let Ok(Versioned { version }) = serde_saphyr::from_str(text) {
-        crate::stored::check_version(version, path.display()).map_err(Error::into_invalid)?;
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<T>()
     }
-    let mut options = serde_saphyr::Options::default();
-    // Only true and false are booleans, so that a column may be called `n`, `y` or `on`.
-    options.strict_booleans = true;
-    // A snippet could show a password.
-    options.with_snippet = false;
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| explain(&error, path))
 }
 
-fn explain(error: &serde_saphyr::Error, path: &Path) -> Error {
-    let explained = match error.without_snippet() {
-        serde_saphyr::Error::SerdeUnknownField { field, .. } if field == "password" => {
-            Error::invalid("unknown key `password`").remedy("Put it in the URL from a variable, or name a `secret`.")
+impl JsonSchema for Names {
+    fn schema_name() -> Cow<'static, str> {
+        "Names".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "array"], "items": {"type": "string"}})
+    }
+}
+
+pub(super) fn json_schema() -> serde_json::Value {
+    // Where text is wanted, YAML's numbers and booleans are taken as they are written.
+    let any_scalar = RecursiveTransform(|schema: &mut Schema| {
+        let types = schema.get("type").map(|types| types.as_array().cloned().unwrap_or_else(|| vec![types.clone()]));
+        if let Some(types) = types.filter(|types| types.contains(&"string".into()) && schema.get("enum").is_none()) {
+            schema.insert("type".into(), types.into_iter().chain(["number".into(), "boolean".into()]).collect());
         }
-        // The rest may be a URL with a password.
-        serde_saphyr::Error::SerdeUnknownField { field, .. } if field.contains(':') => {
-            let key = field.split(':').next().unwrap_or_default();
-            Error::invalid(format!("`{key}:` runs into its value")).remedy("Put a space after the colon.")
-        }
-        serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
-            Error::invalid(format!("unknown key `{field}`")).remedy(suggest(field, expected.iter().copied()))
-        }
-        serde_saphyr::Error::SerdeUnknownVariant { variant, expected, .. } => {
-            Error::invalid(format!("unknown value `{variant}`")).remedy(suggest(variant, expected.iter().copied()))
-        }
-        serde_saphyr::Error::SerdeMissingField { field, .. } => {
-            Error::invalid(format!("the key `{field}` is missing")).remedy("Add it.")
-        }
-        other => {
-            let message = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let message = message.split(" at line ").next().unwrap_or_default();
-            let (cause, remedy) = match message {
-                BLANK => (BLANK, "Give it one, or remove it."),
-                _ if message.contains("mapping start") => (
-                    "keys were expected here, and not a list, a value or nothing",
-                    "Write each table as `orders: {}`, or as `orders:` with its keys indented below it.",
-                ),
-                _ if message.contains("duplicate") => (message, "Remove or rename one."),
-                _ if message.contains("end of file") => {
-                    ("the definition is empty or cut short", "`tidemark init URL` writes one.")
-                }
-                _ => (message, "Check the indentation, and put quotes round a value that holds : # { or a comma."),
-            };
-            Error::invalid(cause).remedy(remedy)
-        }
-    };
-    explained.at(format!("{}:{}", path.display(), error.location().map_or(1, |location| location.line())))
+    });
+    SchemaSettings::draft07().with_transform(any_scalar).into_generator().into_root_schema_for::<Document>().to_value()
 }

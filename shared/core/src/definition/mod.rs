@@ -8,9 +8,13 @@ mod resolve;
 mod resolve_checks;
 mod resolve_curation;
 mod resolve_feed;
+mod resolve_scaling;
 mod resolve_source;
+mod scaling;
 #[cfg(test)]
 mod tests;
+mod values;
+mod yaml;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -20,6 +24,9 @@ pub use connection::{Auth, Connection, Engine};
 pub use curation::{Check, Curation, Grain, Keeps, Mask, OnFailure, PartitionTerm, Recipe, Retention, Rule, Transform};
 pub use files::{Changes, DateOrder, DecimalMark, Feed, Format, Location, OnChange, Parsing, Pattern, Quoting};
 use indexmap::IndexMap;
+pub use resolve_scaling::in_waves;
+pub use scaling::{BulkEngine, EtlJob, JobBookmark, Scaling};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::suggest;
@@ -27,7 +34,7 @@ use crate::schedule::Schedule;
 use crate::schema::ColumnType;
 use crate::{Error, Result, TableId};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
     Cursor,
@@ -37,7 +44,9 @@ pub enum Strategy {
     Cdc,
     Unload,
     /// These two follow from the source, and are not written.
+    #[schemars(skip)]
     Files,
+    #[schemars(skip)]
     Stream,
 }
 
@@ -65,7 +74,7 @@ impl Strategy {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Direction {
     #[default]
@@ -81,7 +90,7 @@ pub enum WriteMode {
     Merge,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Overlap {
     #[default]
@@ -90,7 +99,7 @@ pub enum Overlap {
 }
 
 /// What becomes of a value that the lake's type cannot hold, such as an infinite date.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OutOfRange {
     #[default]
@@ -103,6 +112,7 @@ pub struct Definition {
     pub lake: PathBuf,
     pub connections: Vec<Connection>,
     pub tables: Vec<Table>,
+    pub jobs: Vec<EtlJob>,
     resolved: document::Document,
 }
 
@@ -132,7 +142,9 @@ pub struct Table {
     pub types: IndexMap<String, ColumnType>,
     pub out_of_range: OutOfRange,
     pub batch_rows: u64,
-    pub connections: usize,
+    pub scaling: Scaling,
+    /// The tables that it runs after, in place of a schedule.
+    pub after: Vec<TableId>,
     pub feed: Option<Feed>,
     /// Old and new names of columns, for a source that does not show a rename.
     pub renamed: IndexMap<String, String>,
@@ -179,7 +191,12 @@ impl Definition {
     /// `path` names the file in errors, and relative paths start at its folder.
     /// With no `variables`, the text has been resolved before and is taken as it stands.
     pub fn parse(text: &str, path: &Path, variables: Option<Variables>) -> Result<Self> {
-        resolve::definition(document::parse(text, path)?, path, variables)
+        resolve::definition(yaml::parse(text, path)?, path, variables)
+    }
+
+    /// A JSON Schema of the file, for editors. It knows the keys, and not the rules between them.
+    pub fn json_schema() -> serde_json::Value {
+        document::json_schema()
     }
 
     /// The definition with its variables resolved, as a stack stores it.
@@ -189,6 +206,13 @@ impl Definition {
 
     pub fn table(&self, id: &TableId) -> Option<&Table> {
         self.tables.iter().find(|table| table.id == *id)
+    }
+
+    pub fn connection(&self, source: &str) -> Result<&Connection> {
+        self.connections.iter().find(|connection| connection.source == source).ok_or_else(|| {
+            Error::invalid(format!("the definition has no source `{source}`"))
+                .remedy(suggest(source, self.connections.iter().map(|connection| connection.source.as_str())))
+        })
     }
 
     /// The tables that are read from the log of a source, which is given by its name in the lake.

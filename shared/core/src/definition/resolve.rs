@@ -6,18 +6,19 @@ use std::path::Path;
 use chrono_tz::Tz;
 use indexmap::IndexMap;
 
-use super::document::{Document, Key, Lined, Names, SourceEntry, TableEntry, Write};
+use super::document::{Document, JobEntry, Key, Lined, Names, SourceEntry, TableEntry, Write};
+use super::resolve_scaling::in_waves;
+use super::values::{parse_duration, parse_lake, parse_type, parse_zone};
 use super::{Connection, Definition, DeleteMarker, Engine, Overlap, Relation, Strategy, Table, Variables, WriteMode};
-use crate::error::suggest;
+
 use crate::schedule::Schedule;
 use crate::schema::ColumnType;
 use crate::stored::FORMAT_VERSION;
 use crate::{Error, Result, TableId};
 
 const DEFAULT_BATCH_ROWS: u64 = 10_000_000;
-const DEFAULT_CONNECTIONS: usize = 2;
+
 const DEFAULT_SWEEP: &str = "rate(5 minutes)";
-const MOST_CONNECTIONS: usize = 16;
 
 pub(super) fn definition(mut document: Document, path: &Path, variables: Option<Variables>) -> Result<Definition> {
     let names = |(source, entry): (&String, &Lined<SourceEntry>)| {
@@ -53,7 +54,9 @@ pub(super) fn definition(mut document: Document, path: &Path, variables: Option<
     }
     let lake = file.parse(document.lake.as_ref(), |lake| parse_lake(lake))?;
     let lake = file.folder().join(lake.unwrap_or_else(|| "lake".to_owned()));
-    Ok(Definition { lake, connections, tables, resolved: document })
+    in_waves(&tables.iter().collect::<Vec<_>>()).map_err(|error| error.at(path.display()))?;
+    let jobs = document.jobs.iter().map(|(name, entry)| file.job(name, entry)).collect::<Result<_>>()?;
+    Ok(Definition { lake, connections, tables, jobs, resolved: document })
 }
 
 /// Every value in which a variable may stand.
@@ -86,6 +89,10 @@ fn texts(document: &mut Document) -> Vec<&mut Lined<String>> {
                 [&mut entry.schedule, &mut entry.schedule_timezone, &mut entry.find_deletes, &mut entry.verify];
             texts.extend(schedules.into_iter().flatten());
         }
+    }
+    for job in document.jobs.values_mut() {
+        let JobEntry { schedule, schedule_timezone, files, r#match, .. } = &mut job.value;
+        texts.extend([schedule, schedule_timezone, files, r#match].into_iter().flatten());
     }
     texts
 }
@@ -180,10 +187,6 @@ impl File<'_> {
                 .map(|(column, declared)| Ok((column.clone(), parse_type(declared, strategy.is_fed())?)))
                 .collect()
         })?;
-        let connections = self.parse(source.connections.as_ref(), |count| match count {
-            1..=MOST_CONNECTIONS => Ok(*count),
-            _ => Err(Error::invalid("`connections` is out of range").remedy(format!("Give 1 to {MOST_CONNECTIONS}."))),
-        })?;
         let batch_rows = self.parse(entry.batch_rows.as_ref(), |rows| match rows {
             1..=1_000_000_000 => Ok(*rows),
             _ => Err(Error::invalid("`batch_rows` is out of range").remedy("Give 1 to 1000000000.")),
@@ -223,11 +226,19 @@ impl File<'_> {
             find_deletes: schedule(entry.find_deletes.as_ref())?,
             verify: schedule(entry.verify.as_ref())?,
             repair: value(&entry.repair).unwrap_or(false),
-            schedule: schedule(entry.schedule.as_ref().or(source.schedule.as_ref()).or(sweep.as_ref()))?,
+            schedule: schedule(
+                entry
+                    .schedule
+                    .as_ref()
+                    .or(source.schedule.as_ref())
+                    .or(sweep.as_ref())
+                    .filter(|_| entry.after.is_none()),
+            )?,
             types,
             out_of_range: value(&entry.out_of_range).unwrap_or_default(),
             batch_rows: batch_rows.unwrap_or(DEFAULT_BATCH_ROWS),
-            connections: connections.unwrap_or(DEFAULT_CONNECTIONS),
+            scaling: self.scaling(entry, source, connection, strategy)?,
+            after: self.after(entry, strategy)?,
             feed,
             renamed: value(&entry.renamed).unwrap_or_default(),
             masks,
@@ -288,56 +299,4 @@ pub(super) fn parse_names(Names(names): &Names, fewest: usize) -> Result<Vec<Str
         Some((_, name)) => Err(Error::invalid(format!("`{name}` is listed twice")).remedy("Remove one.")),
         None => Ok(names.clone()),
     }
-}
-
-fn parse_lake(lake: &str) -> Result<String> {
-    if lake.contains("://") {
-        return Err(
-            Error::invalid("`lake` is a folder on this machine").remedy("For S3, deploy a stack and use --stack.")
-        );
-    }
-    if lake.is_empty() || lake.starts_with('~') {
-        return Err(Error::invalid("`lake` is empty or starts with ~").remedy("Write ./lake, or ${HOME}/lake."));
-    }
-    Ok(lake.to_owned())
-}
-
-fn parse_zone(name: &str) -> Result<Tz> {
-    name.parse().map_err(|_| {
-        let known = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name());
-        Error::invalid(format!("unknown time zone `{name}`")).remedy(suggest(name, known))
-    })
-}
-
-pub(super) fn parse_duration(text: &str) -> Result<std::time::Duration> {
-    const LONGEST_SECONDS: u64 = 100 * 366 * 86_400;
-    humantime::parse_duration(text).ok().filter(|span| span.as_secs() <= LONGEST_SECONDS).ok_or_else(|| {
-        Error::invalid(format!("`{text}` is not a duration of up to 100 years"))
-            .remedy("Write, for example, 30s, 5 minutes or 2 days.")
-    })
-}
-
-/// A database's column can only be given a type that holds more than its own.
-pub(super) fn parse_type(declared: &str, is_fed: bool) -> Result<ColumnType> {
-    let decimal = || {
-        let (precision, scale) = declared.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
-        ColumnType::decimal(precision.trim().parse().ok()?, scale.trim().parse().ok()?)
-    };
-    let named = match declared {
-        "text" | "string" => Some(ColumnType::String),
-        _ if !is_fed => None,
-        "boolean" | "bool" => Some(ColumnType::Boolean),
-        "int" => Some(ColumnType::Int),
-        "bigint" | "long" | "integer" => Some(ColumnType::Long),
-        "double" | "float" => Some(ColumnType::Double),
-        "date" => Some(ColumnType::Date),
-        "timestamp" => Some(ColumnType::Timestamp),
-        "timestamptz" => Some(ColumnType::Timestamptz),
-        _ => None,
-    };
-    named.or_else(decimal).ok_or_else(|| {
-        let others = if is_fed { " boolean, int, bigint, double, date, timestamp, timestamptz," } else { "" };
-        Error::invalid(format!("`{declared}` is not a type that a column can be given"))
-            .remedy(format!("Write text,{others} or \"decimal(18,4)\" in quotes, with up to 38 digits."))
-    })
 }

@@ -4,7 +4,7 @@ use super::document::{CheckEntry, Key, Lined, Names, TableEntry};
 use super::resolve::{File, parse_names, value};
 use super::resolve_curation::parse_expression;
 use super::{Check, OnFailure, Rule};
-use crate::error::suggest;
+
 use crate::{Error, Result};
 
 const RULES: &str = "Give one of not_null, unique, condition, min_rows and max_rows, or usual_rows; or else `column` \
@@ -50,13 +50,7 @@ impl File<'_> {
                 let (table, theirs) = target.rsplit_once('.').ok_or_else(|| {
                     Error::invalid("`references` names no column").remedy("Write table.column, or source.table.column.")
                 })?;
-                let is_it =
-                    |name: &&String| *name == table || name.split_once('.').is_some_and(|(_, own)| own == table);
-                let [table] = self.table_names.iter().filter(is_it).collect::<Vec<_>>()[..] else {
-                    return Err(Error::invalid(format!("`{table}` is not one table of the definition"))
-                        .remedy(suggest(table, self.table_names.iter().map(String::as_str))));
-                };
-                ("references", Rule::References { column, table: table.parse()?, theirs: theirs.to_owned() })
+                ("references", Rule::References { column, table: self.table_id(table)?, theirs: theirs.to_owned() })
             }
             _ => return Err(no_rule()),
         };

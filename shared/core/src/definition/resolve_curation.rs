@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 
 use super::document::{Deletes, Key, SchemaChanges, SourceEntry, TableEntry, TransformEntry, Write};
-use super::resolve::{File, line, parse_duration, parse_names, parse_type, value};
+use super::resolve::{File, line, parse_names, value};
+use super::values::{parse_duration, parse_type};
 use super::{Curation, Grain, Keeps, Mask, PartitionTerm, Recipe, Retention, Strategy, Transform};
 use crate::names::lake_name;
 use crate::{Error, Result};

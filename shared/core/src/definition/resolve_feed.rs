@@ -56,6 +56,10 @@ impl File<'_> {
         let of_databases = [
             ("secret", line(&source.secret)),
             ("connections", line(&source.connections)),
+            ("max_connections", line(&source.max_connections)),
+            ("rows_per_second", line(&source.rows_per_second)),
+            ("workers", line(&source.workers).or(line(&entry.workers))),
+            ("engine", line(&entry.engine)),
             ("table", line(&entry.table)),
             ("query", line(&entry.query)),
             ("filter", line(&entry.filter)),

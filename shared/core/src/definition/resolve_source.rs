@@ -2,6 +2,7 @@
 
 use super::document::{Lined, SourceEntry, TableEntry, Write};
 use super::resolve::{File, line, value};
+use super::values::parse_size;
 use super::{Auth, Connection, Engine, Location, Strategy};
 use crate::{Error, Result};
 
@@ -35,14 +36,17 @@ impl File<'_> {
         let is_nameless = auth == Auth::Iam && connection.user().is_none() && !matches!(engine, Engine::Redshift(_));
         self.refuse(line(&source.auth), is_nameless, "`auth: iam` needs a user", "Put one in the URL.")?;
         let hold_log = self.parse(source.hold_log.as_ref(), |text| parse_size(text))?.unwrap_or(connection.hold_log);
-        Ok(Connection {
-            secret: value(&source.secret),
-            mask_secret: value(&source.mask_secret),
-            unload_role: value(&source.unload_role),
-            auth,
-            hold_log,
-            ..connection
-        })
+        self.limit(
+            source,
+            Connection {
+                secret: value(&source.secret),
+                mask_secret: value(&source.mask_secret),
+                unload_role: value(&source.unload_role),
+                auth,
+                hold_log,
+                ..connection
+            },
+        )
     }
 
     pub(super) fn check_strategy(&self, entry: &TableEntry, strategy: Strategy, engine: &Engine) -> Result<()> {
@@ -70,12 +74,4 @@ impl File<'_> {
         }
         Ok(())
     }
-}
-
-fn parse_size(text: &str) -> Result<u64> {
-    let bytes = |(unit, size): (&str, u64)| text.strip_suffix(unit)?.trim().parse::<u64>().ok()?.checked_mul(size);
-    [("MB", 1_000_000), ("GB", 1_000_000_000), ("TB", 1_000_000_000_000)]
-        .into_iter()
-        .find_map(bytes)
-        .ok_or_else(|| Error::invalid(format!("`{text}` is not a size")).remedy("Write, for example, 500 MB or 20 GB."))
 }

@@ -82,6 +82,9 @@ pub trait Catalog: Send + Sync {
     /// False is a conflict, which may be with this very call, retried.
     async fn put(&self, zone: Zone, name: &str, table: &CatalogTable, replaces: Option<&str>) -> Result<bool>;
 
+    /// Removes only the entry. Succeeds if there is none.
+    async fn remove(&self, zone: Zone, name: &str) -> Result<()>;
+
     /// Adds partitions to a raw table. Those that exist are left as they are.
     async fn add_partitions(&self, name: &str, partitions: &[Partition]) -> Result<()>;
 

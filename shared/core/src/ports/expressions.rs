@@ -7,6 +7,9 @@ use crate::schema::ColumnType;
 pub trait Expressions: Send + Sync {
     /// With a `wanted` type the result is cast to it, and a value that does not fit is an error.
     fn compile(&self, sql: &str, input: &SchemaRef, wanted: Option<&ColumnType>) -> Result<Box<dyn Expression>>;
+
+    /// The names in an expression that could be columns.
+    fn names_in(&self, sql: &str) -> Vec<String>;
 }
 
 pub trait Expression: Send + Sync {

@@ -2,6 +2,7 @@
 
 mod account;
 mod catalog;
+mod engines;
 mod expressions;
 mod inbox;
 mod log;
@@ -15,6 +16,7 @@ use std::time::Duration;
 pub use account::*;
 use async_trait::async_trait;
 pub use catalog::*;
+pub use engines::*;
 pub use expressions::*;
 pub use inbox::*;
 pub use log::*;
@@ -24,6 +26,7 @@ pub use source::*;
 pub use state::*;
 
 use crate::definition::{Strategy, Table};
+use crate::metric::Metric;
 use crate::{Result, TableId, Timestamp};
 
 #[derive(Clone)]
@@ -34,9 +37,19 @@ pub struct Ports {
     pub queue: Arc<dyn Queue>,
     pub inboxes: Arc<dyn Inboxes>,
     pub clock: Arc<dyn Clock>,
-    /// None where nothing listens, or where there is no AWS account.
+    pub services: Services,
+}
+
+/// What a lake can do without.
+#[derive(Clone, Default)]
+pub struct Services {
+    /// Whether something fires the scheduler, and works off the queues.
+    pub is_deployed: bool,
     pub events: Option<Arc<dyn Events>>,
+    pub metrics: Option<Arc<dyn Metrics>>,
     pub logins: Option<Arc<dyn Logins>>,
+    pub glue_jobs: Option<Arc<dyn GlueJobs>>,
+    pub athena: Option<Arc<dyn Athena>>,
 }
 
 pub trait Clock: Send + Sync {
@@ -69,6 +82,15 @@ pub struct Task {
     /// For a table of files: which to look for. With none, the task is about batches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub look: Option<Look>,
+    /// One range of a load that is spread over several invocations.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<u64>,
+    /// The id of an operator's request, which lies in the lake.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errand: Option<String>,
+    /// For the logs of all that follows from the task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,7 +105,7 @@ pub enum Look {
 
 impl Task {
     pub fn new(table: &TableId) -> Self {
-        Self { table: table.clone(), hop: 0, look: None }
+        Self { table: table.clone(), hop: 0, look: None, range: None, errand: None, run_id: None }
     }
 
     /// What has a table's changes read. `look` is for a table of files; a stream cannot be asked.
@@ -109,6 +131,16 @@ pub trait Queue: Send + Sync {
 #[async_trait]
 pub trait Events: Send + Sync {
     async fn emit(&self, kind: &str, detail: &serde_json::Value) -> Result<()>;
+}
+
+pub trait Metrics: Send + Sync {
+    /// With no table, the figures are of the whole lake.
+    fn record(&self, table: Option<&TableId>, figures: &[(Metric, f64)]);
+}
+
+/// Whether [`unique_id`] could have made the text, which is then safe in a key and in a log.
+pub fn is_id(text: &str) -> bool {
+    text.len() == 32 && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 pub fn unique_id() -> String {

@@ -6,7 +6,7 @@ use arrow_schema::SchemaRef;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
-use super::Log;
+use super::{JdbcReads, Log};
 use crate::bookmark::{Position, Value};
 use crate::definition::{Connection, Table};
 use crate::query::{Order, Predicate, Term};
@@ -54,6 +54,11 @@ pub trait Source: Send + Sync {
 
     fn unloader(&self) -> Option<&dyn Unloader> {
         None
+    }
+
+    fn for_jdbc(&self, _reads: &[Read]) -> Result<JdbcReads> {
+        Err(Error::stopped("Spark reads only PostgreSQL, and cannot mask a column or leave out an erased key")
+            .remedy("Remove `engine: glue`."))
     }
 }
 

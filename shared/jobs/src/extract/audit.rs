@@ -1,14 +1,15 @@
 //! Decides which comparisons follow a pass: the one that was asked for, and those that are due by their schedules.
 
 use tidemark_core::definition::{DeleteMarker, Table};
+use tidemark_core::metric::Metric;
 use tidemark_core::schedule::Schedule;
 use tidemark_core::state::{Progress, TableState};
 use tidemark_core::{Error, Result, Timestamp};
 use tidemark_lake::curated::Version;
 
-use super::Goal;
-use super::compare::{Comparison, Purpose, compare};
+use super::compare::{Purpose, compare};
 use super::pass::Pass;
+use super::{Comparison, Goal};
 use crate::draft::Draft;
 
 /// The comparisons to make. A scheduled one that cannot be made now stays due.
@@ -71,6 +72,9 @@ pub async fn after_pass(
             pass.run.warnings.push(too_long().to_string());
             return Ok(None);
         }
+    }
+    if let Some(found) = comparison.as_ref().filter(|_| purposes.last() != Some(&Purpose::FindDeletes)) {
+        pass.context.measure(Some(&pass.table.id), &[(Metric::DriftFound, found.drift() as f64)]);
     }
     if let (Some(drift @ 1..), Some(purpose @ (Purpose::Report | Purpose::Repair))) =
         (comparison.as_ref().map(Comparison::drift), purposes.last())

@@ -1,6 +1,7 @@
 //! The start of a run: settles the mark, takes the snapshot, and joins the table's plan or makes one.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tidemark_core::bookmark::{Bookmark, Mark, Value};
 use tidemark_core::definition::{Strategy, Table};
@@ -14,7 +15,7 @@ use tidemark_lake::digest::Digest;
 
 use super::evolution::{SchemaChange, follow_renames};
 use super::pass::Pass;
-use super::reading::Reading;
+use super::reading::{Pace, Reading};
 use super::settle::{Settler, guarantee};
 use super::{Extractor, open_log, shape};
 use crate::{Budget, privacy};
@@ -83,13 +84,17 @@ pub async fn begin<'a>(
             rows_deleted: 0,
             tally: Tally::default(),
             unload: None,
+            spread: None,
         }
     });
     run.pass = plan.begun_by;
+    let expected = description.traits.estimated_rows.filter(|_| plan.replaces || table.strategy == Strategy::Hash);
+    context.meter.rows_expected.store(expected.unwrap_or(0), Ordering::Relaxed);
     let reading = Arc::new(Reading {
         key: shape.key.iter().filter_map(|name| Some(change.schema.by_source_name(name)?.name.clone())).collect(),
         unique_keys: description.key_is_enforced,
         cursor: order,
+        pace: Pace::new(&context.meter, table.connection.rows_per_second),
         schema: change.schema,
         source,
         shape,
@@ -107,6 +112,8 @@ pub async fn begin<'a>(
         found,
         has_advanced: false,
         precedes_comparison: false,
+        range_end: None,
+        parcel: None,
     })
 }
 

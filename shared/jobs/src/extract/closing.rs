@@ -39,7 +39,7 @@ impl Drop for Running {
 
 /// Returns whether the stage is complete.
 pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
-    let (reading, rows) = (pass.reading.clone(), rows(pass));
+    let reading = pass.reading.clone();
     let is_full = pass.table.strategy == Strategy::Full;
     if let Some(delivered) = pass.progress.tally.filter(|_| is_full && pass.plan.begun_by == pass.run.number) {
         // Looking first costs a second read when something has changed, and saves every write when nothing has.
@@ -53,20 +53,16 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
         }
     }
 
-    let order = if pass.plan.by_key { reading.key_order() } else { reading.total_order() };
     let mut running: VecDeque<Running> = VecDeque::new();
     let (mut next_start, mut has_next, mut rows_planned) = (pass.plan.resume_at.clone(), true, 0);
     loop {
-        let has_room = running.len() < pass.table.connections && rows_planned < pass.row_allowance();
+        let has_room = running.len() < pass.table.connection.connections && rows_planned < pass.row_allowance();
         if has_next && has_room && !pass.is_batch_full(draft) {
             let size = pass.plan.piece_rows.min(pass.row_allowance() - rows_planned);
-            let cutting = cutting_order(pass, &order);
-            let Some(end) =
-                pass.budget.step(reading.piece_end(cutting, rows.clone(), next_start.as_ref(), size)).await?
-            else {
+            let Some(end) = pass.budget.step(cut(pass, next_start.as_ref(), size)).await? else {
                 return pass.shrink_pieces(size).map(|()| false);
             };
-            let range = rows.clone().and(order.between(next_start.as_ref(), end.as_ref()));
+            let range = piece(pass, next_start.as_ref(), end.as_ref().or(pass.range_end.as_ref()));
             let task = tokio::spawn(read_piece(reading.clone(), range, Some(draft.writer(&reading.schema))));
             (next_start, has_next, rows_planned) = (end.clone(), end.is_some(), rows_planned + size);
             running.push_back(Running { task, end, size, started: tokio::time::Instant::now() });
@@ -88,11 +84,24 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
     }
 }
 
-/// Hashing rows to break ties is slow, so the cursor alone cuts the pieces unless they have to be small.
-fn cutting_order<'a>(pass: &'a Pass, order: &'a Order) -> &'a Order {
+fn order(pass: &Pass) -> Order {
+    if pass.plan.by_key { pass.reading.key_order() } else { pass.reading.total_order() }
+}
+
+/// Where a piece of about `size` rows ends, or none if it takes all the rest.
+pub async fn cut(pass: &Pass<'_>, start: Option<&Position>, size: u64) -> Result<Option<Position>> {
+    let (reading, order) = (&pass.reading, order(pass));
+    // A walk of the key has nearly every row, and with no other condition it is counted in the index alone.
+    let rows = if pass.plan.by_key { Predicate::TRUE } else { rows(pass) };
+    let rows = rows.and(order.between(None, pass.range_end.as_ref()));
+    // Hashing rows to break ties is slow, so the cursor alone cuts the pieces unless they have to be small.
     let must_be_small = pass.plan.piece_rows.min(pass.table.batch_rows) < pass.context.limits.piece_rows;
-    let reading = &pass.reading;
-    if must_be_small || !reading.key.is_empty() || reading.cursor.terms.is_empty() { order } else { &reading.cursor }
+    let is_total = must_be_small || !reading.key.is_empty() || reading.cursor.terms.is_empty();
+    reading.piece_end(if is_total { &order } else { &reading.cursor }, rows, start, size).await
+}
+
+pub fn piece(pass: &Pass, start: Option<&Position>, end: Option<&Position>) -> Predicate {
+    rows(pass).and(order(pass).between(start, end))
 }
 
 pub fn rows(pass: &Pass) -> Predicate {
@@ -119,7 +128,7 @@ fn range(cursor: &Order, Backfill { from, to }: &Backfill) -> Predicate {
 
 async fn read_piece(reading: Arc<Reading>, rows: Predicate, writer: Option<RawWriter>) -> Result<Piece> {
     let mut piece = Piece { writer, counts: Counts::default(), tally: Tally::default() };
-    let mut chunks = reading.source.read(&reading.all_columns(rows, None)).await?;
+    let mut chunks = reading.read(&reading.all_columns(rows, None)).await?;
     while let Some(chunk) = chunks.try_next().await? {
         piece.counts.add(&chunk);
         if reading.shape.strategy == Strategy::Full {
@@ -133,4 +142,11 @@ async fn read_piece(reading: Arc<Reading>, rows: Predicate, writer: Option<RawWr
         writer.flush().await?;
     }
     Ok(piece)
+}
+
+/// Whether any are left, up to `end`.
+pub async fn has_rows(pass: &Pass<'_>, end: Option<&Position>) -> Result<bool> {
+    let order = if pass.table.strategy == Strategy::Unload { pass.reading.cursor.clone() } else { order(pass) };
+    let rows = rows(pass).and(order.between(pass.plan.resume_at.as_ref(), end));
+    Ok(pass.reading.source.nth(&order, &rows, 0).await?.is_some())
 }

@@ -12,7 +12,6 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::Schema;
 use arrow_select::filter::filter_record_batch;
 use futures::{StreamExt, TryStreamExt};
-use serde::Serialize;
 use tidemark_core::Result;
 use tidemark_core::bookmark::{Mark, Value};
 use tidemark_core::definition::{Strategy, WriteMode};
@@ -25,62 +24,11 @@ use tidemark_lake::hash::{Hash, hash_columns};
 use tidemark_lake::known::{KnownRows, Met, describe_key, entries, identities, stored_hashes};
 use tidemark_lake::raw::{self, ROW_HASH, RawWriter};
 
+use super::comparison::{Comparison, Drift};
 use super::pass::Pass;
 use crate::draft::Draft;
 
 const RANGES: usize = 1 << 16;
-const MOST_NAMED: usize = 1_000;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Drift {
-    /// In the source alone.
-    Missing,
-    Altered,
-    /// In the curated table alone, or there more often than in the source.
-    Extra,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Difference {
-    pub kind: Drift,
-    /// For a table without a key, the row's hash.
-    pub key: String,
-}
-
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct Comparison {
-    pub source_rows: u64,
-    pub curated_rows: u64,
-    /// Changes that the next run will load.
-    pub pending: u64,
-    pub missing: u64,
-    pub altered: u64,
-    pub extra: u64,
-    /// Rows that an `append` table rightly keeps though the source has changed or deleted them.
-    pub kept: u64,
-    /// Keys that several rows of the source share. They are not compared.
-    pub shared_keys: u64,
-    /// The first thousand.
-    pub differences: Vec<Difference>,
-}
-
-impl Comparison {
-    pub fn drift(&self) -> u64 {
-        self.missing + self.altered + self.extra
-    }
-
-    fn note(&mut self, kind: Drift, key: impl FnOnce() -> String) {
-        *match kind {
-            Drift::Missing => &mut self.missing,
-            Drift::Altered => &mut self.altered,
-            Drift::Extra => &mut self.extra,
-        } += 1;
-        if self.differences.len() < MOST_NAMED {
-            self.differences.push(Difference { kind, key: key() });
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -211,7 +159,7 @@ impl<'a> Sides<'a> {
 
     async fn scan(&self, side: Side) -> Result<Scan<'_>> {
         let chunks = match side {
-            Side::Source => self.pass.reading.source.read(&self.read).await?,
+            Side::Source => self.pass.reading.read(&self.read).await?,
             Side::Curated => {
                 let fields = self.read.schema.fields().iter().cloned().chain([raw::row_hash_field().into()]);
                 let (curated, schema) =

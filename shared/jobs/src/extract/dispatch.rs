@@ -1,4 +1,4 @@
-//! Decides what a task for the extractor means: a run of one table, or a reading of its source's log.
+//! Decides what a task for the extractor means: a run of one table, one of its ranges, or a reading of its source's log.
 
 use std::time::Duration;
 
@@ -8,12 +8,10 @@ use tidemark_core::run::{Outcome, Run};
 use tidemark_core::{Error, Result, TableId};
 
 use super::capture::{Capture, needs_own_run};
-use super::{Extractor, Goal};
+use super::{Extracted, Extractor, Goal};
 use crate::lease::Claim;
+use crate::ticket::Ticket;
 use crate::{Budget, Context};
-
-/// An invocation that only waits for Redshift is not worth paying for.
-const UNLOAD_PAUSE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
 pub struct Dispatcher<'a> {
@@ -22,35 +20,56 @@ pub struct Dispatcher<'a> {
     pub definition: &'a Definition,
 }
 
-pub struct Handled {
+pub(crate) struct Handled {
     /// That of the task's own table. It can fail though others that share the log have gone on.
     pub run: Result<Run>,
-    pub log_bytes_retained: Option<u64>,
-    /// The tables, or the log, that have more to do, each with how long to wait first.
-    successors: Vec<(TableId, Duration)>,
+    successors: Vec<(Task, Duration)>,
 }
 
-impl Dispatcher<'_> {
+impl<'a> Dispatcher<'a> {
     /// One run, which queues its own successors.
-    pub async fn handle(self, task: &Task, budget: &Budget) -> Result<Handled> {
-        let handled = self.run(&task.table, budget).await?;
-        for (table, delay) in &handled.successors {
-            self.context.continue_after(Job::Extract, &Task { hop: task.hop, ..Task::new(table) }, *delay).await?;
+    pub async fn handle(self, task: &Task, budget: &Budget) -> Result<Run> {
+        let seat = self.take_seat(task, budget).await?;
+        let handled = self.run(task, budget).await;
+        if let Some(seat) = seat {
+            seat.give_back().await;
         }
-        Ok(handled)
+        let Handled { run, successors } = handled?;
+        for (successor, delay) in successors {
+            self.context.continue_after(Job::Extract, &Task { hop: task.hop, ..successor }, delay).await?;
+        }
+        run
     }
 
-    pub async fn run(self, id: &TableId, budget: &Budget) -> Result<Handled> {
-        let Self { context, connector, definition } = self;
+    /// For a source that limits how many runs read it at once. With none free, the task is queued again.
+    async fn take_seat(self, task: &Task, budget: &Budget) -> Result<Option<Ticket<'a>>> {
+        let (source, tables) = (task.table.source(), &self.definition.tables);
+        let seats = tables.iter().find(|table| table.id.source() == source).and_then(|table| table.connection.seats);
+        let Some(seats) = seats else { return Ok(None) };
+        for seat in 0..seats {
+            let ticket =
+                Ticket::new(self.context, &TableId::own("seats", source), format!("seat#{seat:03}"), String::new());
+            if let Some(ticket) = ticket.take(budget.latest_end()).await? {
+                return Ok(Some(ticket));
+            }
+        }
+        self.context.continue_after(Job::Extract, task, Duration::from_secs(3) * (task.hop + 1).min(40)).await?;
+        Err(Error::busy("the source has all the connections that it allows, so the run waits its turn"))
+    }
+
+    pub(crate) async fn run(self, task: &Task, budget: &Budget) -> Result<Handled> {
+        let (Self { context, connector, definition }, id) = (self, &task.table);
         let (log, captured) = (TableId::of_log(id.source()), definition.captured(id.source()));
         if *id != log || captured.is_empty() {
             let table = definition.table(id).ok_or_else(|| Error::stopped("it is not in the definition"))?;
+            let extractor = Extractor { context, connector, table };
+            let handled = |Extracted { run, successors, .. }| Handled { run: Ok(run), successors };
+            if let Some(number) = task.range {
+                return extractor.run_range(number, budget).await.map(handled);
+            }
             if table.strategy != Strategy::Cdc || needs_own_run(context, table, &Claim::read(context, id).await?.state)
             {
-                let extracted = Extractor { context, connector, table }.run(Goal::Extract, budget).await?;
-                let delay = if extracted.is_waiting { UNLOAD_PAUSE } else { Duration::ZERO };
-                let successors = extracted.has_more.then(|| (id.clone(), delay)).into_iter().collect();
-                return Ok(Handled { run: Ok(extracted.run), log_bytes_retained: None, successors });
+                return extractor.run(Goal::Extract, budget).await.map(handled);
             }
         }
         let mut reading = Capture { context, connector, tables: &captured, budget }.run(&log).await?;
@@ -63,8 +82,7 @@ impl Dispatcher<'_> {
         successors.extend(reading.has_more.then_some(log));
         Ok(Handled {
             run: reading.runs.remove(id).unwrap_or_else(|| Err(Error::transient("its state changed as the run began"))),
-            log_bytes_retained: reading.bytes_retained,
-            successors: successors.into_iter().map(|table| (table, Duration::ZERO)).collect(),
+            successors: successors.iter().map(|table| (Task::new(table), Duration::ZERO)).collect(),
         })
     }
 }

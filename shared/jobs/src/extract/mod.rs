@@ -8,6 +8,7 @@ mod begin;
 mod capture;
 mod closing;
 mod compare;
+mod comparison;
 mod dispatch;
 mod evolution;
 mod open;
@@ -16,28 +17,37 @@ mod pass;
 mod reading;
 mod settle;
 mod shape;
+mod spark;
+mod spread;
 mod unload;
 
 pub(crate) use begin::reload_remedy;
 pub use capture::{log_name, open_log};
-pub use compare::{Comparison, Difference, Drift};
-pub use dispatch::{Dispatcher, Handled};
+pub use comparison::{Comparison, Difference, Drift};
+pub use dispatch::Dispatcher;
 pub(crate) use reading::{add_counts, marked_rows};
 pub use settle::guarantee;
 pub(crate) use settle::guarantee_of;
 pub(crate) use shape::check_unchanged;
 pub use shape::resolve as resolve_shape;
+pub use spark::TABLE_ARGUMENT;
+
+use std::time::Duration;
 
 use futures::FutureExt;
+use spread::Parcel;
 use tidemark_core::definition::{Strategy, Table};
-use tidemark_core::ports::Connector;
+use tidemark_core::ports::{Connector, Task};
 use tidemark_core::run::{Action, Outcome, Run};
-use tidemark_core::state::{Progress, TableState};
+use tidemark_core::state::{Plan, Progress, Unload};
 use tidemark_core::{Error, Result};
 
-use crate::draft::Draft;
+use crate::lease::Claim;
 use crate::running::{Running, Work};
 use crate::{Budget, Context, manifest};
+
+/// An invocation that only waits for Redshift is not worth paying for.
+const UNLOAD_PAUSE: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -51,10 +61,8 @@ pub enum Goal {
 pub struct Extracted {
     pub run: Run,
     pub comparison: Option<Comparison>,
-    /// Whether a pass or a backfill is left to do.
-    pub has_more: bool,
-    /// Whether that waits for the source to finish an unload.
-    pub is_waiting: bool,
+    /// What is left to do, each with how long to wait first.
+    successors: Vec<(Task, Duration)>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,27 +79,52 @@ impl Extractor<'_> {
             Goal::Verify => Action::Verify,
             Goal::Repair => Action::Repair,
         };
-        let mut running = Running::start(self.context, &self.table.id, action, budget).await?;
-        let Running { claim, run, draft, .. } = &mut running;
-        let work = budget.job(self.work(goal, &claim.state, budget, run, draft).boxed()).await;
+        let running = Running::start(self.context, &self.table.id, action, budget).await?;
+        self.proceed(running, goal, budget, None).await
+    }
+
+    async fn proceed(
+        self,
+        mut running: Running<'_>,
+        goal: Goal,
+        budget: &Budget,
+        parcel: Option<Result<Parcel>>,
+    ) -> Result<Extracted> {
+        let work = budget.job(self.work(goal, &mut running, budget, parcel).boxed()).await;
         let work = work.and_then(|work| work.ok_or_else(too_slow));
         let progress = work.as_ref().ok().map(|(work, _)| &work.progress);
-        let is_unfinished = progress.is_some_and(Progress::is_unfinished);
-        let is_waiting = progress.and_then(|progress| progress.plan.as_ref()).is_some_and(|plan| plan.unload.is_some());
+        let (is_unfinished, plan) =
+            (progress.is_some_and(Progress::is_unfinished), progress.and_then(|it| it.plan.clone()));
         let (run, comparison) = running.finish(work).await?;
-        Ok(Extracted { has_more: is_unfinished || run.outcome == Outcome::Partial, is_waiting, run, comparison })
+
+        let pause = match &plan {
+            Some(Plan { spread: Some(spread), .. }) => {
+                spread::has_room(spread, self.table.scaling.workers).then_some(Duration::ZERO)
+            }
+            Some(Plan { unload: Some(Unload { ordered_at: None, .. }), .. }) => Some(UNLOAD_PAUSE),
+            // Once Spark has been started, its event or the sweep brings the next run.
+            Some(Plan { unload: Some(Unload { ordered_at: Some(at), .. }), .. }) => {
+                (*at >= run.started_at).then_some(Duration::ZERO)
+            }
+            _ => (is_unfinished || run.outcome == Outcome::Partial).then_some(Duration::ZERO),
+        };
+        let mut successors = Vec::from_iter(pause.map(|pause| (Task::new(&self.table.id), pause)));
+        if let Some(plan) = &plan {
+            successors.extend(self.idle_ranges(plan).await.into_iter().map(|task| (task, Duration::ZERO)));
+        }
+        Ok(Extracted { run, comparison, successors })
     }
 
     async fn work(
         self,
         goal: Goal,
-        state: &TableState,
+        Running { claim: Claim { state, .. }, run, draft, .. }: &mut Running<'_>,
         budget: &Budget,
-        run: &mut Run,
-        draft: &mut Draft,
+        parcel: Option<Result<Parcel>>,
     ) -> Result<(Work, Option<Comparison>)> {
         manifest::reconcile(self.context, &self.table.id, state.sequence).await?;
         let mut pass = begin::begin(self, state.progress.clone(), budget, run).await?;
+        pass.parcel = parcel.transpose()?;
         let purposes = audit::purposes(&mut pass, goal, state);
         pass.precedes_comparison = !purposes.is_empty();
         let follows_log = pass.follows_log();

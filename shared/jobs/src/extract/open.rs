@@ -188,7 +188,7 @@ impl Range {
 
         let mut piece = Piece { end, writer, counts: Counts::default(), entries: Vec::new(), has_changes: false };
         let (columns, mut keys_met) = (reading.schema.names(), HashSet::new());
-        let mut chunks = reading.source.read(&reading.all_columns(rows, stays_open)).await?;
+        let mut chunks = reading.read(&reading.all_columns(rows, stays_open)).await?;
         while let Some(chunk) = chunks.try_next().await? {
             piece.counts.add(&chunk);
             let hashes = hash_columns(&chunk.rows, &columns)?;

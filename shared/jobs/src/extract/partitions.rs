@@ -82,7 +82,7 @@ async fn copy(
         writer.write(&tombstones, raw::deleted(&tombstones).clone()).await?;
     }
     let selects = |partition: &Partition| {
-        let bounds = |((column, _), range): (&(&Column, Grain), &Option<(String, Option<String>)>)| {
+        let bounds = |((column, _), range): (&(&Column, Grain), &Option<_>)| {
             let term = Term::Column(column.source_name.clone());
             let is_number = matches!(column.column_type, ColumnType::Int | ColumnType::Long);
             let compare = |by, text: &String| {
@@ -106,7 +106,7 @@ async fn copy(
     let has_text = terms.iter().any(|(column, _)| column.column_type == ColumnType::String);
     for some in Vec::from_iter(touched).chunks(if has_text { usize::MAX } else { PARTITIONS_IN_A_QUERY }) {
         let mut chunks =
-            reading.source.read(&reading.all_columns(Predicate::Any(some.iter().map(selects).collect()), None)).await?;
+            reading.read(&reading.all_columns(Predicate::Any(some.iter().map(selects).collect()), None)).await?;
         while let Some(chunk) = chunks.try_next().await? {
             counts.add(&chunk);
             writer.write(&chunk.rows, reading.deleted(&chunk.rows)).await?;

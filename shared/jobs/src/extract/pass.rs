@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidemark_core::batch::{Batch, Replacement};
 use tidemark_core::bookmark::Position;
-use tidemark_core::definition::{Overlap, Strategy, Table};
+use tidemark_core::definition::{BulkEngine, Overlap, Strategy, Table};
 use tidemark_core::ports::Connector;
 use tidemark_core::run::{Outcome, Run};
 use tidemark_core::state::{Plan, Progress, Stage};
@@ -13,7 +13,8 @@ use tidemark_core::{Error, Result};
 use tidemark_lake::digest::Digest;
 
 use super::reading::Reading;
-use super::{capture, closing, evolution, open, too_slow, unload};
+use super::spread::Parcel;
+use super::{capture, closing, evolution, open, spark, spread, too_slow, unload};
 use crate::draft::Draft;
 use crate::running::Work;
 use crate::{Budget, Context};
@@ -37,6 +38,10 @@ pub struct Pass<'a> {
     pub has_advanced: bool,
     /// A comparison needs the whole pass under its own snapshot, however many unchanged rows that reads.
     pub precedes_comparison: bool,
+    /// For the reading of one range of the closing stage: where it ends.
+    pub range_end: Option<Position>,
+    /// A range that has been read, for this run to commit.
+    pub parcel: Option<Parcel>,
 }
 
 impl Pass<'_> {
@@ -58,13 +63,23 @@ impl Pass<'_> {
             return unload::read(self, draft).await;
         }
         if self.plan.stage == Stage::Closing {
-            if !closing::read(self, draft).await? {
+            let is_ours = self.table.scaling.engine == BulkEngine::Lambda && !self.plan.has_work_abroad();
+            let is_read = match () {
+                () if self.plan.spread.is_some() => spread::collect(self, draft).await?,
+                () if !is_ours => spark::read(self, draft).await?,
+                () => closing::read(self, draft).await? || spread::begin(self).await.map(|()| false)?,
+            };
+            if !is_read {
                 return Ok(false);
             }
             if self.plan.backfill.is_some() || matches!(self.table.strategy, Strategy::Full | Strategy::Cdc) {
                 return Ok(true);
             }
             (self.plan.stage, self.plan.resume_at) = (Stage::Open { past_candidate: true, parts_done: 0 }, None);
+            // Rows of another snapshot must not share a batch with their own later versions.
+            if !is_ours {
+                return Ok(false);
+            }
         }
         open::read(self, draft).await
     }

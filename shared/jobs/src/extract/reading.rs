@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int32Type, Int64Type};
@@ -9,14 +11,18 @@ use arrow_array::{Array, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::DataType;
+use futures::{StreamExt, TryStreamExt};
 use tidemark_core::Result;
 use tidemark_core::bookmark::Position;
 use tidemark_core::definition::{DeleteMarker, Direction, WriteMode};
-use tidemark_core::ports::{Chunk, Read, Source};
+use tidemark_core::ports::{Chunk, Chunks, Read, Source};
 use tidemark_core::query::{Order, Predicate, Term};
 use tidemark_core::run::Run;
 use tidemark_core::schema::TableSchema;
 use tidemark_core::state::Shape;
+use tokio::time::{Instant, sleep_until};
+
+use crate::Meter;
 
 pub struct Reading {
     pub source: Arc<dyn Source>,
@@ -27,9 +33,39 @@ pub struct Reading {
     /// Whether no key can stand twice in a snapshot.
     pub unique_keys: bool,
     pub cursor: Order,
+    pub pace: Arc<Pace>,
+}
+
+/// Counts the rows that a run reads on all its connections, and holds them to the source's limit.
+pub struct Pace {
+    meter: Arc<Meter>,
+    rows_per_second: Option<f64>,
+    started: Instant,
+    rows: AtomicU64,
+}
+
+impl Pace {
+    pub fn new(meter: &Arc<Meter>, rows_per_second: Option<f64>) -> Arc<Self> {
+        Arc::new(Self { meter: meter.clone(), rows_per_second, started: Instant::now(), rows: 0.into() })
+    }
+
+    async fn admit(self: Arc<Self>, chunk: Chunk) -> Result<Chunk> {
+        let rows = chunk.rows.num_rows() as u64;
+        self.meter.rows_read.fetch_add(rows, Ordering::Relaxed);
+        if let Some(rate) = self.rows_per_second {
+            let so_far = self.rows.fetch_add(rows, Ordering::Relaxed) + rows;
+            sleep_until(self.started + Duration::from_secs_f64(so_far as f64 / rate)).await;
+        }
+        Ok(chunk)
+    }
 }
 
 impl Reading {
+    pub async fn read(&self, read: &Read) -> Result<Chunks> {
+        let pace = self.pace.clone();
+        Ok(self.source.read(read).await?.and_then(move |chunk| pace.clone().admit(chunk)).boxed())
+    }
+
     pub fn key_order(&self) -> Order {
         Order { terms: self.shape.key.iter().cloned().map(Term::Column).collect(), direction: Direction::Asc }
     }

@@ -57,7 +57,17 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
         }
         sleep(POLL_INTERVAL).await;
     }
-    let Some(files) = adopt(pass, &unload).await? else { return Ok(false) };
+    adopt(pass, unload, draft).await
+}
+
+/// What the URLs of a piece's files and of its manifest begin with.
+pub fn prefix(pass: &Pass, folder: &str) -> String {
+    pass.context.objects.url(&format!("{folder}/{PREFIX}"))
+}
+
+/// Makes the piece's files the draft's, and returns whether the stage is complete.
+pub async fn adopt(pass: &mut Pass<'_>, unload: Unload, draft: &mut Draft) -> Result<bool> {
+    let Some(files) = checked_files(pass, &unload).await? else { return Ok(false) };
     pass.run.rows_read += files.iter().map(|file| file.rows).sum::<u64>();
     (draft.folder, draft.files) = (unload.folder, files);
     pass.plan.resume_at = unload.end;
@@ -67,7 +77,8 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
 /// None if there are no rows. A statement that is started and never recorded writes to a folder that no batch names.
 async fn start(pass: &Pass<'_>, unloader: &dyn Unloader, draft: &Draft) -> Result<Option<Unload>> {
     let (reading, start) = (&pass.reading, pass.plan.resume_at.as_ref());
-    let prefix = pass.context.objects.url(&format!("{}/{PREFIX}", draft.folder));
+    let Draft { id, folder, .. } = Draft::ahead(&pass.context.objects, &pass.table.id, draft.sequence);
+    let prefix = prefix(pass, &folder);
     if !prefix.starts_with("s3://") {
         return Err(Error::stopped("Redshift can unload only to S3")
             .remedy("Run this table on a stack, or use `strategy: cursor`."));
@@ -78,33 +89,30 @@ async fn start(pass: &Pass<'_>, unloader: &dyn Unloader, draft: &Draft) -> Resul
             format!("`{}` is NULL in some rows, which `unload` would never deliver", pass.table.cursor.join(", "));
         return Err(Error::stopped(cause).remedy("Use `strategy: cursor`, or leave them out with `filter`."));
     }
-    if !has_rows(pass, None).await? {
+    if !closing::has_rows(pass, None).await? {
         return Ok(None);
     }
     let end = reading.piece_end(&reading.cursor, closing::rows(pass), start, pass.table.batch_rows).await?;
     let rows = closing::rows(pass).and(reading.cursor.between(start, end.as_ref()));
-    let statement = unloader.start(&reading.all_columns(rows, None), &prefix, &draft.id).await?;
-    Ok(Some(Unload { statement, folder: draft.folder.clone(), end }))
-}
-
-async fn has_rows(pass: &Pass<'_>, end: Option<&tidemark_core::bookmark::Position>) -> Result<bool> {
-    let rows = closing::rows(pass).and(pass.reading.cursor.between(pass.plan.resume_at.as_ref(), end));
-    Ok(pass.reading.source.nth(&pass.reading.cursor, &rows, 0).await?.is_some())
+    let statement = unloader.start(&reading.all_columns(rows, None), &prefix, &id).await?;
+    Ok(Some(Unload { statement, folder, end, ordered_at: None }))
 }
 
 /// None if the piece must be unloaded again.
-async fn adopt(pass: &Pass<'_>, unload: &Unload) -> Result<Option<Vec<RawFile>>> {
+async fn checked_files(pass: &Pass<'_>, unload: &Unload) -> Result<Option<Vec<RawFile>>> {
     let (objects, key) = (&pass.context.objects, format!("{}/{PREFIX}manifest", unload.folder));
     let broken = |cause: &str| {
         Error::stopped(format!("the unload to {} {cause}", objects.url(&unload.folder)))
-            .remedy("The next run starts another. If that fails too, check `unload_role` and the bucket's policy.")
+            .remedy("The next run starts another. If that fails too, check the writer's role and the bucket's policy.")
     };
     let (manifest, mut present) = (objects.get(&key).await?, objects.list(&unload.folder).await?);
     present.retain(|found| *found != key);
     let Some(manifest) = manifest else {
         // With no rows Redshift may write nothing at all. With files, a run has removed the manifest and then died.
         return match present.is_empty() {
-            true if has_rows(pass, unload.end.as_ref()).await? => Err(broken("wrote nothing, though there are rows")),
+            true if closing::has_rows(pass, unload.end.as_ref()).await? => {
+                Err(broken("wrote nothing, though there are rows"))
+            }
             true => Ok(Some(Vec::new())),
             false => Ok(None),
         };

@@ -179,6 +179,7 @@ impl<'a> Delivery<'a> {
         file: Option<(&str, Stamp)>,
     ) -> Result<()> {
         self.run.rows_read += rows.num_rows() as u64;
+        self.context.meter.rows_read.fetch_add(rows.num_rows() as u64, std::sync::atomic::Ordering::Relaxed);
         if let Some(marker) = &self.shape.delete_marker
             && let Some(column) = self.column(marker.column()).and_then(|column| rows.column_by_name(&column.name))
         {

@@ -58,7 +58,7 @@ impl<'a> Ingester<'a> {
             other => Vec::from_iter(other),
         };
         for look in looks {
-            let task = Task { table: self.table.id.clone(), hop, look: Some(look) };
+            let task = Task { hop, look: Some(look), ..Task::new(&self.table.id) };
             self.context.continue_after(Job::Process, &task, delay).await?;
         }
         Ok(run)

@@ -1,11 +1,11 @@
 //! Deletes what runs wrote and never committed, or no longer need.
 //!
-//! Objects are listed first, and the state is read after. If it shows no lease, whichever run wrote one of them has
+//! Objects are listed first, and the state is read after. If it shows no work under way, whichever run wrote one of them has
 //! committed or been fenced.
 
 use std::collections::{BTreeMap, HashSet};
 
-use tidemark_core::state::Progress;
+use tidemark_core::state::{Expiry, Plan, Progress};
 use tidemark_core::{Result, TableId, layout};
 use tidemark_lake::delete_all;
 use tidemark_lake::digest::Digest;
@@ -26,7 +26,7 @@ pub async fn sweep(keeper: &mut Keeper<'_>) -> Result<u64> {
     let (raw, digests) =
         (context.objects.list(&layout::raw(id)).await?, context.objects.list(&layout::digests(id)).await?);
     let state = Claim::read(context, id).await?.state;
-    if state.lease.is_some() {
+    if state.lease.is_some() || state.progress.plan.as_ref().is_some_and(Plan::has_work_abroad) {
         return Ok(0);
     }
     let mut unused = match unused_digests(context, id, &state.progress, digests).await {
@@ -40,15 +40,23 @@ pub async fn sweep(keeper: &mut Keeper<'_>) -> Result<u64> {
             attempts.entry(sequence).or_default().entry(folder).or_default().push(key.clone());
         }
     }
-    let unloading = state.progress.plan.as_ref().and_then(|plan| plan.unload.as_ref());
-    for (sequence, mut folders) in attempts {
-        if (keeper.expiry.batches + 1..=state.sequence).contains(&sequence) {
-            if sequence <= keeper.expiry.swept && folders.len() == 1 {
-                continue;
+    let Expiry { swept, batches: expired, .. } = keeper.expiry;
+    let mut recent = HashSet::new();
+    for sequence in swept.max(expired) + 1..=state.sequence {
+        recent.insert(context.records(id).batch(sequence).await?.folder);
+    }
+    for (number, mut folders) in attempts {
+        if number > swept {
+            folders.retain(|folder, _| !recent.contains(*folder));
+        } else {
+            // What is left of those that were written ahead is committed. Of the others, a stalled run may add one.
+            folders.retain(|folder, _| !folder.ends_with(layout::AHEAD));
+            match folders.len() {
+                _ if number <= expired => {}
+                0 | 1 => continue,
+                _ => _ = folders.remove(context.records(id).batch(number).await?.folder.as_str()),
             }
-            folders.remove(context.records(id).batch(sequence).await?.folder.as_str());
         }
-        folders.retain(|folder, _| unloading.is_none_or(|unload| unload.folder != *folder));
         unused.extend(folders.into_values().flatten());
     }
     delete_all(&context.objects, &unused).await?;

@@ -1,10 +1,7 @@
 //! Erases one key. It is first put on the table's list, so that no run brings it back, and then looked for in all that is
 //! stored. Every step can be done again, so an erasure that was cut short is finished by repeating it.
 
-use std::sync::Arc;
-
-use arrow_array::{ArrayRef, RecordBatch, StringArray};
-use arrow_schema::Schema;
+use arrow_array::RecordBatch;
 use arrow_select::filter::filter_record_batch;
 use serde::Serialize;
 use serde_json::json;
@@ -19,6 +16,7 @@ use tidemark_lake::erased::Erased;
 use tidemark_lake::{Match, conform, delete_all};
 
 use super::scrub::{Traces, unquoted};
+use crate::keys::typed_key;
 use crate::lease::{Claim, when_free};
 use crate::maintain::{batch_of, unused_digests};
 use crate::process::Standing;
@@ -53,6 +51,10 @@ pub async fn erase(
     lease: Option<chrono::Duration>,
 ) -> Result<Erasure> {
     let (id, progress) = (&table.id, Claim::read(context, &table.id).await?.state.progress);
+    if table.strategy == Strategy::Unload {
+        return Err(Error::invalid("Redshift writes this table's files, so a key cannot be kept out of them")
+            .remedy("Leave it out with `filter`, and reload; or use `strategy: cursor`."));
+    }
     let key = typed_key(table, &progress, values)?;
     let leads_the_cursor =
         progress.shape.as_ref().is_some_and(|it| it.cursor.first().is_some_and(|name| it.key.contains(name)));
@@ -70,39 +72,6 @@ pub async fn erase(
     Ok(eraser.erasure)
 }
 
-fn typed_key(table: &Table, progress: &Progress, values: &[String]) -> Result<RecordBatch> {
-    if table.strategy == Strategy::Unload {
-        return Err(Error::invalid("Redshift writes this table's files, so a key cannot be kept out of them")
-            .remedy("Leave it out with `filter`, and reload; or use `strategy: cursor`."));
-    }
-    let key = progress.shape.as_ref().map(|shape| &shape.key[..]).unwrap_or_default();
-    if key.is_empty() {
-        return Err(
-            Error::invalid("the table has no key, or has not been loaded").remedy("Give it a `key`, and run it.")
-        );
-    }
-    if values.len() != key.len() {
-        return Err(
-            Error::invalid("the values do not fit the key").remedy(format!("Give one for each of {}.", key.join(", ")))
-        );
-    }
-    let is_named = |column: &&tidemark_core::schema::Column, name: &str| match table.strategy.is_fed() {
-        true => tidemark_formats::identity(&column.source_name) == tidemark_formats::identity(name),
-        false => column.source_name == name,
-    };
-    let fields: Vec<_> = key
-        .iter()
-        .filter_map(|name| Some(progress.schema.columns.iter().find(|it| is_named(it, name))?.field()))
-        .collect();
-    let texts = fields
-        .iter()
-        .zip(values)
-        .map(|(field, value)| (field.name(), Arc::new(StringArray::from(vec![value.as_str()])) as ArrayRef));
-    conform(&RecordBatch::try_from_iter(texts)?, &Arc::new(Schema::new(fields.clone())), Match::ByName).map_err(|_| {
-        Error::invalid("a value does not fit the type of its column").remedy("Write it as `tidemark show` does.")
-    })
-}
-
 impl Eraser<'_> {
     async fn under_lease(&mut self, claim: &mut Claim<'_>, key: &RecordBatch) -> Result<Work> {
         let (context, id, mut progress) = (self.context, &self.table.id, claim.state.progress.clone());
@@ -116,12 +85,11 @@ impl Eraser<'_> {
 
         let (expiry, mut folders) = (context.records(id).expiry().await?, std::collections::HashSet::new());
         for sequence in expiry.batch_records + 1..=claim.state.sequence {
-            folders.insert(self.erase_batch(claim, sequence, sequence > expiry.batches).await?);
+            let has_files = sequence > expiry.batches;
+            folders.extend(Some(self.erase_batch(claim, sequence, has_files).await?).filter(|_| has_files));
         }
         let mut unused = context.objects.list(&layout::raw(id)).await?;
-        unused.retain(|key| {
-            batch_of(key).is_some_and(|(sequence, folder)| sequence <= expiry.batches || !folders.contains(folder))
-        });
+        unused.retain(|key| batch_of(key).is_some_and(|(_, folder)| !folders.contains(folder)));
         self.erase_digest(&mut progress).await?;
         progress.bookmark.position.take_if(|position| self.traces.is_in(position));
         let superseded =
@@ -172,9 +140,12 @@ impl Eraser<'_> {
         progress.bookmark.position.take_if(|position| self.traces.is_in(position));
         if !is_last {
             self.traces.scrub_bookmark(&mut progress.bookmark);
-            progress
-                .plan
-                .take_if(|plan| plan.resume_at.iter().chain(&plan.candidate.position).any(|it| self.traces.is_in(it)));
+            progress.plan.take_if(|plan| {
+                let ranges = plan.spread.iter().flat_map(|spread| &spread.ranges).flat_map(|it| [&it.start, &it.end]);
+                let others =
+                    [&plan.resume_at, &plan.candidate.position].into_iter().chain(plan.unload.iter().map(|it| &it.end));
+                ranges.chain(others).flatten().any(|position| self.traces.is_in(position))
+            });
             progress.sightings.retain(|it| !self.traces.leads_the_cursor || !self.traces.is_in(&vec![it.top.clone()]));
         }
     }

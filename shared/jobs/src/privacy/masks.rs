@@ -20,7 +20,10 @@ impl Key {
         if !table.masks.values().any(|mask| *mask == Mask::Hash) {
             return Ok(Self(None));
         }
-        let key = match (std::env::var(VARIABLE), table.connection.mask_secret.as_ref().zip(context.logins.as_ref())) {
+        let key = match (
+            std::env::var(VARIABLE),
+            table.connection.mask_secret.as_ref().zip(context.services.logins.as_ref()),
+        ) {
             (Ok(key), _) => key,
             (_, Some((name, logins))) => logins.secret(name).await?,
             _ => String::new(),

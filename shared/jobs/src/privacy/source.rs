@@ -146,7 +146,9 @@ impl Source for VeiledSource {
                 position.get(order.terms.iter().position(|term| *term == Term::Column(name.clone()))?)?.text()
             };
             match key.iter().map(value).collect::<Option<Vec<_>>>() {
-                Some(values) if !self.veil.erased.is_empty() && !key.is_empty() && self.veil.erased.has(&values)? => skip += 1,
+                Some(values) if !self.veil.erased.is_empty() && !key.is_empty() && self.veil.erased.has(&values)? => {
+                    skip += 1
+                }
                 _ => return Ok(Some(position)),
             }
         }

@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use iceberg::spec::{PrimitiveType, Type};
 use roaring::RoaringTreemap;
 use tidemark_core::batch::{Batch, RawFile};
-use tidemark_core::definition::{Curation, Keeps};
+use tidemark_core::definition::{Curation, Keeps, Recipe};
 use tidemark_core::ports::Expressions;
 use tidemark_core::receipt::{Counts, Receipt};
 use tidemark_core::schema::TableSchema;
@@ -41,6 +41,15 @@ impl Order<'_> {
     /// Whether the batch is the first of a rebuild.
     pub(super) fn rebuilds(&self, current: Option<&Version>) -> bool {
         self.verdicts.rebuilt_by > current.map_or(0, |current| current.checkpoint.rebuilt_by)
+    }
+
+    /// Whether the table would take the batch's row groups as they are, and those are not needlessly small.
+    fn can_be_copied(&self) -> bool {
+        const LARGE_FILE_BYTES: u64 = 1 << 20;
+        let files = &self.batch.files;
+        self.curation.recipe == Recipe::default()
+            && files.iter().all(|file| file.deletes == 0 && !file.checksum.is_empty())
+            && files.iter().filter(|file| file.bytes < LARGE_FILE_BYTES).count() <= 1 + files.len() / 2
     }
 
     /// The checkpoint once the batch has had no effect.
@@ -123,10 +132,17 @@ impl Curated {
         checkpoint.graves = graves::bury(&changes, &lost, checkpoint.graves.clone(), attempt).await?;
         inspector.conclude(&changes, &mut checkpoint.receipt).await?;
 
-        let mut rows = changes.refined(&located.skipped);
-        while let Some((rows, positions)) = rows.try_next().await? {
-            checkpoint.receipt.rows.written += rows.num_rows() as u64;
-            writer.write(&stamps.stamp(rows, &positions)?, attempt).await?;
+        if order.can_be_copied()
+            && ground.layout.spec.fields().is_empty()
+            && (&located.skipped | &changes.rejected).is_empty()
+        {
+            checkpoint.receipt.rows.written = writer.copy(&batch.files, attempt).await?;
+        } else {
+            let mut rows = changes.refined(&located.skipped);
+            while let Some((rows, positions)) = rows.try_next().await? {
+                checkpoint.receipt.rows.written += rows.num_rows() as u64;
+                writer.write(&stamps.stamp(rows, &positions)?, attempt).await?;
+            }
         }
         let written = writer.finish(attempt).await?;
         reconcile(&changes, &located, &mut checkpoint.receipt.rows).await?;

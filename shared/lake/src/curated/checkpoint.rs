@@ -5,6 +5,7 @@ use tidemark_core::definition::Recipe;
 use tidemark_core::receipt::Receipt;
 use tidemark_core::{Error, Result, TableId, stored};
 
+use super::delegated::Delegation;
 use super::layout::Aliases;
 use super::{STAGING_BRANCH, Version};
 
@@ -40,6 +41,9 @@ pub struct Checkpoint {
     /// Files and snapshots added since the last upkeep, and snapshots expired since files were last deleted.
     pub litter: u64,
     pub(super) expired: u64,
+    /// A merge that Athena may be running, and the last batch whose merge there failed.
+    pub delegation: Option<Delegation>,
+    pub(super) taken_back: u64,
 }
 
 impl Checkpoint {

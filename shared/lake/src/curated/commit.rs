@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use iceberg::spec::{TableMetadata, TableMetadataBuilder};
-use tidemark_core::ports::{CatalogTable, Zone, unique_id};
+use tidemark_core::ports::{CatalogTable, Zone, is_id, unique_id};
 use tidemark_core::{Error, Result, TableId, layout, stored};
 
 use super::checkpoint::{Checkpoint, PROPERTY};
@@ -20,7 +20,11 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub fn new(table: &TableId) -> Self {
-        Self { id: unique_id(), folder: layout::curated(table), keys: Vec::new() }
+        Self::in_folder(layout::curated(table))
+    }
+
+    pub fn in_folder(folder: String) -> Self {
+        Self { id: unique_id(), folder, keys: Vec::new() }
     }
 
     pub fn new_key(&mut self, subfolder: &str, extension: &str) -> String {
@@ -34,9 +38,7 @@ impl Attempt {
     /// Whether [`Attempt::new_key`] made the key. Other engines put dashes in their ids.
     pub fn has_named(key: &str) -> bool {
         let parts = key.rsplit('/').next().and_then(|name| name.split('.').next()?.split_once('-'));
-        parts.is_some_and(|(id, number)| {
-            id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()) && number.parse::<u32>().is_ok()
-        })
+        parts.is_some_and(|(id, number)| is_id(id) && number.parse::<u32>().is_ok())
     }
 
     fn record(&mut self, key: String) -> String {
@@ -75,7 +77,7 @@ impl Curated {
     }
 
     /// Returns the catalog entry that points to the new file.
-    async fn write_metadata(
+    pub(super) async fn write_metadata(
         &self,
         current: Option<&Version>,
         metadata: &TableMetadata,

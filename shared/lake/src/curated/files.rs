@@ -14,6 +14,7 @@ use iceberg::spec::{
     ManifestFile, ManifestList, Schema, SnapshotRef, Struct,
 };
 use roaring::RoaringTreemap;
+use tidemark_core::batch::RawFile;
 use tidemark_core::schema::with_id;
 use tidemark_core::{Error, Result};
 
@@ -163,7 +164,8 @@ pub async fn write_deletes(
         writer.write(&RecordBatch::try_new(delete_schema(), vec![Arc::new(paths), Arc::new(positions)])?).await?;
     }
     let bounds = HashMap::from([(RESERVED_FIELD_ID_DELETE_FILE_PATH, Datum::string(path))]);
-    let mut file = entry(objects, &writer.finish().await?, DataContentType::PositionDeletes);
+    let written = writer.finish().await?;
+    let mut file = entry(objects, &written.key, written.rows(), written.bytes, DataContentType::PositionDeletes);
     file.partition(live.file.partition().clone()).lower_bounds(bounds.clone()).upper_bounds(bounds);
     Ok(File { spec_id: live.spec_id, file: file.build().map_err(Error::stopped)? })
 }
@@ -186,7 +188,7 @@ pub fn describe_data(objects: &Objects, written: &Written, schema: &Schema, part
             upper.insert(field.id, bounds.upper);
         }
     }
-    entry(objects, written, DataContentType::Data)
+    entry(objects, &written.key, written.rows(), written.bytes, DataContentType::Data)
         .partition(partition)
         .column_sizes(sizes)
         .value_counts(values)
@@ -198,12 +200,18 @@ pub fn describe_data(objects: &Objects, written: &Written, schema: &Schema, part
         .map_err(Error::stopped)
 }
 
-fn entry(objects: &Objects, written: &Written, content: DataContentType) -> DataFileBuilder {
+/// Without bounds, which would quote its values.
+pub fn describe_raw(objects: &Objects, file: &RawFile) -> Result<DataFile> {
+    let mut entry = entry(objects, &file.key, file.rows, file.bytes, DataContentType::Data);
+    entry.partition(Struct::empty()).build().map_err(Error::stopped)
+}
+
+fn entry(objects: &Objects, key: &str, rows: u64, bytes: u64, content: DataContentType) -> DataFileBuilder {
     let mut file = DataFileBuilder::default();
     file.content(content)
-        .file_path(objects.url(&written.key))
+        .file_path(objects.url(key))
         .file_format(DataFileFormat::Parquet)
-        .record_count(written.rows())
-        .file_size_in_bytes(written.bytes);
+        .record_count(rows)
+        .file_size_in_bytes(bytes);
     file
 }

@@ -25,7 +25,7 @@ use super::locate::{Held, Located};
 use super::scan::{picked, visit_file};
 use super::schema;
 use super::writer::DataWriter;
-use crate::hash::{Hash, Round, hash_columns};
+use crate::hash::{ByHash, Hash, Round, hash_columns};
 use crate::raw::{self, DELETED};
 
 const VALID_FROM: &str = "_tm_valid_from";
@@ -150,7 +150,7 @@ impl Past<'_> {
         let Changes { objects, batch, refinery, .. } = self.changes;
         let outputs = refinery.outputs.iter().map(|column| column.name.clone());
         let values: Vec<String> = outputs.filter(|name| !PROVENANCE.contains(&name.as_str())).collect();
-        let (mut arriving, mut all) = (HashMap::<Hash, (Hash, u64)>::new(), self.changes.refined(&located.skipped));
+        let (mut arriving, mut all) = (ByHash::<(Hash, u64)>::default(), self.changes.refined(&located.skipped));
         while let Some((rows, positions)) = all.try_next().await? {
             let versions = hash_columns(&rows, &values)?.into_iter().zip(positions);
             arriving.extend(hash_columns(&rows, &batch.key)?.into_iter().zip(versions).filter(|it| round.has(it.0)));
@@ -192,7 +192,7 @@ impl Past<'_> {
     async fn last_versions_of_deleted(&self) -> Result<RoaringTreemap> {
         let (changes, mut found) = (self.changes, RoaringTreemap::new());
         for round in Round::all(changes.batch.rows(), Round::ROWS) {
-            let mut last: HashMap<Hash, (u64, bool)> = HashMap::new();
+            let mut last: ByHash<(u64, bool)> = ByHash::default();
             let mut all = changes.raw(|it, _| !changes.rejected.contains(it) && !changes.filtered.contains(it));
             while let Some((rows, positions)) = all.try_next().await? {
                 let keys = hash_columns(&rows, &changes.batch.key)?.into_iter().zip(positions).zip(raw::deleted(&rows));

@@ -6,6 +6,7 @@ use arrow_array::{RecordBatch, UInt32Array};
 use arrow_select::take::take_record_batch;
 use iceberg::spec::{Struct, Transform};
 use indexmap::IndexMap;
+use tidemark_core::batch::RawFile;
 use tidemark_core::{Error, Result};
 
 use super::commit::Attempt;
@@ -13,7 +14,7 @@ use super::files::{self, File};
 use super::layout::Layout;
 use super::{partition, schema};
 use crate::Objects;
-use crate::parquet_file::{Match, ParquetWriter, conform};
+use crate::parquet_file::{Match, ParquetReader, ParquetWriter, Splicer, Written, conform};
 
 pub const TARGET_FILE_BYTES: u64 = 256 << 20;
 /// Rows wait in memory, up to this much, until their partition has enough for a row group.
@@ -81,6 +82,32 @@ impl<'a> DataWriter<'a> {
         Ok(())
     }
 
+    /// Takes every row of raw files that Tidemark wrote, into a table that has no partitions.
+    pub async fn copy(&mut self, files: &[RawFile], attempt: &mut Attempt) -> Result<u64> {
+        let (mut open, mut rows) = (None::<Splicer>, 0);
+        for file in files {
+            let source = ParquetReader::open(self.objects, &file.key, file.bytes).await?;
+            for (index, group) in source.row_groups().iter().enumerate() {
+                let splicer = match &mut open {
+                    Some(splicer) => splicer,
+                    none => {
+                        let key = attempt.new_key("data", "parquet");
+                        none.insert(Splicer::create(self.objects, key, self.inner.clone(), self.outer.clone()).await?)
+                    }
+                };
+                splicer.append(&source, index).await?;
+                rows += group.num_rows() as u64;
+                if let Some(full) = open.take_if(|splicer| splicer.uploaded() >= TARGET_FILE_BYTES) {
+                    self.record(Struct::empty(), &full.finish().await?)?;
+                }
+            }
+        }
+        if let Some(last) = open {
+            self.record(Struct::empty(), &last.finish().await?)?;
+        }
+        Ok(rows)
+    }
+
     async fn send(&mut self, partition: Struct, rows: Vec<RecordBatch>, attempt: &mut Attempt) -> Result<()> {
         let place = self.open.iter().position(|(open, _)| *open == partition);
         let mut file = match place.and_then(|place| self.open.remove(place)) {
@@ -110,7 +137,11 @@ impl<'a> DataWriter<'a> {
     }
 
     async fn close(&mut self, partition: Struct, file: ParquetWriter) -> Result<()> {
-        let file = files::describe_data(self.objects, &file.finish().await?, &self.layout.schema, partition)?;
+        self.record(partition, &file.finish().await?)
+    }
+
+    fn record(&mut self, partition: Struct, written: &Written) -> Result<()> {
+        let file = files::describe_data(self.objects, written, &self.layout.schema, partition)?;
         self.written.push(File { spec_id: self.layout.spec.spec_id(), file });
         Ok(())
     }

@@ -2,10 +2,12 @@
 
 mod bounds;
 mod read;
+mod splice;
 mod write;
 
 pub use bounds::Bounds;
 pub use read::{Match, ParquetReader, Rows, conform};
+pub use splice::Splicer;
 use tidemark_core::Error;
 pub use write::{ParquetWriter, Written};
 

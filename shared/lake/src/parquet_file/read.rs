@@ -12,7 +12,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::{ParquetError, Result as ParquetResult};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use tidemark_core::ports::CHUNK_BYTES;
 use tidemark_core::schema::FIELD_ID;
 use tidemark_core::stored::check_version;
@@ -80,6 +80,11 @@ impl ParquetReader {
 
     pub fn schema(&self) -> &SchemaRef {
         self.metadata.schema()
+    }
+
+    pub(super) async fn chunk_bytes(&self, chunks: impl Iterator<Item = &ColumnChunkMetaData>) -> Result<Vec<Bytes>> {
+        let ranges = chunks.map(ColumnChunkMetaData::byte_range).map(|(start, length)| start..start + length).collect();
+        self.object.clone().get_byte_ranges(ranges).await.map_err(|error| explain(error, &self.object.key))
     }
 
     pub fn require_field_ids(&self) -> Result<()> {

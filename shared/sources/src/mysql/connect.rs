@@ -9,6 +9,7 @@ use tidemark_core::error::with_sources;
 use tidemark_core::{Error, Result};
 
 use crate::login::{Login, address, is_loopback};
+use crate::spares::{self, Spares};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_PACKET: usize = 1 << 30;
@@ -22,7 +23,10 @@ const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ALL
 pub struct Server {
     options: Opts,
     address: String,
+    kind: spares::Kind,
 }
+
+static SPARES: Spares<Conn> = Spares::new();
 
 impl Server {
     pub fn new(connection: &Connection, login: Login) -> Result<Self> {
@@ -32,7 +36,7 @@ impl Server {
             return Err(Error::stopped(format!("the URL has the unknown parameter `{name}`"))
                 .remedy("MySQL's take sslmode and sslrootcert."));
         }
-        let (host, port) = address(connection);
+        let ((host, port), kind) = (address(connection), spares::kind(connection, &login));
         let tls = login.roots(is_loopback(&host))?.map(|roots| {
             SslOpts::default()
                 .with_disable_built_in_roots(true)
@@ -50,7 +54,18 @@ impl Server {
             .stmt_cache_size(0)
             .max_allowed_packet(Some(LARGEST_PACKET))
             .tcp_keepalive(Some(Duration::from_secs(60)));
-        Ok(Self { options: options.into(), address: connection.public_url() })
+        Ok(Self { options: options.into(), address: connection.public_url(), kind })
+    }
+
+    pub async fn reconnect(&self) -> Result<Conn> {
+        match SPARES.take(&self.kind, async |mut conn| conn.ping().await.ok().map(|()| conn)).await {
+            Some(conn) => Ok(conn),
+            None => self.connect().await,
+        }
+    }
+
+    pub fn spare(&self, mut conn: Conn) {
+        SPARES.keep(&self.kind, async move { conn.query_drop("ROLLBACK").await.ok().map(|()| conn) });
     }
 
     pub async fn connect(&self) -> Result<Conn> {

@@ -42,7 +42,7 @@ pub struct MysqlTable {
 
 impl MysqlTable {
     pub async fn open(server: Server, table: &Table) -> Result<Self> {
-        let mut first = server.connect().await?;
+        let mut first = server.reconnect().await?;
         let layout = Mutex::new(Arc::new(describe::describe(&mut first, table).await?));
         Ok(Self { server, table: table.clone(), pool: Arc::new(Pool::new(first)), layout, is_frozen: false.into() })
     }
@@ -81,6 +81,12 @@ impl MysqlTable {
     fn done<T>(&self, lent: Lent<Conn>, outcome: T) -> Result<T> {
         self.pool.put_back(lent);
         Ok(outcome)
+    }
+}
+
+impl Drop for MysqlTable {
+    fn drop(&mut self) {
+        self.pool.take_idle().into_iter().for_each(|conn| self.server.spare(conn));
     }
 }
 

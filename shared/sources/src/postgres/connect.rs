@@ -16,6 +16,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::errors::explain_login;
 use crate::login::{Login, Roots, address, is_loopback};
+use crate::spares::{self, Spares};
 
 /// Our connections are told apart from writers by this name.
 pub const APPLICATION_NAME: &str = "tidemark";
@@ -26,11 +27,14 @@ pub struct Server {
     pub(super) roots: Option<Arc<Roots>>,
     tls: MakeRustlsConnect,
     address: String,
+    kind: spares::Kind,
 }
+
+static SPARES: Spares<Arc<Link>> = Spares::new();
 
 impl Server {
     pub fn new(connection: &Connection, login: Login) -> Result<Self> {
-        let address = connection.public_url();
+        let (address, kind) = (connection.public_url(), spares::kind(connection, &login));
         let mut config: Config = drivers_url(connection).parse().map_err(|error| {
             Error::stopped(format!("{address} is not a usable URL: {}", with_sources(&error))).remedy("Correct `url`.")
         })?;
@@ -48,7 +52,18 @@ impl Server {
             .with_safe_default_protocol_versions()
             .map_err(|error| Error::stopped(format!("TLS cannot be set up: {error}")))?;
         let tls = MakeRustlsConnect::new(versions.with_root_certificates(trusted).with_no_client_auth());
-        Ok(Self { config, roots, tls, address })
+        Ok(Self { config, roots, tls, address, kind })
+    }
+
+    pub async fn reconnect(&self) -> Result<Arc<Link>> {
+        match SPARES.take(&self.kind, async |link| link.check_connection().await.ok().map(|()| link)).await {
+            Some(link) => Ok(link),
+            None => self.connect().await.map(Arc::new),
+        }
+    }
+
+    pub fn spare(&self, link: Arc<Link>) {
+        SPARES.keep(&self.kind, async move { link.batch_execute("ROLLBACK").await.ok().map(|()| link) });
     }
 
     pub async fn connect(&self) -> Result<Link> {

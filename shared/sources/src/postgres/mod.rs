@@ -6,6 +6,7 @@ mod decode;
 mod describe;
 mod dialect;
 mod errors;
+mod jdbc;
 mod transactions;
 mod types;
 mod wal;
@@ -20,7 +21,7 @@ use dialect::{Postgres, SETTINGS, literal};
 pub use errors::explain;
 use tidemark_core::bookmark::{Position, Value};
 use tidemark_core::definition::Table;
-use tidemark_core::ports::{Chunks, Description, Horizon, Read, Sequence, Source};
+use tidemark_core::ports::{Chunks, Description, Horizon, JdbcReads, Read, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
 use tidemark_core::{Error, Result, Timestamp};
 use tokio_postgres::{Client, SimpleQueryMessage};
@@ -72,7 +73,7 @@ fn unexpected(what: &str) -> Error {
 
 impl PostgresTable {
     pub async fn open(server: Server, table: &Table) -> Result<Self> {
-        let first = Arc::new(server.connect().await?);
+        let first = server.reconnect().await?;
         first.batch_execute(&format!("{BEGIN} {SETTINGS}")).await.map_err(explain)?;
         let layout = Arc::new(describe::describe(&first, table).await?);
         first.batch_execute("COMMIT").await.map_err(explain)?;
@@ -103,6 +104,14 @@ impl PostgresTable {
         let dialect = Postgres { next_transaction: view.snapshot.as_ref().map_or(0, |(_, horizon)| horizon.next) };
         let (from, columns) = (&view.layout.from, &view.layout.description.columns);
         render(&Statements { dialect: &dialect, from, filter: self.table.filter.as_deref(), columns })
+    }
+}
+
+impl Drop for PostgresTable {
+    fn drop(&mut self) {
+        if lock(&self.idle).iter().any(|link| Arc::ptr_eq(link, &self.first)) {
+            self.server.spare(self.first.clone());
+        }
     }
 }
 
@@ -162,6 +171,13 @@ impl Source for PostgresTable {
         let row = text_rows(&link, &format!("{SETTINGS} {sql}")).await?.pop();
         lock(&self.idle).push(link);
         Ok(row.map(|row| row.into_iter().map(|value| value.map_or(Value::Null, Value::Text)).collect()))
+    }
+
+    fn for_jdbc(&self, reads: &[Read]) -> Result<JdbcReads> {
+        let view = self.view();
+        let outputs = jdbc::outputs(&view.layout)?;
+        let query = |read| self.render(&view, |statements| statements.read(read, |column| outputs[column].clone()));
+        Ok(jdbc::reads(&self.table.connection, &self.server, reads.iter().map(query).collect::<Result<_>>()?))
     }
 
     async fn read(&self, read: &Read) -> Result<Chunks> {

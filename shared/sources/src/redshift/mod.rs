@@ -54,10 +54,10 @@ pub fn warehouse(connection: &Connection) -> Result<Warehouse> {
 
 impl RedshiftTable {
     pub async fn open(server: Server, table: &Table, data_api: &Arc<dyn DataApi>) -> Result<Self> {
-        let first = server.connect().await?;
+        let first = server.reconnect().await?;
         first.batch_execute(SETTINGS).await.map_err(explain)?;
         let layout = describe::describe(&first, table).await?;
-        let pool = Arc::new(Pool::new(Arc::new(first)));
+        let pool = Arc::new(Pool::new(first));
         let source =
             Self { server, table: table.clone(), layout, pool, is_frozen: false.into(), data_api: data_api.clone() };
         if table.strategy == Strategy::Unload {
@@ -87,6 +87,12 @@ impl RedshiftTable {
     fn statements(&self) -> Statements<'_> {
         let Layout { from, description } = &self.layout;
         Statements { dialect: &Redshift, from, filter: self.table.filter.as_deref(), columns: &description.columns }
+    }
+}
+
+impl Drop for RedshiftTable {
+    fn drop(&mut self) {
+        self.pool.take_idle().into_iter().for_each(|link| self.server.spare(link));
     }
 }
 

@@ -80,7 +80,6 @@ pub(super) struct Reading {
     /// Tables that need a run of their own.
     pub left_out: Vec<TableId>,
     pub has_more: bool,
-    pub bytes_retained: Option<u64>,
 }
 
 /// A table whose lease is held.
@@ -108,8 +107,8 @@ impl<'a> Capture<'a> {
         let release = async {
             let (mut log, has_ended) = read?;
             reading.has_more = !has_ended;
-            reading.bytes_retained = holding::release(context, log.as_mut(), self.tables).await?;
-            let progress = Progress { log_bytes_retained: reading.bytes_retained, ..Progress::default() };
+            let log_bytes_retained = holding::release(context, log.as_mut(), self.tables).await?;
+            let progress = Progress { log_bytes_retained, ..Progress::default() };
             Ok((Work { progress, batch: None, superseded: Vec::new() }, ()))
         };
         let run = own.finish(release.await).await.map(|(run, ())| run);

@@ -3,7 +3,7 @@
 mod ranked;
 mod swapped;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
@@ -22,13 +22,16 @@ use super::files::LiveFile;
 use super::layout::Layout;
 use super::scan::{Interest, visit_file};
 use super::schema;
-use crate::hash::{Hash, Round, hash_columns};
+use crate::hash::{ByHash, Hash, Round, hash_columns};
 use crate::known::stored_hashes;
 use crate::parquet_file::{Bounds, ParquetReader};
 use crate::raw::ROW_HASH;
 use crate::{Objects, raw};
 
 const RANKED_ROWS_IN_A_ROUND: u64 = 800_000;
+
+/// For each row, the hash that decides its round, and whatever else is needed of it.
+type Described<T> = Result<Vec<(Hash, T)>>;
 
 #[derive(Default)]
 pub struct Located {
@@ -99,7 +102,7 @@ impl Search<'_> {
     async fn replace_by_key(&self, located: &mut Located) -> Result<()> {
         let key = &self.batch.key;
         let by_key = |rows: &RecordBatch| Ok(hash_columns(rows, key)?.into_iter().map(|hash| (hash, ())).collect());
-        let mut last: HashMap<Hash, u64> = HashMap::new();
+        let mut last: ByHash<u64> = ByHash::default();
         self.visit_batch(key, by_key, |key, (), position| located.skipped.extend(last.insert(key, position))).await?;
         self.visit_table(key, self.interest().await?, by_key, |key, (), path, position| {
             if last.contains_key(&key) {
@@ -136,7 +139,7 @@ impl Search<'_> {
     /// Each tombstone removes one row with its hash.
     async fn remove_by_row(&self, located: &mut Located) -> Result<()> {
         let carried = |rows: &RecordBatch| Ok(stored_hashes(rows)?.into_iter().zip(raw::deleted(rows)).collect());
-        let mut gone: HashMap<Hash, u64> = HashMap::new();
+        let mut gone: ByHash<u64> = ByHash::default();
         self.visit_batch(&[], carried, |hash, is_tombstone, _| {
             if is_tombstone {
                 *gone.entry(hash).or_default() += 1;
@@ -167,7 +170,7 @@ impl Search<'_> {
                 .zip(hash_columns(rows, &all)?.into_iter().zip(may_be_older))
                 .collect())
         };
-        let mut offered: HashMap<Hash, VecDeque<(Hash, u64)>> = HashMap::new();
+        let mut offered: ByHash<VecDeque<(Hash, u64)>> = ByHash::default();
         self.visit_batch(&all, both_hashes, |group, (hash, _), position| {
             offered.entry(group).or_default().push_back((hash, position))
         })
@@ -193,7 +196,7 @@ impl Search<'_> {
     }
 
     /// The hash that each row of the table had in the raw zone, and the columns that give it.
-    fn row_hashes(&self) -> (Vec<String>, impl Fn(&RecordBatch) -> Result<Vec<(Hash, ())>>) {
+    fn row_hashes(&self) -> (Vec<String>, impl Fn(&RecordBatch) -> Described<()>) {
         let is_stored = self.schema.field_by_name(ROW_HASH).is_some();
         let columns =
             if is_stored { vec![ROW_HASH.to_owned()] } else { self.batch.schema().compared_names(self.batch.write) };
@@ -203,11 +206,11 @@ impl Search<'_> {
         })
     }
 
-    /// `describe` gives each row a hash, which decides its round, and whatever else `visit` needs beside its position.
+    /// `visit` gets what `describe` gives for each row of this round, and its position.
     async fn visit_batch<T>(
         &self,
         columns: &[String],
-        describe: impl Fn(&RecordBatch) -> Result<Vec<(Hash, T)>>,
+        describe: impl Fn(&RecordBatch) -> Described<T>,
         mut visit: impl FnMut(Hash, T, u64),
     ) -> Result<()> {
         let wanted = self.batch.schema().columns.iter().filter(|column| columns.contains(&column.name));
@@ -230,7 +233,7 @@ impl Search<'_> {
         &self,
         columns: &[String],
         interest: Option<Interest>,
-        describe: impl Fn(&RecordBatch) -> Result<Vec<(Hash, T)>>,
+        describe: impl Fn(&RecordBatch) -> Described<T>,
         mut visit: impl FnMut(Hash, T, &str, u64),
     ) -> Result<()> {
         let schema = schema::arrow(self.schema, Some(columns));

@@ -1,7 +1,5 @@
 //! A merge in which the version of a key that ranks highest wins, wherever it is. Of equals, the last to come does.
 
-use std::collections::HashMap;
-
 use arrow_array::RecordBatch;
 use arrow_row::{RowConverter, SortField};
 use tidemark_core::Result;
@@ -10,7 +8,7 @@ use tidemark_core::batch::RawFile;
 use super::{Located, Search};
 use crate::curated::scan::{Interest, visit_groups};
 use crate::curated::schema;
-use crate::hash::{Hash, hash_columns};
+use crate::hash::{ByHash, Hash, hash_columns};
 use crate::parquet_file::{Match, ParquetReader, conform};
 
 /// Bytes that sort as the values do.
@@ -36,7 +34,7 @@ impl Search<'_> {
         let mut columns = key.clone();
         columns.extend(self.batch.rank.iter().filter(|name| !key.contains(name)).cloned());
 
-        let mut best: HashMap<Hash, (Rank, u64)> = HashMap::new();
+        let mut best: ByHash<(Rank, u64)> = ByHash::default();
         self.visit_batch(&columns, ranked, |key, rank, position| match best.get(&key) {
             Some((higher, _)) if *higher > rank => _ = located.skipped.insert(position),
             _ => located.skipped.extend(best.insert(key, (rank, position)).map(|(_, loser)| loser)),

@@ -15,8 +15,8 @@ use crate::erased::Erased;
 impl Curated {
     /// Returns how many live rows went, or none if another writer committed first.
     pub async fn erase(&self, current: &Version, erased: &Erased, now: Timestamp) -> Result<Option<u64>> {
-        if current.checkpoint.staged {
-            return Err(Error::stopped("a load or a rebuild is under way")
+        if current.checkpoint.staged || current.checkpoint.delegation.is_some() {
+            return Err(Error::stopped("a load, a rebuild or a merge in Athena is under way")
                 .remedy("Finish it with `tidemark run`, and erase again."));
         }
         let mut listed = self.list_collectable(now).await?;

@@ -1,17 +1,23 @@
 //! Brings a table up to date and waits, by running the jobs in this process or by queueing them on a stack.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+mod nudger;
+mod report;
 
-use serde::Serialize;
+use std::sync::atomic::Ordering;
+
+use nudger::{Nudger, RESEND_AFTER};
+pub use report::{Report, Verdict};
+use serde::de::DeserializeOwned;
 use tidemark_core::definition::{Definition, Strategy, Table};
 use tidemark_core::ports::{Connector, Job, Look, Task};
-use tidemark_core::run::{Action, Inflow, Outcome, Run};
+use tidemark_core::run::{Action, Outcome, Run};
 use tidemark_core::{Error, ErrorKind, Result};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
+use crate::advice::{self, Checkup};
 use crate::control::{Command, execute};
-use crate::extract::{Comparison, Dispatcher, Extractor, Goal, add_counts};
+use crate::errands::Errand;
+use crate::extract::{Comparison, Dispatcher};
 use crate::ingest::Ingester;
 use crate::lease::{Claim, is_held};
 use crate::privacy::{Erasure, erase};
@@ -20,14 +26,7 @@ use crate::register::register_batches;
 use crate::status::BookmarkView;
 use crate::{Budget, Context};
 
-const RECEIPTS_REPORTED: usize = 100;
-const POLL_INTERVAL: Duration = Duration::from_millis(400);
-/// A task that has shown no effect for this long is sent again.
-const RESEND_AFTER: Duration = Duration::from_secs(60);
-/// Longer than any invocation, with its wait in the queue.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(20 * 60);
-/// On a stack, nothing can tell that this process has ended, so its lease must end by itself.
-const COMMAND_LEASE: chrono::Duration = chrono::Duration::minutes(15);
+const RECEIPTS_REPORTED: u64 = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Venue {
@@ -41,51 +40,6 @@ pub struct Request {
     pub pass: Action,
     pub stop_after_raw: bool,
     pub max_batches: Option<u64>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    #[default]
-    Ok,
-    /// Stopped at the limit that was asked for.
-    Partial,
-    Busy,
-    /// Some files were refused. The others were loaded.
-    Quarantined,
-    Failed,
-}
-
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct Report {
-    pub name: String,
-    pub status: Verdict,
-    pub rows_extracted: u64,
-    pub rows_deleted: u64,
-    pub rows_read: u64,
-    pub bytes_written: u64,
-    pub batches: u64,
-    #[serde(flatten)]
-    pub inflow: Inflow,
-    pub bookmark: Option<BookmarkView>,
-    pub values_nulled: BTreeMap<String, u64>,
-    pub seconds: f64,
-    pub warnings: Vec<String>,
-    pub error: Option<String>,
-}
-
-impl Report {
-    fn add(&mut self, run: &Run) {
-        self.rows_extracted += run.rows_extracted();
-        self.rows_deleted += run.rows_deleted();
-        self.rows_read += run.rows_read;
-        self.bytes_written += run.files.iter().map(|file| file.bytes).sum::<u64>();
-        self.batches += u64::from(run.batch.is_some());
-        self.inflow.add(run.inflow);
-        self.bookmark = BookmarkView::of(&run.bookmark_after);
-        self.warnings.extend(run.warnings.iter().cloned());
-        add_counts(&mut self.values_nulled, &run.values_nulled);
-    }
 }
 
 /// Where a table stood when a request was made.
@@ -103,6 +57,8 @@ pub struct Driver<'a> {
     pub connector: &'a dyn Connector,
     pub definition: &'a Definition,
     pub venue: Venue,
+    /// Whether this process connects to the sources itself.
+    pub reaches_sources: bool,
     pub table: &'a Table,
 }
 
@@ -118,10 +74,9 @@ impl Driver<'_> {
         })
     }
 
-    /// `on_progress` is told the figures so far, whenever a run leaves more to do.
-    pub async fn run(self, start: Result<Start>, request: Request, on_progress: &(dyn Fn(&Report) + Sync)) -> Report {
+    pub async fn run(self, start: Result<Start>, request: Request) -> Report {
         let (mut report, started) = (Report { name: self.table.name.clone(), ..Report::default() }, Instant::now());
-        if let Err(error) = async { self.drive(start?, request, &mut report, on_progress).await }.await {
+        if let Err(error) = async { self.drive(start?, request, &mut report).await }.await {
             report.status = if error.kind() == ErrorKind::Busy { Verdict::Busy } else { Verdict::Failed };
             report.error = Some(error.for_operator());
         }
@@ -137,19 +92,32 @@ impl Driver<'_> {
         Report { seconds: started.elapsed().as_millis() as f64 / 1e3, ..report }
     }
 
-    /// Always compares in this process, which must therefore reach the source.
-    pub async fn verify(self, goal: Goal) -> Result<Comparison> {
+    async fn errand<T: DeserializeOwned>(self, errand: Errand) -> Result<T> {
+        errand.carry_out(self.context, self.reaches_sources.then_some((self.connector, self.definition))).await
+    }
+
+    /// Fails if the table cannot be read, or made, as it is defined.
+    pub async fn check(self) -> Result<Checkup> {
+        let Self { context, connector, table, .. } = self;
+        if table.strategy.is_fed() {
+            return advice::check(context, connector, table).await;
+        }
+        let checkup: Checkup = self.errand(Errand::Check { table: table.name.clone() }).await?;
+        if let Some((engine, sample)) = context.expressions.as_ref().zip(checkup.sample.as_ref()) {
+            context.curated(&table.id).rehearse(&table.curation, engine.as_ref(), sample)?;
+        }
+        Ok(checkup)
+    }
+
+    pub async fn verify(self, repair: bool) -> Result<Comparison> {
         self.catch_up().await?;
-        let lease_end = self.lease().map(|lease| self.context.clock.now() + lease);
-        let extracted =
-            self.extractor().run(goal, &Budget::new(self.context, None).with_lease_until(lease_end)).await?;
-        self.catch_up().await?;
-        extracted.comparison.ok_or_else(|| Error::stopped("no comparison was made"))
+        let comparison = self.errand(Errand::Verify { table: self.table.name.clone(), repair }).await?;
+        self.catch_up().await.map(|()| comparison)
     }
 
     /// Takes a key out of all that is stored. It runs in this process.
     pub async fn erase(self, values: &[String]) -> Result<Erasure> {
-        erase(self.context, self.table, values, self.lease()).await
+        erase(self.context, self.table, values, self.context.command_lease()).await
     }
 
     /// Gives a command about the curated table, and waits until that has been carried out.
@@ -161,21 +129,7 @@ impl Driver<'_> {
         self.catch_up().await.map(|()| run)
     }
 
-    fn lease(self) -> Option<chrono::Duration> {
-        (self.venue == Venue::Stack).then_some(COMMAND_LEASE)
-    }
-
-    fn extractor(&self) -> Extractor<'_> {
-        Extractor { context: self.context, connector: self.connector, table: self.table }
-    }
-
-    async fn drive(
-        self,
-        start: Start,
-        request: Request,
-        report: &mut Report,
-        on_progress: &(dyn Fn(&Report) + Sync),
-    ) -> Result<()> {
+    async fn drive(self, start: Start, request: Request, report: &mut Report) -> Result<()> {
         report.bookmark = start.bookmark;
         let (mut last_seen, mut is_continuing) = (start.epoch - u64::from(start.is_running), false);
         let order = Task::to_read(self.table, Look::Everything);
@@ -192,6 +146,8 @@ impl Driver<'_> {
                 (last_seen, is_continuing) = (run.number, run.outcome == Outcome::Partial);
                 if run.action.is_pass() {
                     report.add(&run);
+                    let elsewhere = if self.venue == Venue::Stack { run.rows_read } else { 0 };
+                    self.context.meter.rows_read.fetch_add(elsewhere, Ordering::Relaxed);
                     run.error.map_or(Ok(()), |error| Err(Error::stopped(error)))?;
                 }
                 // A pass that was begun before this request may have missed changes that were made before it too.
@@ -203,20 +159,12 @@ impl Driver<'_> {
             if !is_done && request.max_batches.is_some_and(|most| report.batches >= most) {
                 (report.status, is_done) = (Verdict::Partial, true);
             }
-            if !is_done {
-                on_progress(report);
-            }
         }
         if !request.stop_after_raw {
             let caught_up = self.catch_up().await;
             let records = self.context.records(&self.table.id);
-            for batch in (start.applied + 1..=records.curated().await?.sequence)
-                .rev()
-                .take(RECEIPTS_REPORTED)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .rev()
-            {
+            let last = records.curated().await?.sequence;
+            for batch in start.applied.max(last.saturating_sub(RECEIPTS_REPORTED)) + 1..=last {
                 if let Some(receipt) = records.receipt(batch).await? {
                     report.inflow.rows_quarantined += receipt.rows.quarantined;
                     report.warnings.extend(receipt.warnings());
@@ -236,7 +184,7 @@ impl Driver<'_> {
             Some(look) => Ingester { context: self.context, table: self.table }.run(look, &budget).await?.0,
             None => {
                 let Self { context, connector, definition, .. } = self;
-                Dispatcher { context, connector, definition }.run(&self.table.id, &budget).await?.run?
+                Dispatcher { context, connector, definition }.run(task, &budget).await?.run?
             }
         })
     }
@@ -250,7 +198,7 @@ impl Driver<'_> {
 
     /// The runs after `last_seen`, once there is one.
     async fn await_runs(self, order: &(Job, Task), last_seen: u64, is_continuing: bool) -> Result<Vec<Run>> {
-        let mut nudger = Nudger::new(self, order.clone(), is_continuing);
+        let mut nudger = Nudger::new(self.context, order.clone(), is_continuing);
         loop {
             let lease = Claim::read(self.context, &self.table.id).await?.state.lease;
             let runs = self.runs_after(last_seen).await?;
@@ -271,8 +219,11 @@ impl Driver<'_> {
         let (records, mut standing) = (context.records(table), Standing::read(context, table).await?);
         let (goal, old_error) = (standing.state.sequence, records.curated().await?.error);
         // The manifest's own event is on its way, unless the processor has met these batches and failed.
-        let mut nudger =
-            Nudger::new(self, (Job::Process, Task::new(table)), old_error.is_none() && !standing.starts_rebuild);
+        let mut nudger = Nudger::new(
+            self.context,
+            (Job::Process, Task::new(table)),
+            old_error.is_none() && !standing.starts_rebuild,
+        );
         while standing.next <= goal {
             match records.curated().await?.error {
                 Some(error) if Some(&error) != old_error.as_ref() || nudger.has_waited(RESEND_AFTER / 4) => {
@@ -282,41 +233,9 @@ impl Driver<'_> {
             }
             let before = std::mem::replace(&mut standing, Standing::read(context, table).await?);
             if before.next != standing.next {
-                nudger = Nudger::new(self, (Job::Process, Task::new(table)), true);
+                nudger = Nudger::new(self.context, (Job::Process, Task::new(table)), true);
             }
         }
-        Ok(())
-    }
-}
-
-/// Queues a job on a stack, and again while nothing comes of it.
-struct Nudger<'a> {
-    driver: Driver<'a>,
-    order: (Job, Task),
-    started: Instant,
-    sent: Option<Instant>,
-}
-
-impl<'a> Nudger<'a> {
-    fn new(driver: Driver<'a>, order: (Job, Task), is_on_its_way: bool) -> Self {
-        Self { driver, order, started: Instant::now(), sent: is_on_its_way.then(Instant::now) }
-    }
-
-    fn has_waited(&self, span: Duration) -> bool {
-        self.started.elapsed() > span
-    }
-
-    async fn wait(&mut self, may_send: bool) -> Result<()> {
-        if self.has_waited(GIVE_UP_AFTER) {
-            return Err(
-                Error::transient("the stack did not answer").remedy("See its functions' logs and dead-letter queues.")
-            );
-        }
-        if may_send && self.sent.is_none_or(|sent| sent.elapsed() > RESEND_AFTER) {
-            self.driver.context.queue.send(self.order.0, &self.order.1).await?;
-            self.sent = Some(Instant::now());
-        }
-        sleep(POLL_INTERVAL).await;
         Ok(())
     }
 }

@@ -1,13 +1,17 @@
 //! What the state store holds for a table.
 
+mod plan;
+
 use std::collections::BTreeMap;
 
+pub use plan::{KeyRange, Plan, Spread, Stage, Tally, Unload};
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
-use crate::bookmark::{Bookmark, LogPosition, Mark, Position, Sighting, Value};
+use crate::bookmark::{Bookmark, LogPosition, Sighting, Value};
 use crate::definition::{DeleteMarker, Direction, Strategy, WriteMode};
 use crate::intake::Intake;
+use crate::pulse::{Failures, Pulse};
 use crate::schema::TableSchema;
 use crate::stored::is_default;
 
@@ -19,6 +23,8 @@ pub struct TableState {
     /// The last committed batch; 0 before the first.
     pub sequence: u64,
     pub progress: Progress,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pulse: Pulse,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -152,91 +158,6 @@ pub struct DigestRef {
     pub stale: bool,
 }
 
-/// A pass reads the rows that close with it, which need no digest, and then the rows that stay open.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stage {
-    /// Everything between the settled mark and the candidate.
-    Closing,
-    /// The open window. `past_candidate` says that a closing stage has read what lies before that.
-    Open { past_candidate: bool, parts_done: usize },
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    /// The run that made the plan.
-    pub begun_by: u64,
-    /// The bookmark once the pass is complete.
-    pub candidate: Bookmark,
-    pub backfill: Option<Backfill>,
-    /// Whether the pass replaces the curated table, and whether a batch of it has been committed.
-    pub replaces: bool,
-    pub has_batch: bool,
-    pub replay: bool,
-    pub stage: Stage,
-    /// Whether the closing stage walks the key, and not the cursor.
-    pub by_key: bool,
-    /// Where the stage resumes, inclusive.
-    pub resume_at: Option<Position>,
-    /// How many rows to read at a time. It is lowered when that many do not fit in an invocation.
-    pub piece_rows: u64,
-    /// Rows known when the pass began, and rows that it has deleted so far.
-    pub rows_known: u64,
-    pub rows_deleted: u64,
-    /// What a `full` pass has read so far.
-    pub tally: Tally,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unload: Option<Unload>,
-}
-
-/// A piece that the source is writing to the lake itself.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Unload {
-    pub statement: String,
-    pub folder: String,
-    /// Exclusive. With none, the piece is the last.
-    pub end: Option<Position>,
-}
-
-/// A count of rows and the sum of their hashes, which does not depend on their order.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
-    pub rows: u64,
-    #[serde(with = "hexadecimal")]
-    pub sum: u128,
-}
-
-impl Tally {
-    /// The same count, with a sum that no rows have.
-    pub fn void(self) -> Self {
-        Self { sum: u128::MAX, ..self }
-    }
-
-    pub fn add(&mut self, rows: u64, sum: u128) {
-        self.rows += rows;
-        self.sum = self.sum.wrapping_add(sum);
-    }
-}
-
-/// JSON's numbers cannot be trusted with 128 bits.
-mod hexadecimal {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(number: &u128, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{number:032x}"))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u128, D::Error> {
-        u128::from_str_radix(&String::deserialize(deserializer)?, 16).map_err(serde::de::Error::custom)
-    }
-}
-
-impl Plan {
-    pub fn candidate_mark(&self) -> Option<&Mark> {
-        self.candidate.settled.as_ref()
-    }
-}
-
 /// What the zone processor last saw of the curated table. The table's own property is the truth; this copy
 /// tells a dropped table from one never made, and lets others see progress without opening the table.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -254,6 +175,11 @@ pub struct CuratedState {
     /// Why upkeep last failed. That holds up no batch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upkeep_error: Option<String>,
+    /// The last batch that readers can see.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub visible: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failures: Failures,
 }
 
 impl CuratedState {

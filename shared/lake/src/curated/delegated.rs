@@ -1,0 +1,147 @@
+//! A merge that Athena does. Its source is a short-lived Iceberg table over the batch's own files.
+//!
+//! The statement is recorded in the checkpoint before it starts, and nothing else is applied until it has ended. Its
+//! source is then removed, so that a processor which has stalled cannot run it again over later rows.
+
+use iceberg::spec::{NestedField, PrimitiveType, Schema, TableMetadata, Type};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tidemark_core::batch::{Batch, RawFile};
+use tidemark_core::definition::Recipe;
+use tidemark_core::ports::Zone;
+use tidemark_core::receipt::{Counts, Receipt};
+use tidemark_core::{Error, Result, layout};
+
+use super::checkpoint::Checkpoint;
+use super::commit::{Attempt, Committed};
+use super::files::{self, File};
+use super::layout::{Layout, built};
+use super::refinery::quote;
+use super::snapshot::{Purpose, SnapshotDraft};
+use super::{Curated, Order, Version, explain, locate, schema};
+use crate::raw::{DELETED, OWN_FIELD_IDS};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Delegation {
+    pub batch: u64,
+    pub token: String,
+    pub sql: String,
+}
+
+fn source_name(token: &str) -> String {
+    format!("_tm_merge_{token}")
+}
+
+impl Curated {
+    /// Whether one MERGE would leave the table as [`Curated::apply`] does.
+    pub fn can_delegate(&self, current: &Version, order: &Order) -> Result<bool> {
+        let (batch, curation, checkpoint) = (order.batch, order.curation, &current.checkpoint);
+        let is_plain_batch = locate::is_merged_by_key(batch)
+            && batch.unique_keys
+            && batch.replacement.is_none()
+            && batch.swaps.is_empty()
+            && batch.files.iter().all(|file| !file.checksum.is_empty());
+        let is_plain_table = curation.checks.is_empty()
+            && curation.recipe == Recipe { partition_by: curation.recipe.partition_by.clone(), ..Recipe::default() };
+        let is_next = !checkpoint.staged && !order.rebuilds(Some(current)) && !order.verdicts.is_undone(batch.sequence);
+        if !is_plain_batch || !is_plain_table || !is_next || checkpoint.taken_back == batch.sequence {
+            return Ok(false);
+        }
+        Ok(self.ground(Some(current), order)?.0.layout.schema == *current.metadata.current_schema())
+    }
+
+    pub async fn delegate(&self, current: &Version, batch: &Batch) -> Result<Committed> {
+        let token = self.create_source(batch).await?;
+        let sql = merge_sql(&self.table.catalog_name(), &source_name(&token), &current.published_layout()?, batch);
+        let delegation = Some(Delegation { batch: batch.sequence, token: token.clone(), sql });
+        let builder = current.writable_metadata()?.into_builder(Some(current.location.clone()));
+        let prepared = Ok((builder, Checkpoint { delegation, ..current.checkpoint.clone() }));
+        let committed = self.commit(Some(current), prepared, Attempt::new(&self.table)).await?;
+        if !committed.1 {
+            self.catalog.remove(Zone::Curated, &source_name(&token)).await?;
+        }
+        Ok(committed)
+    }
+
+    /// Once the statement has ended. If it failed, the batch is next again, and is not handed over a second time.
+    pub async fn end_delegation(&self, current: &Version, batch: &Batch, has_succeeded: bool) -> Result<Committed> {
+        let (mut checkpoint, mut attempt) = (current.checkpoint.clone(), Attempt::new(&self.table));
+        if let Some(Delegation { token, .. }) = checkpoint.delegation.take() {
+            self.catalog.remove(Zone::Curated, &source_name(&token)).await?;
+        }
+        let (metadata, layout) = (&current.writable_metadata()?, &current.published_layout()?);
+        let builder = metadata.clone().into_builder(Some(current.location.clone()));
+        if !has_succeeded {
+            return self
+                .commit(Some(current), Ok((builder, Checkpoint { taken_back: batch.sequence, ..checkpoint })), attempt)
+                .await;
+        }
+        (checkpoint.sequence, checkpoint.batch_id) = (batch.sequence, batch.id.clone());
+        // Athena writes many small files.
+        checkpoint.litter += 1 + batch.files.len() as u64;
+        // A snapshot that names the batch, for a rollback to find.
+        let (base, (added, removed)) = (current.head(), Default::default());
+        let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Batch, added, removed };
+        let builder = draft.add_to(builder, &mut checkpoint, &self.objects, &mut attempt).await;
+        let (extracted, tombstones) = (batch.rows(), batch.deletes());
+        checkpoint.receipt = Receipt {
+            batch: batch.sequence,
+            id: attempt.id.clone(),
+            snapshot_id: checkpoint.snapshot_id.to_string(),
+            is_visible: true,
+            rows: Counts { extracted, tombstones, written: extracted - tombstones, ..Counts::default() },
+            ..Receipt::default()
+        };
+        self.commit(Some(current), builder.map(|builder| (builder, checkpoint)), attempt).await
+    }
+
+    /// Returns its token.
+    async fn create_source(&self, batch: &Batch) -> Result<String> {
+        let (folder, columns) = (layout::scratch(&self.table), batch.schema().columns.iter());
+        let fields = columns.map(|it| {
+            NestedField::optional(it.id, &it.name, schema::iceberg_type(&it.column_type, it.element_id.unwrap_or(0)))
+        });
+        let marker = NestedField::optional(OWN_FIELD_IDS, DELETED, Type::Primitive(PrimitiveType::Boolean));
+        let inner = Schema::builder().with_fields(fields.chain([marker]).map(Into::into)).build().map_err(explain)?;
+        // The crate's builder would number the fields anew, and the files have their own numbers.
+        let metadata: &TableMetadata = &serde_json::from_value(json!({
+            "format-version": 2, "table-uuid": uuid::Uuid::new_v4(), "location": self.objects.url(&folder),
+            "last-sequence-number": 0, "last-updated-ms": chrono::Utc::now().timestamp_millis(),
+            "schemas": [inner], "current-schema-id": 0, "last-column-id": OWN_FIELD_IDS,
+            "partition-specs": [{"spec-id": 0, "fields": []}], "default-spec-id": 0, "last-partition-id": 999,
+            "sort-orders": [{"order-id": 0, "fields": []}], "default-sort-order-id": 0,
+        }))
+        .map_err(Error::stopped)?;
+        let (schema, spec) = (metadata.current_schema().clone(), metadata.default_partition_spec().clone());
+        let file = |file: &RawFile| Ok(File { spec_id: 0, file: files::describe_raw(&self.objects, file)? });
+        let (layout, added) = (&Layout { schema, inner, spec }, batch.files.iter().map(file).collect::<Result<_>>()?);
+        let draft =
+            SnapshotDraft { metadata, layout, base: None, purpose: Purpose::Batch, added, removed: Default::default() };
+        let (builder, mut attempt) = (metadata.clone().into_builder(None), Attempt::in_folder(folder));
+        let builder = draft.add_to(builder, &mut Checkpoint::default(), &self.objects, &mut attempt).await?;
+        let entry = self.write_metadata(None, &built(Ok(builder))?, &mut attempt).await?;
+        self.catalog.put(Zone::Curated, &source_name(&attempt.id), &entry, None).await.map(|_| attempt.id)
+    }
+}
+
+fn merge_sql(target: &str, source: &str, layout: &Layout, batch: &Batch) -> String {
+    let (mut names, mut values, mut sets, mut matches) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (inner, outer) in layout.inner.as_struct().fields().iter().zip(layout.schema.as_struct().fields()) {
+        let is_loaded = batch.schema().columns.iter().any(|column| column.name == inner.name);
+        let (name, value) =
+            (quote(&outer.name), if is_loaded { format!("s.{}", quote(&inner.name)) } else { "NULL".into() });
+        matches.extend(batch.key.contains(&inner.name).then(|| format!("t.{name} = {value}")));
+        sets.push(format!("{name} = {value}"));
+        names.push(name);
+        values.push(value);
+    }
+    let (target, source, deleted) = (quote(target), quote(source), quote(DELETED));
+    format!(
+        "MERGE INTO {target} t USING {source} s ON {} WHEN MATCHED AND s.{deleted} THEN DELETE \
+         WHEN MATCHED THEN UPDATE SET {} WHEN NOT MATCHED AND NOT s.{deleted} THEN INSERT ({}) VALUES ({})",
+        matches.join(" AND "),
+        sets.join(", "),
+        names.join(", "),
+        values.join(", ")
+    )
+}
