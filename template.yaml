@@ -213,7 +213,7 @@ Resources:
             Principal: "*"
             Action: s3:*
             Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
-            Condition: {Bool: {"aws:SecureTransport": "false"}}
+            Condition: {Bool: {"aws:SecureTransport": "false", "aws:PrincipalIsAWSService": "false"}}
   StateTable:
     Type: AWS::DynamoDB::Table
     DeletionPolicy: RetainExceptOnCreate
@@ -294,7 +294,7 @@ Resources:
             Principal: "*"
             Action: sqs:*
             Resource: !GetAtt FilesQueue.Arn
-            Condition: {Bool: {"aws:SecureTransport": "false"}}
+            Condition: {Bool: {"aws:SecureTransport": "false", "aws:PrincipalIsAWSService": "false"}}
           - Effect: Allow
             Principal: {Service: s3.amazonaws.com}
             Action: sqs:SendMessage
@@ -351,7 +351,7 @@ Resources:
             Principal: "*"
             Action: sqs:*
             Resource: !Sub arn:${AWS::Partition}:sqs:${AWS::Region}:${AWS::AccountId}:*
-            Condition: {Bool: {"aws:SecureTransport": "false"}}
+            Condition: {Bool: {"aws:SecureTransport": "false", "aws:PrincipalIsAWSService": "false"}}
   ExtractQueuePolicy:
     Type: AWS::SQS::QueuePolicy
     Properties:
@@ -363,7 +363,7 @@ Resources:
             Principal: "*"
             Action: sqs:*
             Resource: !GetAtt ExtractQueue.Arn
-            Condition: {Bool: {"aws:SecureTransport": "false"}}
+            Condition: {Bool: {"aws:SecureTransport": "false", "aws:PrincipalIsAWSService": "false"}}
           - !If
             - HasSpark
             - Effect: Allow
@@ -625,53 +625,62 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
-  DeadLettersAlarm:
+  ExtractDeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
       AlarmDescription: A function gave up on some work. See `tidemark dead-letters list`.
       AlarmActions: [!Ref Alarms]
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt ExtractDeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: notBreaching
-      Metrics:
-        - {Id: all, Expression: SUM(METRICS())}
-        - Id: extract
-          ReturnData: false
-          MetricStat:
-            Stat: Maximum
-            Period: 300
-            Metric:
-              Namespace: AWS/SQS
-              MetricName: ApproximateNumberOfMessagesVisible
-              Dimensions: [{Name: QueueName, Value: !GetAtt ExtractDeadLetters.QueueName}]
-        - Id: process
-          ReturnData: false
-          MetricStat:
-            Stat: Maximum
-            Period: 300
-            Metric:
-              Namespace: AWS/SQS
-              MetricName: ApproximateNumberOfMessagesVisible
-              Dimensions: [{Name: QueueName, Value: !GetAtt ProcessDeadLetters.QueueName}]
-        - Id: register
-          ReturnData: false
-          MetricStat:
-            Stat: Maximum
-            Period: 300
-            Metric:
-              Namespace: AWS/SQS
-              MetricName: ApproximateNumberOfMessagesVisible
-              Dimensions: [{Name: QueueName, Value: !GetAtt RegisterDeadLetters.QueueName}]
-        - Id: event
-          ReturnData: false
-          MetricStat:
-            Stat: Maximum
-            Period: 300
-            Metric:
-              Namespace: AWS/SQS
-              MetricName: ApproximateNumberOfMessagesVisible
-              Dimensions: [{Name: QueueName, Value: !GetAtt EventDeadLetters.QueueName}]
+  ProcessDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A function gave up on some work. See `tidemark dead-letters list`.
+      AlarmActions: [!Ref Alarms]
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt ProcessDeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+  RegisterDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A function gave up on some work. See `tidemark dead-letters list`.
+      AlarmActions: [!Ref Alarms]
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt RegisterDeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+  EventDeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A function gave up on some work. See `tidemark dead-letters list`.
+      AlarmActions: [!Ref Alarms]
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions: [{Name: QueueName, Value: !GetAtt EventDeadLetters.QueueName}]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
     Properties:

@@ -9,7 +9,7 @@ import functools
 import json
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +98,7 @@ def typed(batch: pyarrow.RecordBatch, schema: pyarrow.Schema) -> pyarrow.RecordB
     return pyarrow.RecordBatch.from_arrays(columns, schema=schema)
 
 
-def row_groups(batches: Iterator[pyarrow.RecordBatch], schema: pyarrow.Schema) -> Iterator[pyarrow.Table]:
+def row_groups(batches: Iterable[pyarrow.RecordBatch], schema: pyarrow.Schema) -> Iterator[pyarrow.Table]:
     gathered, size = [], 0
     for batch in batches:
         gathered.append(typed(batch, schema))
@@ -110,7 +110,7 @@ def row_groups(batches: Iterator[pyarrow.RecordBatch], schema: pyarrow.Schema) -
         yield pyarrow.Table.from_batches(gathered)
 
 
-def write_files(order: Json, batches: Iterator[pyarrow.RecordBatch]) -> Iterator[pyarrow.RecordBatch]:
+def write_files(order: Json, batches: Iterable[pyarrow.RecordBatch]) -> Iterator[pyarrow.RecordBatch]:
     """One of Spark's tasks. A task that is tried again writes under other names."""
     schema, s3 = lake_schema(order["columns"]), boto3.client("s3")
     groups = row_groups(batches, schema)

@@ -1,7 +1,4 @@
-"""MySQL's first load beside ConnectorX and apitap, and PostgreSQL's log beside pg_recvlogical.
-
-python -m benchmarks.databases BINARY [mysql] [log]
-"""
+"""MySQL's first load, and PostgreSQL's log."""
 
 import os
 import shutil
@@ -57,7 +54,6 @@ def first_load(binary: Path, server: mysql.Server) -> None:
         return [sys.executable, "-c", f"url, file = '{database.url()}', '{folder}/orders.parquet'\n{PEERS[name]}"]
 
     source = {"url": database.url(), "tables": {"orders": {"cursor": ["updated_at", "id"]}}}
-    print(f"A first load of {ROWS} rows from MySQL")
     contenders = {
         "Tidemark": lambda folder: tidemark(binary, folder, source, "--stop-after", "raw"),
         "ConnectorX": lambda folder: peer("ConnectorX", folder),
@@ -66,7 +62,7 @@ def first_load(binary: Path, server: mysql.Server) -> None:
     compare(contenders, check)
 
 
-def log(binary: Path, cluster: postgres.Cluster, scratch: Path) -> None:
+def read_log(binary: Path, cluster: postgres.Cluster, scratch: Path) -> None:
     """Each round gets a copy of the slot, and of the lake, as they were before the changes."""
     database = postgres.Database(cluster)
     database.allow_capture()
@@ -103,21 +99,22 @@ def log(binary: Path, cluster: postgres.Cluster, scratch: Path) -> None:
         assert found.fetchall() == [(CHANGES, CHANGES // 10)]
         return "every change"
 
-    print(f"{CHANGES} changes in PostgreSQL's log, 200 to a transaction")
     compare({"pg_recvlogical": drain, "Tidemark": lambda _: rewound(run)}, check)
 
 
-if __name__ == "__main__":
-    binary, chosen = Path(sys.argv[1]).resolve(), sys.argv[2:] or ["mysql", "log"]
-    if "mysql" in chosen:
-        server = mysql.Server("mysql", settings=("--innodb-buffer-pool-size=3G", "--innodb-redo-log-capacity=2G"))
-        try:
-            first_load(binary, server)
-        finally:
-            server.remove()
-    if "log" in chosen:
-        cluster = postgres.Cluster()
-        try:
-            log(binary, cluster, cluster.folder)
-        finally:
-            cluster.remove()
+def mysql_load(binary: Path) -> None:
+    """5 million rows from MySQL to zstd Parquet, beside ConnectorX and apitap."""
+    server = mysql.Server("mysql", settings=("--innodb-buffer-pool-size=3G", "--innodb-redo-log-capacity=2G"))
+    try:
+        first_load(binary, server)
+    finally:
+        server.remove()
+
+
+def log(binary: Path) -> None:
+    """2 million changes in PostgreSQL's log, 200 to a transaction, beside pg_recvlogical."""
+    cluster = postgres.Cluster()
+    try:
+        read_log(binary, cluster, cluster.folder)
+    finally:
+        cluster.remove()

@@ -1,4 +1,4 @@
-"""A 2 GB CSV beside DuckDB, and many small files: python -m benchmarks.files BINARY SCRATCH_FOLDER"""
+"""One large file, and many small ones."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.timing import compare, parquet_files, tidemark
+from benchmarks.timing import compare, parquet_files, scratch, tidemark
 
 ROWS = 12_000_000
 ORDERS = f"""
@@ -23,11 +23,9 @@ ORDERS = f"""
 SUMMARY = "SELECT count(*), sum(id), sum(amount::decimal(12,2)), sum(hash(note)), max(updated_at) FROM "
 
 
-def large_file(binary: Path, inbox: Path) -> None:
+def load_large(binary: Path, inbox: Path) -> None:
     file = inbox / "orders.csv"
-    if not file.exists():
-        inbox.mkdir(parents=True)
-        duckdb.sql(f"COPY ({ORDERS}) TO '{file}'")
+    duckdb.sql(f"COPY ({ORDERS}) TO '{file}'")
     expected = duckdb.sql(f"{SUMMARY} ({ORDERS})").fetchall()
 
     def check(folder: Path) -> str:
@@ -40,7 +38,6 @@ def large_file(binary: Path, inbox: Path) -> None:
         return [sys.executable, "-c", "import sys, duckdb; duckdb.sql(sys.argv[1])", sql]
 
     source = {"files": str(inbox), "tables": {"orders": {}}}
-    print(f"One CSV file of {file.stat().st_size / 1e9:.2f} GB")
     contenders = {
         "DuckDB": with_duckdb,
         "Tidemark, to the raw zone": lambda folder: tidemark(binary, folder, source, "--stop-after", "raw"),
@@ -49,8 +46,7 @@ def large_file(binary: Path, inbox: Path) -> None:
     compare(contenders, check)
 
 
-def small_files(binary: Path, inbox: Path, count: int) -> None:
-    inbox.mkdir(parents=True, exist_ok=True)
+def load_small(binary: Path, inbox: Path, count: int) -> None:
     for number in range(count):
         rows = "".join(f"{number * 10 + row},shop {number},{row}.25\n" for row in range(10))
         (inbox / f"{number:06}.csv").write_text(f"id,shop,amount\n{rows}")
@@ -64,8 +60,14 @@ def small_files(binary: Path, inbox: Path, count: int) -> None:
     compare({f"{count} files of ten rows": lambda folder: tidemark(binary, folder, source)}, check)
 
 
-if __name__ == "__main__":
-    binary, scratch = (Path(argument).resolve() for argument in sys.argv[1:])
-    large_file(binary, scratch / "large")
+def large_file(binary: Path) -> None:
+    """A CSV file of 2 GB, beside DuckDB."""
+    with scratch() as inbox:
+        load_large(binary, inbox)
+
+
+def small_files(binary: Path) -> None:
+    """Files of ten rows each, to Iceberg."""
     for count in [2_500, 10_000, 40_000]:
-        small_files(binary, scratch / str(count), count)
+        with scratch() as inbox:
+            load_small(binary, inbox, count)

@@ -1,16 +1,19 @@
 """Times commands, and prints the medians."""
 
 import json
-import shutil
 import statistics
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from harness.command import Json
 from harness.machine import call
 
 ROUNDS = 3
+# Wall seconds, CPU seconds and peak megabytes.
+Figures = tuple[float, float, float]
 Contender = Callable[[Path], Sequence[object]]
 
 
@@ -20,30 +23,39 @@ def tidemark(binary: Path, folder: Path, source: Json, *arguments: str) -> list[
     return [binary, "-c", folder / "tidemark.yaml", "run", *arguments]
 
 
-def measure(command: Sequence[object]) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak megabytes."""
-    with tempfile.NamedTemporaryFile("r") as report:
-        call("/usr/bin/time", "--format=%e %U %S %M", f"--output={report.name}", *command)
-        wall, user, system, kilobytes = map(float, report.read().split())
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="tidemark-benchmark-") as folder:
+        yield Path(folder)
+
+
+def measure(command: Sequence[object]) -> Figures:
+    with tempfile.NamedTemporaryFile("r") as usage:
+        started = time.monotonic()
+        call("/usr/bin/time", "--format=%U %S %M", f"--output={usage.name}", *command)
+        wall, (user, system, kilobytes) = time.monotonic() - started, map(float, usage.read().split())
     return wall, user + system, kilobytes / 1024
+
+
+def report(
+    name: str, rounds: list[Figures], remark: str = "", average: Callable[[list[float]], float] = statistics.median
+) -> None:
+    wall, cpu, megabytes = (average(list(column)) for column in zip(*rounds, strict=True))
+    print(f"{name:28} {wall:8.3f} s wall {cpu:8.3f} s CPU {megabytes:6.0f} MB  {remark}", flush=True)
 
 
 def compare(contenders: Mapping[str, Contender], check: Callable[[Path], str]) -> None:
     """A contender is given an empty folder, and returns the command to time. They take turns, since the speed of a
     shared machine drifts. `check` fails on a wrong result, and says something of a right one."""
-    figures: dict[str, list[tuple[float, float, float]]] = {name: [] for name in contenders}
+    figures: dict[str, list[Figures]] = {name: [] for name in contenders}
     remarks = {}
     for _ in range(ROUNDS):
         for name, contender in contenders.items():
-            folder = Path(tempfile.mkdtemp(prefix="tidemark-benchmark-"))
-            try:
+            with scratch() as folder:
                 figures[name].append(measure(contender(folder)))
                 remarks[name] = check(folder)
-            finally:
-                shutil.rmtree(folder)
     for name, rounds in figures.items():
-        wall, cpu, megabytes = (statistics.median(column) for column in zip(*rounds, strict=True))
-        print(f"{name:28} {wall:7.2f} s wall {cpu:7.2f} s CPU {megabytes:6.0f} MB  {remarks[name]}", flush=True)
+        report(name, rounds, remarks[name])
 
 
 def parquet_files(folder: Path) -> list[str]:

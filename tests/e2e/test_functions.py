@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from unittest.mock import ANY
 
 import pyarrow.parquet
 import pytest
@@ -30,7 +31,7 @@ def test_the_aws_adapters_pass_the_contract_suite(emulator):
 def test_every_sample_event_does_its_job(functions):
     assert functions.sample("scheduler/schedule")["queued"] == []
     assert functions.sample("scheduler/run-now")["queued"] == ["shop.orders"]
-    assert functions.queued("EXTRACT") == [TASK | {"hop": 0}]
+    assert functions.queued("EXTRACT") == [TASK | {"hop": 0, "run_id": ANY}]
     assert functions.sample("catalog/s3-definition")["results"] == [{"status": "ok", "tables": 1, "failed": []}]
     assert [column["Type"] for column in functions.table("source")["StorageDescriptor"]["Columns"]] == ["int", "string"]
     assert functions.sample("extractor/sqs")["results"][0]["rows_extracted"] == 1
@@ -78,7 +79,7 @@ def test_the_sweep_queues_a_batch_whose_event_was_lost(functions):
     assert functions.invoke("scheduler", {})["swept"] == []
     functions.edit_record("batch#000000000001", committed_at="2001-01-01T00:00:00Z")
     assert functions.invoke("scheduler", {})["swept"] == ["shop.orders"]
-    assert functions.queued("PROCESS") == functions.queued("REGISTER") == [TASK | {"hop": 0}]
+    assert functions.queued("PROCESS") == [TASK | {"hop": 0, "run_id": ANY}] == functions.queued("REGISTER")
 
 
 def test_a_load_commits_before_its_deadline_and_continues(functions):

@@ -24,6 +24,7 @@ SAMPLES = {
     "catalog/s3-definition": {"status": "ok", "tables": 4},
     "extractor/sqs": {"status": "ok", "rows_extracted": 3},
     "extractor/direct": {"status": "ok", "rows_extracted": 0},
+    "extractor/glue-job": {"status": "failed"},
     "zone-processor/s3-test": {"results": []},
     "zone-processor/s3-manifest": {"status": "ok", "batches_waiting": 0},
     "zone-processor/sqs": {"status": "ok", "batches_waiting": 0},

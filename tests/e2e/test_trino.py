@@ -2,7 +2,9 @@
 
 import pytest
 
+from harness.engines import Athena
 from harness.functions import Functions
+from harness.runtime import meddling
 from harness.trino import Trino
 
 pytestmark = pytest.mark.full
@@ -62,3 +64,31 @@ def test_a_merge_is_right_after_trino_has_deleted_and_optimized(trino, functions
     functions.edit_record("curated", tended_at="2001-01-01T00:00:00Z")
     functions.load("UPDATE orders SET v = 'd' WHERE id IN (3, 4); DELETE FROM orders WHERE id = 1")
     assert trino.sql(read(table)) == [(3, "d"), (4, "d"), (5, "c")] and functions.ids() == [3, 4, 5]
+
+
+@pytest.mark.parametrize("entry", [{}, {"partition_by": "day(at)"}], ids=str)
+def test_athenas_merge_gives_the_sources_table_and_is_safe_to_repeat(trino, functions, entry):
+    def twice(sql, database):
+        trino.sql(sql, database)
+        trino.sql(sql, database)
+
+    athena = Athena(twice)
+    functions.sql(
+        """ALTER TABLE orders ADD "Net ""€" numeric(12,2), ADD tags text[], ADD raw bytea, ADD naive timestamp"""
+    )
+    functions.variables["TIDEMARK_ATHENA_WORKGROUP"] = "merge"
+    functions.apply(orders=entry | {"athena_above": "1 kB"})
+    with meddling(functions.emulator.url, athena.answer) as functions.variables["AWS_ENDPOINT_URL_ATHENA"]:
+        functions.load()
+        functions.sql(f"{CHANGE}; INSERT INTO orders VALUES (7, NULL, now(), 0, -0.01, '{{a,NULL}}', 'x', now())")
+        functions.result("extractor")
+        athena.is_slow = True
+        assert functions.result("zone-processor", seconds=4)["batches_waiting"] == 1
+        athena.is_slow = False
+        functions.load("UPDATE orders SET v = 'c' WHERE id IN (1, 3); DELETE FROM orders WHERE id = 7")
+    assert [statement.get("Error", statement["State"]) for statement in athena.statements.values()] == ["SUCCEEDED"] * 2
+    functions.assert_equal()
+
+    functions.apply(orders=entry)
+    functions.load("UPDATE orders SET v = 'd' WHERE id IN (1, 4)")
+    functions.assert_equal()

@@ -17,7 +17,7 @@ Json = dict[str, Any]
 
 
 class Command:
-    """Its source is `shop`. Methods that take no table mean its only one."""
+    """Its source is `shop`, unless `source_name` is changed. Methods that take no table mean its only one."""
 
     def __init__(self, folder: Path, source: Json) -> None:
         self.config = folder / "tidemark.yaml"
@@ -25,15 +25,16 @@ class Command:
         self.options: list[str] = []
         self.environment: dict[str, str] = {}
         self.reader_properties: dict[str, str] = {}
-        self.source = source
+        self.source, self.source_name = source, "shop"
 
     def define(self, **tables: Json) -> None:
-        self.config.write_text(json.dumps({"sources": {"shop": {**self.source, "tables": tables}}}, indent=2))
+        self.config.write_text(json.dumps({"sources": {self.source_name: {**self.source, "tables": tables}}}, indent=2))
 
     def start(self, *arguments: object) -> subprocess.Popen[str]:
         command = [BINARIES / "tidemark", "-c", self.config, *self.options, *arguments]
         pipe, environment = subprocess.PIPE, os.environ | self.environment
-        return subprocess.Popen([str(part) for part in command], stdout=pipe, stderr=pipe, text=True, env=environment)
+        parts, folder = [str(part) for part in command], self.config.parent
+        return subprocess.Popen(parts, stdout=pipe, stderr=pipe, text=True, env=environment, cwd=folder)
 
     def text(self, *arguments: object, code: int = 0) -> tuple[str, str]:
         process = self.start(*arguments)

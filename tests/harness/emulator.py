@@ -60,6 +60,17 @@ class Emulator:
         """Deploys from a folder that `sam build` or `stage_debug_build` prepared, and returns the stack's outputs."""
         overrides = ["--parameter-overrides", *parameters] if parameters else []
         self.sam("deploy", "--stack-name", name, *overrides, folder=built)
+        return self.outputs(name)
+
+    def create_stack(self, name: str, template: Path, **parameters: str) -> dict[str, str]:
+        """For a template that needs no build."""
+        given = [{"ParameterKey": key, "ParameterValue": value} for key, value in parameters.items()]
+        client, body = self.client("cloudformation"), template.read_text()
+        client.create_stack(StackName=name, TemplateBody=body, Parameters=given, Capabilities=["CAPABILITY_IAM"])
+        client.get_waiter("stack_create_complete").wait(StackName=name, WaiterConfig={"Delay": 1})
+        return self.outputs(name)
+
+    def outputs(self, name: str) -> dict[str, str]:
         (stack,) = self.client("cloudformation").describe_stacks(StackName=name)["Stacks"]
         return {output["OutputKey"]: output["OutputValue"] for output in stack["Outputs"]}
 

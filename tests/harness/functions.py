@@ -21,18 +21,26 @@ class Functions:
         self.variables = emulator.bare_stack()
         self.name = self.variables["TIDEMARK_BUCKET"]
         self.glue = emulator.client("glue")
+        self.lines: list[Json] = []
         secret = json.dumps({"username": "reader", "password": PASSWORD})
         emulator.client("secretsmanager").create_secret(Name=self.name, SecretString=secret)
         project.source = {"url": project.database.url(password=None), "secret": self.name}
 
-    def apply(self, **tables: Json) -> None:
-        self.project.define(**tables)
-        body = self.project.config.read_bytes()
-        self.emulator.client("s3").put_object(Bucket=self.name, Key="config/tidemark.yaml", Body=body)
+    def apply(self, jobs: Json | None = None, **tables: Json) -> None:
+        definition = {"sources": {"shop": {**self.project.source, "tables": tables}}, "jobs": jobs or {}}
+        self.put("config/tidemark.yaml", json.dumps(definition))
+
+    def put(self, key: str, body: str) -> None:
+        self.emulator.client("s3").put_object(Bucket=self.name, Key=key, Body=body)
+
+    def objects(self) -> dict[str, bytes]:
+        listing = self.emulator.client("s3").list_objects_v2(Bucket=self.name)["Contents"]
+        return {item["Key"]: self.read(item["Key"]) for item in listing}
 
     def invoke(self, binary: str, event: Json = TASK, endpoint: str | None = None, **options: Any) -> Json:
         variables = self.variables | ({"AWS_ENDPOINT_URL": endpoint} if endpoint else {})
         reply, self.log = invoke(binary, event, variables, **options)
+        self.lines += map(json.loads, self.log.splitlines())
         return reply
 
     def result(self, binary: str, event: Json = TASK, **options: Any) -> Any:
@@ -47,6 +55,14 @@ class Functions:
         if sql:
             self.sql(sql)
         assert [self.result(binary)["status"] for binary in ["extractor", "zone-processor"]] == ["ok", "ok"]
+
+    def drain(self, tasks: list[Json]) -> None:
+        """Gives the extractor these tasks, and all that follow from them."""
+        while tasks := tasks + self.queued("EXTRACT"):
+            assert self.result("extractor", tasks.pop(0))["status"] in {"ok", "partial", "busy"}, self.log
+
+    def assert_equal(self) -> None:
+        self.project.assert_holds(self.curated().scan().to_arrow(), "orders")
 
     def curated(self) -> Table:
         catalog = load_catalog("glue", type="glue", **self.emulator.reader_properties())
@@ -68,8 +84,14 @@ class Functions:
         messages = sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10, VisibilityTimeout=600).get("Messages", [])
         return [json.loads(message["Body"]) for message in messages]
 
+    def item(self, key: str) -> Any:
+        place = {"pk": {"S": "shop.orders"}, "sk": {"S": key}}
+        return self.emulator.client("dynamodb").get_item(TableName=self.name, Key=place)["Item"]
+
+    def record(self, key: str) -> Any:
+        return json.loads(self.item(key)["body"]["S"])
+
     def edit_record(self, key: str, **fields: object) -> None:
-        dynamodb, place = self.emulator.client("dynamodb"), {"pk": {"S": "shop.orders"}, "sk": {"S": key}}
-        item = dynamodb.get_item(TableName=self.name, Key=place)["Item"]
+        dynamodb, item = self.emulator.client("dynamodb"), self.item(key)
         item["body"]["S"] = json.dumps(json.loads(item["body"]["S"]) | fields)
         dynamodb.put_item(TableName=self.name, Item=item)

@@ -47,6 +47,11 @@ def sample_event(path: str, bucket: str) -> Json:
     return dict(json.loads(text.replace("tidemark-123456789012-us-east-1", bucket)))
 
 
+def lambda_variables(binary: str, address: str) -> dict[str, str]:
+    given = {"FUNCTION_NAME": binary, "FUNCTION_MEMORY_SIZE": "256", "FUNCTION_VERSION": "1", "RUNTIME_API": address}
+    return {f"AWS_LAMBDA_{key}": value for key, value in given.items()}
+
+
 def invoke(binary: str, event: Json, variables: dict[str, str], seconds: float = 120) -> tuple[Json, str]:
     """Returns the function's reply or error, and its log."""
     events, replies, done = [event], queue.Queue[Json](), threading.Event()
@@ -64,13 +69,12 @@ def invoke(binary: str, event: Json, variables: dict[str, str], seconds: float =
             self.reply(200, headers, json.dumps(events.pop()).encode())
 
         def do_POST(self) -> None:
-            replies.put(json.loads(self.body()))
+            reply = json.loads(self.body())
             self.reply(202, {}, b"")
+            replies.put(reply)
 
     with serving(RuntimeApi) as address:
-        function = {"FUNCTION_NAME": binary, "FUNCTION_MEMORY_SIZE": "256", "FUNCTION_VERSION": "1"}
-        lambda_variables = {f"AWS_LAMBDA_{key}": value for key, value in (function | {"RUNTIME_API": address}).items()}
-        environment = os.environ | variables | lambda_variables
+        environment = os.environ | variables | lambda_variables(binary, address)
         process = subprocess.Popen(BINARIES / binary, env=environment, stdout=subprocess.PIPE, text=True)
         try:
             reply = replies.get(timeout=seconds + 30)
@@ -81,20 +85,22 @@ def invoke(binary: str, event: Json, variables: dict[str, str], seconds: float =
 
 
 @contextmanager
-def meddling(endpoint: str, meddle: Callable[[str, bytes], bool | None]) -> Iterator[str]:
+def meddling(endpoint: str, meddle: Callable[[str, bytes], bool | Json | None]) -> Iterator[str]:
     """A proxy that shows `meddle` each request's operation and body before it is sent. If that returns True,
-    the request takes effect and its reply is lost."""
+    the request takes effect and its reply is lost. If it returns an object, that is the reply."""
 
     class Proxy(Handler):
         def forward(self) -> None:
             body = self.body()
-            loses_reply = meddle(self.headers.get("X-Amz-Target", self.command).split(".")[-1], body)
+            verdict = meddle(self.headers.get("X-Amz-Target", self.command).split(".")[-1], body)
+            if isinstance(verdict, dict):
+                return self.reply(400 if "__type" in verdict else 200, {}, json.dumps(verdict).encode())
             upstream = http.client.HTTPConnection(endpoint.removeprefix("http://"))
             upstream.request(self.command, self.path, body, dict(self.headers))
             response = upstream.getresponse()
             content = response.read()
             upstream.close()
-            if not loses_reply:
+            if not verdict:
                 headers = {name.lower(): value for name, value in response.getheaders()}
                 headers.pop("transfer-encoding", None)
                 self.reply(response.status, headers, content)

@@ -54,8 +54,10 @@ class Trino:
         except (trino.exceptions.Error, OSError):
             return False
 
-    def sql(self, statement: str) -> list[Any]:
-        with trino.dbapi.connect("127.0.0.1", self.port, "test", catalog="iceberg", timezone="UTC") as connection:
+    def sql(self, statement: str, schema: str | None = None) -> list[Any]:
+        place = {"catalog": "iceberg", "schema": schema, "timezone": "UTC"}
+        connect: Any = trino.dbapi.connect
+        with connect("127.0.0.1", self.port, "test", **place) as connection:
             return [tuple(row) for row in connection.cursor().execute(statement).fetchall()]
 
     def stop(self) -> None:
