@@ -122,6 +122,7 @@ Conditions:
   HasFilesBucket: !Not [!Equals [!Ref FilesBucket, ""]]
   HasKinesis: !Not [!Equals [!Ref KinesisStreamArn, ""]]
   HasKafka: !Not [!Equals [!Ref KafkaClusterArn, ""]]
+  HasUsualConcurrency: !Equals [!Ref Concurrency, "5"]
   HasSpark: !Equals [!Ref SparkJob, "true"]
   HasSparkConnection: !Not [!Equals [!Ref SparkConnection, ""]]
   HasAthena: !Equals [!Ref Athena, "true"]
@@ -414,7 +415,8 @@ Resources:
             Queue: !GetAtt ExtractQueue.Arn
             BatchSize: 1
             FunctionResponseTypes: [ReportBatchItemFailures]
-            ScalingConfig: {MaximumConcurrency: !Ref Concurrency}
+            # A parameter's value is text, which CloudFormation takes for a number here and the emulator does not.
+            ScalingConfig: {MaximumConcurrency: !If [HasUsualConcurrency, 5, !Ref Concurrency]}
   ZoneProcessor:
     Type: AWS::Serverless::Function
     Metadata:
