@@ -42,9 +42,18 @@ impl Output {
     }
 
     pub fn problems(self, table: &str, warnings: &[String], error: Option<&String>) {
-        warnings.iter().for_each(|warning| self.note(printable(&format!("warning: {table}: {warning}"))));
-        error.iter().for_each(|error| self.note(printable(&format!("error: {table}: {error}"))));
+        problem_lines(table, warnings, error).iter().for_each(|line| self.note(line));
     }
+
+    /// Problems that are the command's result, and not its own trouble.
+    pub fn findings(self, table: &str, warnings: &[String], error: Option<&String>) {
+        problem_lines(table, warnings, error).iter().for_each(|line| self.line(line));
+    }
+}
+
+fn problem_lines(table: &str, warnings: &[String], error: Option<&String>) -> Vec<String> {
+    let problems = warnings.iter().map(|warning| ("warning", warning)).chain(error.map(|error| ("error", error)));
+    problems.map(move |(level, text)| printable(&format!("{level}: {table}: {text}"))).collect()
 }
 
 /// Text from a database must not reach the terminal as control codes.
@@ -52,6 +61,10 @@ pub fn printable(text: &str) -> String {
     text.chars()
         .map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() })
         .collect()
+}
+
+pub fn shortened(text: &str, most_letters: usize) -> String {
+    text.char_indices().nth(most_letters).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 /// The name that a variant has in JSON.

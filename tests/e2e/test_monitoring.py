@@ -59,7 +59,7 @@ def test_each_alarm_watches_a_metric_that_its_trouble_raises(functions):
         orders=orders | {"verify": "rate(1 minute)"}, logged={"table": "orders", "strategy": "cdc"}, missing={}
     )
     functions.load("UPDATE orders SET v = 9 WHERE id = 1")
-    for table in ["shop.missing", "shop.logged"]:
+    for table in ["shop.missing", "shop.logged", "shop.logged"]:
         functions.result("extractor", {"table": table})
     set_pulse(advanced_at="2000-01-01T00:00:00Z")
     functions.invoke("scheduler", {})

@@ -41,6 +41,7 @@ def test_not_from_any_command(project_on, engine, tmp_path):
         "postgres://reader:a/{password}@127.0.0.1:{closed}/db",
         "postgres://localhost:{closed}/{password}@127.0.0.1/db",
         "postgres://localhost:{closed}?{password}@127.0.0.1/db",
+        "postgres://localhost:{closed}?a={password}@127.0.0.1/db",
         "postgres://localhost:{closed}#{password}@127.0.0.1/db",
         "postgres:/reader:{password}@127.0.0.1:{closed}/db",
         "oracle://reader:{password}@127.0.0.1/db",

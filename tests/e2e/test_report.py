@@ -33,13 +33,13 @@ def test_the_report_draws_the_runs_and_shows_markup_in_names_as_text(project, tm
         browser.find_element("link text", f"shop.{TABLE}").click()
         browser.find_element("tag name", "summary").click()
         shown = browser.find_element("css selector", ":target").text
-        assert f"shop.{TABLE}" in shown and COLUMN in shown and "id<3 failed for 1 row" in shown
+        assert f"shop.{TABLE}" in shown and COLUMN in shown and "id<3 failed for 2 rows" in shown
         assert "None in the latest batches" not in shown and any(TABLE in text for text in texts(".graph title"))
         assert browser.title == "Tidemark report" and texts("script, img, link") == []
         first, second, *durations = (
             bar.rect["height"] for bar in browser.find_elements("css selector", ":target rect")
         )
-        assert first > second > 0 and len(durations) == 2
+        assert second / first == pytest.approx(4 / 3, 0.02) and len(durations) == 2
         assert browser.execute_script("return performance.getEntriesByType('resource')") == []
         assert browser.get_log("browser") == []
 

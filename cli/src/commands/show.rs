@@ -11,7 +11,7 @@ use tidemark_core::intake::PROVENANCE;
 use tidemark_core::{Error, Result};
 
 use crate::arguments::Format;
-use crate::output::Output;
+use crate::output::{Output, shortened};
 use crate::session::Session;
 
 const ROWS_IN_A_TABLE: usize = 100;
@@ -126,5 +126,5 @@ fn csv_field(value: &Value) -> String {
 
 fn cell(value: &Value) -> String {
     let text = if value.is_null() { "NULL".to_owned() } else { plain(value) };
-    text.char_indices().nth(WIDEST_CELL).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
+    shortened(&text, WIDEST_CELL)
 }

@@ -28,13 +28,13 @@ pub async fn status(session: &Session, tables: &Tables, output: Output) -> Resul
             output
                 .line(format!("{name}: it has failed {failures} times in a row, so its schedule rests until {next}."));
         }
-        output.problems(&table.name, &table.warnings, table.error.as_ref());
+        output.findings(&table.name, &table.warnings, table.error.as_ref());
     }
 
     let mut jobs = Vec::new();
     for job in &session.definition.jobs {
         let error = launch::last_error(&session.context, job).await?;
-        output.problems(&format!("job {}", job.name), &[], error.as_ref());
+        output.findings(&format!("job {}", job.name), &[], error.as_ref());
         jobs.push(json!({"name": job.name, "error": error}));
     }
     let dead_letters = match &session.dead_letters {

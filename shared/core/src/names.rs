@@ -46,6 +46,11 @@ pub fn free_name(base: String, original: &str, originals: &HashSet<&str>, taken:
     name
 }
 
+/// As an identifier of standard SQL.
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 /// A table's identity in the lake, the state store and the queues: `source.table`, both as lake names.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

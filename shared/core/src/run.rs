@@ -120,6 +120,10 @@ impl Run {
     }
 
     /// Changes written to the raw zone, deletes included.
+    pub fn bytes_written(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
+    }
+
     pub fn rows_extracted(&self) -> u64 {
         self.files.iter().map(|file| file.rows).sum()
     }

@@ -56,10 +56,9 @@ pub async fn check(context: &Context, connector: &dyn Connector, table: &Table) 
             .advice
             .push("the source does not keep the key unique. Of rows that share one, only the last is kept".into());
     }
-    let mut schema = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
-    schema.follow_renames(&description.columns, &table.renamed);
-    let schema = schema.follow(&description.columns, false).or_else(|_| schema.follow(&description.columns, true))?;
-    let key = shape.key.iter().filter_map(|name| Some(schema.by_source_name(name)?.name.clone())).collect();
+    let known = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
+    let schema = known.foreseen(&description.columns, &table.renamed)?;
+    let key = schema.lake_names(&shape.key);
     let empty = Draft::new(&context.objects, &table.id, 1).batch(
         context,
         &table.id,

@@ -19,7 +19,7 @@ pub async fn commit(context: &Context, defined: &Table, version: &Version, batch
     let detail = json!({
         "batch": batch.sequence,
         "run": batch.run,
-    "run_id": batch.run_id,
+        "run_id": batch.run_id,
         "commit_id": receipt.id,
         "outcome": receipt.outcome,
         "snapshot_id": receipt.snapshot_id,

@@ -34,9 +34,8 @@ async fn register_source(context: &Context, connector: &dyn Connector, table: &T
         return register_batches(context, &table.id).await;
     }
     let description = privacy::described(table, &connector.open(table).await?.description())?;
-    let mut known = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
-    known.follow_renames(&description.columns, &table.renamed);
-    let schema = known.follow(&description.columns, false).or_else(|_| known.follow(&description.columns, true))?;
+    let known = context.records(&table.id).state().await?.unwrap_or_default().progress.schema;
+    let schema = known.foreseen(&description.columns, &table.renamed)?;
     refresh(context, Zone::Source, &table.id, source_table(&table.id, &schema)).await
 }
 

@@ -97,7 +97,7 @@ impl Changes {
     /// Returns whether the row has to be read again.
     pub fn change<I: Image>(&mut self, before: Option<&I>, after: Option<&I>) -> bool {
         if [before, after].into_iter().flatten().any(|image| !self.key.iter().all(|column| image.has(*column))) {
-            self.fail(Error::stopped("the log has a change without the row's key").remedy(self.reload_remedy()));
+            self.fail(Error::stopped("the log has a change without the row's key").remedy(self.table.reload_remedy()));
             return false;
         }
         let is_moved =
@@ -112,7 +112,7 @@ impl Changes {
         }
         let failed = [&mut self.rows, &mut self.tombstones].into_iter().find(|rows| rows.gatherer.has_failed());
         if let Some(Err(error)) = failed.map(RowBuffer::take) {
-            self.fail(error.remedy(self.reload_remedy()));
+            self.fail(error.remedy(self.table.reload_remedy()));
         }
         is_stale
     }
@@ -141,10 +141,6 @@ impl Changes {
         self.failure.get_or_insert(error);
     }
 
-    pub fn reload_remedy(&self) -> String {
-        reload_remedy(&self.table)
-    }
-
     /// `passed` covers the table's own position and all that has been read. `open` is the transaction that the reading
     /// has stopped in, if it has.
     pub fn take(&mut self, passed: String, open: Option<&Transaction>) -> Result<Share> {
@@ -163,10 +159,6 @@ impl Changes {
             position: LogPosition { passed, partial, ..self.from.clone() },
         })
     }
-}
-
-pub fn reload_remedy(table: &Table) -> String {
-    format!("Run `tidemark bookmark reset {} --reload` to load the table again.", table.id)
 }
 
 fn append_key(rows: &mut RowBuffer, key: &[usize], image: &impl Image) {

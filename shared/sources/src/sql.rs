@@ -3,6 +3,7 @@
 use chrono::NaiveDateTime;
 use tidemark_core::bookmark::Value;
 use tidemark_core::definition::{Direction, Relation};
+use tidemark_core::names::quote;
 use tidemark_core::ports::Read;
 use tidemark_core::query::{Comparison, Order, Predicate, Term};
 use tidemark_core::schema::SourceColumn;
@@ -30,10 +31,6 @@ pub trait Dialect: Sync {
     fn written_since(&self, _transaction: u64) -> Result<String> {
         Err(Error::stopped("this database has no transaction ids").remedy("Use `strategy: cursor` or `hash`."))
     }
-}
-
-pub fn quote(identifier: &str) -> String {
-    format!("\"{}\"", identifier.replace('"', "\"\""))
 }
 
 /// SQL from the definition, made safe to splice: the line break ends a trailing comment.

@@ -5,7 +5,7 @@ use tidemark_core::TableId;
 use tidemark_core::definition::{EtlJob, Rule, Table};
 use tidemark_jobs::status::TableStatus;
 
-use crate::output::word;
+use crate::output::{shortened, word};
 
 const ROW: usize = 36;
 const NODE_WIDTH: usize = 200;
@@ -61,13 +61,11 @@ fn edge(column: usize, from: usize, to: usize) -> Markup {
 }
 
 fn node(column: usize, row: usize, class: &str, label: &str, detail: &str) -> Markup {
-    let shown =
-        label.char_indices().nth(MOST_LETTERS).map_or(label.to_owned(), |(end, _)| format!("{}…", &label[..end]));
     html! {
         g class=(class) {
             title { (label) ": " (detail) }
             rect x=(column * COLUMN + 1) y=(TOP + row * ROW) width=(NODE_WIDTH - 1) height=(NODE_HEIGHT) rx="5" {}
-            text x=(column * COLUMN + 10) y=(middle(row) + 4) { (shown) }
+            text x=(column * COLUMN + 10) y=(middle(row) + 4) { (shortened(label, MOST_LETTERS)) }
         }
     }
 }

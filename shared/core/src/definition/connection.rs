@@ -98,7 +98,7 @@ impl Connection {
             Some(("redshift", _)) => Engine::Redshift(server()?),
             _ => return Err(Error::invalid("the URL does not name a supported database").remedy(remedy)),
         };
-        if engine.url().is_some_and(|url| url.fragment().is_some() || url.path().contains('@')) {
+        if engine.url().is_some_and(may_hold_stray_password) {
             return Err(Error::invalid("the URL is malformed")
                 .remedy("Percent-encode any / ? # or @ in a user name, password or database name."));
         }
@@ -153,4 +153,14 @@ impl fmt::Debug for Engine {
             }
         }
     }
+}
+
+/// A `/`, `?` or `#` in a password ends the host early, and leaves the rest of it in a part that messages show.
+fn may_hold_stray_password(url: &Url) -> bool {
+    let query = url.query().unwrap_or_default();
+    let is_in_a_key = query.split('&').any(|pair| pair.split('=').next().is_some_and(|key| key.contains('@')));
+    url.fragment().is_some()
+        || url.path().contains('@')
+        || is_in_a_key
+        || (url.path().is_empty() && query.contains('@'))
 }

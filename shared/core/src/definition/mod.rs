@@ -152,6 +152,12 @@ pub struct Table {
     pub curation: Curation,
 }
 
+impl Table {
+    pub fn reload_remedy(&self) -> String {
+        format!("Run `tidemark bookmark reset {} --reload` to load the table again.", self.id)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Relation {
     Named(String),

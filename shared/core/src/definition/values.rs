@@ -35,10 +35,6 @@ pub(super) fn parse_duration(text: &str) -> Result<std::time::Duration> {
 
 /// A database's column can only be given a type that holds more than its own.
 pub(super) fn parse_type(declared: &str, is_fed: bool) -> Result<ColumnType> {
-    let decimal = || {
-        let (precision, scale) = declared.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
-        ColumnType::decimal(precision.trim().parse().ok()?, scale.trim().parse().ok()?)
-    };
     let named = match declared {
         "text" | "string" => Some(ColumnType::String),
         _ if !is_fed => None,
@@ -51,7 +47,7 @@ pub(super) fn parse_type(declared: &str, is_fed: bool) -> Result<ColumnType> {
         "timestamptz" => Some(ColumnType::Timestamptz),
         _ => None,
     };
-    named.or_else(decimal).ok_or_else(|| {
+    named.or_else(|| ColumnType::parse_decimal(declared)).ok_or_else(|| {
         let others = if is_fed { " boolean, int, bigint, double, date, timestamp, timestamptz," } else { "" };
         Error::invalid(format!("`{declared}` is not a type that a column can be given"))
             .remedy(format!("Write text,{others} or \"decimal(18,4)\" in quotes, with up to 38 digits."))

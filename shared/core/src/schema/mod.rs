@@ -7,6 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::definition::WriteMode;
@@ -38,6 +39,12 @@ impl ColumnType {
     pub fn decimal(precision: i32, scale: i32) -> Option<Self> {
         ((1..=38).contains(&precision) && (0..=precision).contains(&scale))
             .then_some(Self::Decimal { precision: precision as u8, scale: scale as u8 })
+    }
+
+    /// Reads `decimal(12,2)`.
+    pub fn parse_decimal(text: &str) -> Option<Self> {
+        let (precision, scale) = text.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
+        Self::decimal(precision.trim().parse().ok()?, scale.trim().parse().ok()?)
     }
 
     /// `element_id` is the field id of a list's element.
@@ -178,6 +185,10 @@ impl TableSchema {
         self.columns.iter().find(|column| column.source_name == source_name)
     }
 
+    pub fn lake_names(&self, source_names: &[String]) -> Vec<String> {
+        source_names.iter().filter_map(|name| Some(self.by_source_name(name)?.name.clone())).collect()
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.columns.iter().map(|column| column.name.clone()).collect()
     }
@@ -193,6 +204,12 @@ impl TableSchema {
             WriteMode::Append => self.original_columns().map(|column| column.name.clone()).collect(),
             WriteMode::Merge => self.names(),
         }
+    }
+
+    /// The schema that a load would give: the next one's, or a reload's if the change is unsafe.
+    pub fn foreseen(mut self, found: &[SourceColumn], renamed: &IndexMap<String, String>) -> Result<Self> {
+        self.follow_renames(found, renamed);
+        self.follow(found, false).or_else(|_| self.follow(found, true))
     }
 
     /// The schema that follows this one when the source has `found`. `afresh` is for a load that replaces

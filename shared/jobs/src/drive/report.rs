@@ -44,7 +44,7 @@ impl Report {
         self.rows_extracted += run.rows_extracted();
         self.rows_deleted += run.rows_deleted();
         self.rows_read += run.rows_read;
-        self.bytes_written += run.files.iter().map(|file| file.bytes).sum::<u64>();
+        self.bytes_written += run.bytes_written();
         self.batches += u64::from(run.batch.is_some());
         self.inflow.add(run.inflow);
         self.bookmark = BookmarkView::of(&run.bookmark_after);

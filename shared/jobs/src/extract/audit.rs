@@ -91,7 +91,7 @@ pub async fn after_pass(
 
 fn too_long() -> Error {
     Error::stopped("comparing the table with its source takes longer than one invocation")
-        .remedy("Run `tidemark verify --repair` from a machine that reaches the source.")
+        .remedy("Run `tidemark verify --repair --here` from a machine that reaches the source.")
 }
 
 /// The curated table, or else why it cannot be compared now.

@@ -91,7 +91,7 @@ pub async fn begin<'a>(
     let expected = description.traits.estimated_rows.filter(|_| plan.replaces || table.strategy == Strategy::Hash);
     context.meter.rows_expected.store(expected.unwrap_or(0), Ordering::Relaxed);
     let reading = Arc::new(Reading {
-        key: shape.key.iter().filter_map(|name| Some(change.schema.by_source_name(name)?.name.clone())).collect(),
+        key: change.schema.lake_names(&shape.key),
         unique_keys: description.key_is_enforced,
         cursor: order,
         pace: Pace::new(&context.meter, table.connection.rows_per_second),
@@ -186,13 +186,9 @@ fn transaction_mark(table: &Table, bookmark: &Bookmark, horizon: Horizon) -> Res
     match bookmark.settled {
         Some(Mark::Transaction(settled)) if settled > horizon.next => {
             Err(Error::stopped("the server's transaction ids are behind the bookmark, so it was restored or replaced")
-                .remedy(reload_remedy(table)))
+                .remedy(table.reload_remedy()))
         }
         Some(Mark::Transaction(settled)) => Ok(Mark::Transaction(settled.max(horizon.oldest_open))),
         _ => Ok(Mark::Transaction(horizon.oldest_open)),
     }
-}
-
-pub fn reload_remedy(table: &Table) -> String {
-    format!("Run `tidemark bookmark reset {} --reload` to load the table again.", table.id)
 }

@@ -10,7 +10,6 @@ use tidemark_core::state::{Progress, Shape, Tally};
 use tidemark_core::{Error, Result};
 use tidemark_lake::digest::Digest;
 
-use super::reload_remedy;
 use crate::control::{move_to, start_over};
 
 /// Gives the stored schema and shape the names that the source now uses.
@@ -80,14 +79,14 @@ impl SchemaChange {
                 Some(plan) => plan.replaces && voids_positions,
                 None => is_first || table.strategy == Strategy::Full,
             };
-        let schema = follow(replaces).map_err(|error| error.remedy(reload_remedy(table)))?;
+        let schema = follow(replaces).map_err(|error| error.remedy(table.reload_remedy()))?;
         let has_gained =
             schema.columns.iter().any(|column| progress.schema.by_source_name(&column.source_name).is_none());
         let has_lost = schema.dropped.len() > progress.schema.dropped.len();
         if has_gained && has_lost && shape.key.is_empty() && progress.digest.is_some() {
             let cause = "a column was renamed, or one dropped and another added, and with no key the rows that were \
                          delivered can no longer be told from new ones";
-            return Err(Error::stopped(cause).remedy(reload_remedy(table)));
+            return Err(Error::stopped(cause).remedy(table.reload_remedy()));
         }
         Ok(Self { schema, has_changed, voids_positions, replaces })
     }

@@ -21,7 +21,6 @@ mod spark;
 mod spread;
 mod unload;
 
-pub(crate) use begin::reload_remedy;
 pub use capture::{log_name, open_log};
 pub use comparison::{Comparison, Difference, Drift};
 pub use dispatch::Dispatcher;

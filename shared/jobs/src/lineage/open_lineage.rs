@@ -32,8 +32,7 @@ pub fn run_events(context: &Context, table: &Table, run: &Run, schema: &TableSch
     let fields: Map<_, _> =
         columns(context.expressions.as_deref(), table, schema).into_iter().take(MOST_COLUMNS).map(field).collect();
     let (mut raw, mut curated) = (dataset(&lake, &layout::raw(&table.id)), dataset(&lake, &layout::curated(&table.id)));
-    let statistics =
-        json!({"rowCount": run.rows_extracted(), "size": run.files.iter().map(|file| file.bytes).sum::<u64>()});
+    let statistics = json!({"rowCount": run.rows_extracted(), "size": run.bytes_written()});
     raw["outputFacets"] = json!({"outputStatistics": facet("1-0-2", "OutputStatisticsOutputDatasetFacet", statistics)});
     curated["facets"] =
         json!({"columnLineage": facet("1-2-0", "ColumnLineageDatasetFacet", json!({"fields": fields}))});

@@ -12,6 +12,7 @@ use arrow_select::filter::prep_null_mask_filter;
 use tidemark_core::batch::Batch;
 use tidemark_core::definition::{Recipe, WriteMode};
 use tidemark_core::error::suggest;
+use tidemark_core::names::quote;
 use tidemark_core::ports::{Expression, Expressions};
 use tidemark_core::schema::{Column, ColumnType, TableSchema};
 use tidemark_core::{Error, Result};
@@ -80,10 +81,6 @@ impl Formula {
             row.into_iter().fold(error.at(&self.place), Error::more_private_detail)
         })
     }
-}
-
-pub fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 pub fn place_of(columns: &[Column], label: &str, setting: &str) -> Result<usize> {

@@ -1,9 +1,10 @@
 use chrono::NaiveDateTime;
 use tidemark_core::Result;
 use tidemark_core::bookmark::Value;
+use tidemark_core::names::quote;
 use tidemark_core::schema::SourceColumn;
 
-use crate::sql::{Dialect, quote};
+use crate::sql::Dialect;
 
 /// Makes every value print exactly, and the same whatever the server's or the role's settings. Local to a
 /// transaction, so that it works through a pooler. With `row_security` off, a policy is an error and hides nothing.

@@ -1,9 +1,8 @@
 //! How each PostgreSQL type travels, and what it becomes in the lake.
 
+use tidemark_core::names::quote;
 use tidemark_core::schema::ColumnType;
 use tokio_postgres::types::{Kind, Type};
-
-use crate::sql::quote;
 
 /// A binary format. Most follow from the type in the lake.
 #[derive(Debug, Clone, PartialEq)]

@@ -1,6 +1,7 @@
 //! What Redshift's catalog says about a table. The driver's own lookups of types do not work there.
 
 use tidemark_core::definition::{Relation, Table};
+use tidemark_core::names::quote;
 use tidemark_core::ports::{CursorKind, Description, Traits};
 use tidemark_core::query::Term;
 use tidemark_core::schema::{ColumnType, SourceColumn};
@@ -10,7 +11,7 @@ use tokio_postgres::Client;
 use super::dialect::literal;
 use crate::columns::{choose, no_such_table};
 use crate::postgres::{explain, text_column, text_rows};
-use crate::sql::{enclose, from_clause, quote};
+use crate::sql::{enclose, from_clause};
 
 const UNSEEN_WRITERS: &str =
     "the user sees only its own. Run `ALTER USER … SYSLOG ACCESS UNRESTRICTED`, or raise `lookback`";
@@ -162,10 +163,6 @@ fn usual_name(source_type: &str) -> String {
 }
 
 pub fn lake_type(source_type: &str) -> ColumnType {
-    let decimal = || {
-        let (precision, scale) = source_type.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
-        ColumnType::decimal(precision.parse().ok()?, scale.parse().ok()?)
-    };
     match source_type {
         "boolean" => ColumnType::Boolean,
         "smallint" | "integer" | "int" => ColumnType::Int,
@@ -176,6 +173,6 @@ pub fn lake_type(source_type: &str) -> ColumnType {
         "timestamp without time zone" | "timestamp" => ColumnType::Timestamp,
         "timestamp with time zone" => ColumnType::Timestamptz,
         "varbyte" => ColumnType::Binary,
-        _ => decimal().unwrap_or(ColumnType::String),
+        _ => ColumnType::parse_decimal(source_type).unwrap_or(ColumnType::String),
     }
 }

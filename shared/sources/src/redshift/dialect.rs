@@ -1,8 +1,9 @@
 use chrono::NaiveDateTime;
 use tidemark_core::bookmark::Value;
+use tidemark_core::names::quote;
 use tidemark_core::schema::{ColumnType, SourceColumn};
 
-use crate::sql::{Dialect, quote};
+use crate::sql::Dialect;
 
 /// So that what is hashed stays far below the longest text.
 const MOST_COLUMNS_HASHED: usize = 100;

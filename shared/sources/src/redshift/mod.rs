@@ -13,6 +13,7 @@ use dialect::{Redshift, literal};
 use futures::{StreamExt, stream};
 use tidemark_core::bookmark::{Position, Value};
 use tidemark_core::definition::{Connection, Strategy, Table};
+use tidemark_core::names::quote;
 use tidemark_core::ports::{
     Chunks, DataApi, Description, Horizon, Read, Sequence, Source, Statement, Unloader, Warehouse,
 };
@@ -25,7 +26,7 @@ use crate::builder::RowBuffer;
 use crate::login::address;
 use crate::pool::{Lent, Pool};
 use crate::postgres::{Link, Server, explain, text_column, text_rows};
-use crate::sql::{Statements, quote};
+use crate::sql::Statements;
 use crate::text;
 
 /// Two is the most extra digits that Redshift allows. It is enough for a double.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 use tidemark_core::definition::{Relation, Table};
+use tidemark_core::names::quote;
 use tidemark_core::ports::{CursorKind, Description, SerialColumn, Traits};
 use tidemark_core::query::Term;
 use tidemark_core::schema::{ColumnType, SourceColumn};
@@ -11,7 +12,7 @@ use tidemark_core::{Error, Result};
 
 use super::{Sqlite, explain};
 use crate::columns::{choose, no_such_table};
-use crate::sql::{Statements, from_clause, quote};
+use crate::sql::{Statements, from_clause};
 
 pub struct Layout {
     pub from: String,

@@ -4,7 +4,7 @@ mod describe;
 mod rows;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -18,14 +18,16 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 use tidemark_core::bookmark::{Position, Value};
 use tidemark_core::definition::Table;
+use tidemark_core::names::quote;
 use tidemark_core::ports::{Chunks, Description, Horizon, Read, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
 use tidemark_core::schema::SourceColumn;
 use tidemark_core::{Error, Result, Timestamp};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::sql::{Dialect, Statements, quote};
-use crate::values::Gatherer;
+use crate::builder::RowBuffer;
+use crate::pool::lock;
+use crate::sql::{Dialect, Statements};
 
 pub struct SqliteTable {
     table: Table,
@@ -70,7 +72,7 @@ impl SqliteTable {
     }
 
     fn layout(&self) -> Arc<Layout> {
-        self.layout.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.layout).clone()
     }
 
     fn statements<'a>(&'a self, layout: &'a Layout) -> Statements<'a> {
@@ -85,7 +87,7 @@ fn blocking<T: Send + 'static, Work: FnOnce(&Connection) -> Result<T> + Send + '
     work: Work,
 ) -> impl Future<Output = Result<T>> + use<T, Work> {
     let connection = connection.clone();
-    let task = tokio::task::spawn_blocking(move || work(&connection.lock().unwrap_or_else(PoisonError::into_inner)));
+    let task = tokio::task::spawn_blocking(move || work(&lock(&connection)));
     async { task.await.map_err(|error| Error::transient(format!("reading SQLite was cut short: {error}")))? }
 }
 
@@ -120,7 +122,7 @@ impl Source for SqliteTable {
             describe::describe(connection, &table)
         });
         let layout = Arc::new(layout.await?);
-        *self.layout.lock().unwrap_or_else(PoisonError::into_inner) = layout;
+        *lock(&self.layout) = layout;
         Ok(Horizon::default())
     }
 
@@ -136,11 +138,10 @@ impl Source for SqliteTable {
     async fn read(&self, read: &Read) -> Result<Chunks> {
         let layout = self.layout();
         let sql = self.statements(&layout).read(read, |column| quote(&layout.description.columns[column].name))?;
-        let types: Vec<_> = read.columns.iter().map(|i| layout.description.columns[*i].column_type.clone()).collect();
-        let gatherer = Gatherer::new(read, &layout.description, self.table.out_of_range);
+        let buffer = RowBuffer::new(read, &layout.description, self.table.out_of_range);
         let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
         let reading = blocking(&self.connection, move |connection| {
-            rows::read(connection, &sql, &types, gatherer, |chunk| sender.blocking_send(Ok(chunk)).is_ok())
+            rows::read(connection, &sql, buffer, |chunk| sender.blocking_send(Ok(chunk)).is_ok())
         });
         let failure = stream::once(reading).filter_map(|outcome| async { outcome.err().map(Err) });
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).chain(failure).boxed())

@@ -51,12 +51,7 @@ impl<'a> Follower<'a> {
         from: &LogPosition,
     ) -> Self {
         Self {
-            key: veiled
-                .description
-                .key
-                .iter()
-                .filter_map(|name| Some(schema.by_source_name(name)?.name.clone()))
-                .collect(),
+            key: schema.lake_names(&veiled.description.key),
             veiled,
             position: from.clone(),
             is_truncated: false,

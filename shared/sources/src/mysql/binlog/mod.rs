@@ -28,7 +28,7 @@ use super::Server;
 use super::connect::{one_row, texts, unexpected};
 use super::describe::{Layout, describe};
 use super::dialect::{family, literal, quote};
-use crate::changes::{Appetite, Changes, reload_remedy};
+use crate::changes::{Appetite, Changes};
 
 pub struct Binlog {
     server: Server,
@@ -235,10 +235,10 @@ impl Log for Binlog {
     async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed> {
         let layout = self.look_at(table).await?;
         let passed = Passed::parse(&from.passed).ok_or_else(|| {
-            Error::stopped("the bookmark is a position in another kind of log").remedy(reload_remedy(table))
+            Error::stopped("the bookmark is a position in another kind of log").remedy(table.reload_remedy())
         })?;
         if let Some(cause) = self.gap(&passed, &from.lineage).await? {
-            return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(reload_remedy(table)));
+            return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(table.reload_remedy()));
         }
         let (description, from) =
             (layout.description.clone(), LogPosition { lineage: self.lineage().await?, ..from.clone() });

@@ -236,7 +236,7 @@ impl Stream {
 
 impl Follower {
     fn fail(&mut self, cause: &str) {
-        self.changes.fail(Error::stopped(cause).remedy(self.changes.reload_remedy()));
+        self.changes.fail(Error::stopped(cause).remedy(self.changes.table.reload_remedy()));
     }
 
     fn note_map(&mut self, event: &TableMapEvent, bytes: &[u8], settings: &Settings, charsets: &Charsets) {

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 use super::describe::{Layout, describe};
 use super::dialect::literal;
 use super::{Link, Server, explain, text_column, text_rows, unexpected};
-use crate::changes::{Appetite, Changes, reload_remedy};
+use crate::changes::{Appetite, Changes};
 
 /// How long to wait for other transactions, or for the slot.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -229,7 +229,7 @@ impl Log for Wal {
             }
         };
         if let Some(cause) = gap {
-            return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(reload_remedy(table)));
+            return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(table.reload_remedy()));
         }
         let (description, places) = (layout.description.clone(), vec![None; layout.transfers.len()]);
         let changes = Changes::new(table, &description, from);

@@ -7,7 +7,6 @@ use tidemark_core::{Error, Result};
 use tokio_postgres::Client;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::changes::reload_remedy;
 use crate::postgres::describe::Layout;
 use crate::postgres::dialect::literal;
 use crate::postgres::{text_column, unexpected};
@@ -173,7 +172,7 @@ impl Standing {
                 }
                 false => "the bookmark is a position in another server's log",
             };
-            return Err(Error::stopped(cause).remedy(reload_remedy(table)));
+            return Err(Error::stopped(cause).remedy(table.reload_remedy()));
         }
         let is_disturbed = from.partitions.as_ref().is_some_and(|known| {
             let newest = known.split(':').next().and_then(|id| id.parse().ok()).unwrap_or(0);

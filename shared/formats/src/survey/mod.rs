@@ -1,5 +1,8 @@
 //! The first reading of a file: what its columns hold, how they are spelt, and which rows are bad.
 
+mod row_problems;
+
+pub(crate) use self::row_problems::RowProblems;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use tidemark_core::error::suggest;
@@ -45,7 +48,6 @@ pub struct Findings {
     pub(crate) has_header: bool,
     pub rows: u64,
     pub bad_rows: u64,
-    pub first_problem: Option<Problem>,
     /// Guesses that a person should know of.
     pub notes: Vec<String>,
 }
@@ -112,9 +114,8 @@ impl Survey {
     /// `may_be_european` is whether the file's form hints at decimal commas, as semicolons do.
     pub fn conclude(self, expected: &Expected, may_be_european: bool) -> Result<Findings, Problem> {
         self.check_rows(expected)?;
-        let Self { columns, good_rows: rows, bad_rows, first_problem } = &self;
-        let mut findings =
-            Findings { rows: *rows, bad_rows: *bad_rows, first_problem: first_problem.clone(), ..Findings::default() };
+        let Self { columns, good_rows: rows, bad_rows, .. } = &self;
+        let mut findings = Findings { rows: *rows, bad_rows: *bad_rows, ..Findings::default() };
         for (identity, evidence) in columns {
             let target = expected.targets.get(identity);
             let spelling = self.spelling(evidence, target, may_be_european)?;
@@ -264,42 +265,4 @@ fn stray(cells: &Cells, column: &Column, expected: &Expected) -> Option<(u64, St
         !Value::is_datum(text) && !text.trim().is_empty() && !expected.is_null(text, cell.kind)
     };
     values().find(is_stray).map(|(cell, text)| (cells.rows[cell.row as usize].line, text.to_owned()))
-}
-
-/// The first problem of each bad row.
-#[derive(Default)]
-pub(crate) struct RowProblems(pub std::collections::BTreeMap<u32, Problem>);
-
-impl RowProblems {
-    pub fn note(&mut self, row: u32, problem: impl FnOnce() -> Problem) {
-        self.0.entry(row).or_insert_with(problem);
-    }
-
-    fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    fn first(&self) -> Option<&Problem> {
-        self.0.values().next()
-    }
-}
-
-impl Cells {
-    /// The rows that are bad whatever the types, such as those with no key.
-    pub(crate) fn unfit_rows(&self, expected: &Expected) -> RowProblems {
-        let mut problems = RowProblems::default();
-        problems.0.extend(self.rows.iter().zip(0..).filter_map(|(row, index)| Some((index, *row.problem.clone()?))));
-        for (identity, name) in &expected.required {
-            let mut has_value = vec![false; self.rows.len()];
-            for cell in self.column(identity).iter().flat_map(|column| &column.cells) {
-                let text = self.value(cell);
-                has_value[cell.row as usize] = !text.trim().is_empty() && !expected.is_null(text, cell.kind);
-            }
-            for row in (0..self.rows.len()).filter(|row| !has_value[*row]) {
-                let reason = || format!("the row has no `{name}`, which `key` or `order_by` needs. Give it one");
-                problems.note(row as u32, || Problem::at(self.rows[row].line, reason()));
-            }
-        }
-        problems
-    }
 }

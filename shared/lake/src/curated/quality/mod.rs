@@ -1,5 +1,8 @@
 //! A table's `checks`, on a batch that is about to be published. They see its rows after `transform`.
 
+mod rules;
+
+use self::rules::condition;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -7,17 +10,16 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
-use tidemark_core::bookmark::Value;
 use tidemark_core::definition::{Check, OnFailure, Rule, Strategy};
 use tidemark_core::receipt::{Finding, Receipt};
-use tidemark_core::schema::{Column, ColumnType};
+use tidemark_core::schema::Column;
 use tidemark_core::{Error, Result, TableId, layout};
 
 use super::apply::Order;
 use super::changes::Changes;
 use super::checkpoint::Checkpoint;
 use super::locate::{Held, Located, is_merged_by_key};
-use super::refinery::{Formula, place_of, quote};
+use super::refinery::{Formula, place_of};
 use super::scan::visit_file;
 use super::{Curated, past, schema};
 use crate::hash::{Hash, Round, hash_columns, hash_text};
@@ -273,37 +275,4 @@ fn hashes_of_present(
     let columns: Vec<&ArrayRef> = names.iter().filter_map(|name| rows.column_by_name(name)).collect();
     let present = |(row, hash)| columns.iter().all(|column| column.is_valid(row)).then_some(hash);
     Ok(hash(rows, names)?.into_iter().enumerate().map(present).collect())
-}
-
-/// SQL that is false for a row that breaks the rule, if the row alone decides that.
-fn condition(rule: &Rule, columns: &[Column]) -> Result<Option<String>> {
-    let text = |value: &str| format!("'{}'", value.replace('\'', "''"));
-    let literal = |column: &str, value: &str| {
-        Ok::<_, Error>(match (&columns[place_of(columns, column, "checks")?].column_type, Value::typed(value)) {
-            (ColumnType::Boolean, _) => format!("CAST({} AS BOOLEAN)", text(value)),
-            (ColumnType::String, _) | (_, Value::Text(_)) => text(value),
-            _ => value.to_owned(),
-        })
-    };
-    Ok(Some(match rule {
-        Rule::NotNull(names) => {
-            names.iter().map(|it| format!("{} IS NOT NULL", quote(it))).collect::<Vec<_>>().join(" AND ")
-        }
-        Rule::Values { column, values } => {
-            let values = values.iter().map(|value| literal(column, value)).collect::<Result<Vec<_>>>()?;
-            format!("{} IN ({})", quote(column), values.join(", "))
-        }
-        Rule::Range { column, min, max } => {
-            let bounds =
-                [(">=", min), ("<=", max)].into_iter().filter_map(|(sign, bound)| Some((sign, bound.as_ref()?)));
-            let bounds =
-                bounds.map(|(sign, bound)| Ok(format!("{} {sign} {}", quote(column), literal(column, bound)?)));
-            bounds.collect::<Result<Vec<_>>>()?.join(" AND ")
-        }
-        Rule::Pattern { column, pattern } => {
-            format!("regexp_like(CAST({} AS VARCHAR), {})", quote(column), text(&format!("^(?:{pattern})$")))
-        }
-        Rule::Condition(sql) => sql.clone(),
-        Rule::Unique(_) | Rule::References { .. } | Rule::Rows { .. } | Rule::UsualRows(_) => return Ok(None),
-    }))
 }

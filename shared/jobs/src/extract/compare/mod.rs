@@ -4,6 +4,9 @@
 //! left out; whatever else differs is drift. Each side is first reduced to a count and a checksum for each range of
 //! key hashes. Only the ranges that differ are then compared row by row, as many at a time as fit in memory.
 
+mod scan;
+
+use self::scan::Scan;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -15,7 +18,7 @@ use futures::{StreamExt, TryStreamExt};
 use tidemark_core::Result;
 use tidemark_core::bookmark::{Mark, Value};
 use tidemark_core::definition::{Strategy, WriteMode};
-use tidemark_core::ports::{Chunk, Chunks, Read};
+use tidemark_core::ports::{Chunk, Read};
 use tidemark_core::query::Predicate;
 use tidemark_core::schema::Column;
 use tidemark_core::state::{Progress, Tally};
@@ -249,59 +252,5 @@ impl<'a> Sides<'a> {
             writer.write(&extra, BooleanBuffer::new_set(extra.num_rows())).await?;
         }
         Ok(())
-    }
-}
-
-/// One reading of one side.
-struct Scan<'a> {
-    sides: &'a Sides<'a>,
-    side: Side,
-    chunks: Chunks,
-    pending: HashMap<Hash, u32>,
-    rows: u64,
-}
-
-struct Hashed {
-    chunk: Chunk,
-    hashes: Vec<Hash>,
-    identities: Vec<Hash>,
-    /// The rows that are neither marked as deleted nor accounted for by the pass.
-    compared: BooleanBuffer,
-}
-
-impl Scan<'_> {
-    async fn next(&mut self) -> Result<Option<Hashed>> {
-        let Some(chunk) = self.chunks.try_next().await? else { return Ok(None) };
-        let hashes = match self.side {
-            Side::Curated if self.sides.has_hashes => stored_hashes(&chunk.rows)?,
-            _ => hash_columns(&chunk.rows, &self.sides.compared)?,
-        };
-        let identities = identities(&chunk.rows, &self.sides.key, &hashes)?;
-        let live = match self.side {
-            Side::Source => {
-                let live = !&self.sides.pass.reading.deleted(&chunk.rows);
-                let kept = self.sides.refinery.as_ref().map(|refinery| refinery.keeps(&chunk.rows)).transpose()?;
-                kept.map_or_else(|| live.clone(), |kept| &live & kept.values())
-            }
-            Side::Curated => BooleanBuffer::new_set(hashes.len()),
-        };
-        self.rows += live.count_set_bits() as u64;
-        let compared = BooleanBuffer::collect_bool(hashes.len(), |row| match self.pending.get_mut(&identities[row]) {
-            Some(copies @ 1..) => {
-                *copies -= 1;
-                false
-            }
-            _ => live.value(row),
-        });
-        Ok(Some(Hashed { chunk, hashes, identities, compared }))
-    }
-}
-
-impl Hashed {
-    fn within(&self, ranges: &HashSet<usize>, left_out: &HashSet<Hash>) -> BooleanBuffer {
-        BooleanBuffer::collect_bool(self.hashes.len(), |row| {
-            let identity = self.identities[row];
-            self.compared.value(row) && ranges.contains(&range_of(identity)) && !left_out.contains(&identity)
-        })
     }
 }

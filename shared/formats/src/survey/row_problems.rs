@@ -1,0 +1,43 @@
+//! Which rows of a block are bad.
+
+use crate::cells::Cells;
+use crate::expected::Expected;
+use tidemark_core::intake::Problem;
+
+/// The first problem of each bad row.
+#[derive(Default)]
+pub(crate) struct RowProblems(pub std::collections::BTreeMap<u32, Problem>);
+
+impl RowProblems {
+    pub fn note(&mut self, row: u32, problem: impl FnOnce() -> Problem) {
+        self.0.entry(row).or_insert_with(problem);
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn first(&self) -> Option<&Problem> {
+        self.0.values().next()
+    }
+}
+
+impl Cells {
+    /// The rows that are bad whatever the types, such as those with no key.
+    pub(crate) fn unfit_rows(&self, expected: &Expected) -> RowProblems {
+        let mut problems = RowProblems::default();
+        problems.0.extend(self.rows.iter().zip(0..).filter_map(|(row, index)| Some((index, *row.problem.clone()?))));
+        for (identity, name) in &expected.required {
+            let mut has_value = vec![false; self.rows.len()];
+            for cell in self.column(identity).iter().flat_map(|column| &column.cells) {
+                let text = self.value(cell);
+                has_value[cell.row as usize] = !text.trim().is_empty() && !expected.is_null(text, cell.kind);
+            }
+            for row in (0..self.rows.len()).filter(|row| !has_value[*row]) {
+                let reason = || format!("the row has no `{name}`, which `key` or `order_by` needs. Give it one");
+                problems.note(row as u32, || Problem::at(self.rows[row].line, reason()));
+            }
+        }
+        problems
+    }
+}
