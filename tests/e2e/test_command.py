@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,7 @@ def test_the_demo_runs_twice_and_spares_a_folder_that_is_not_its_own(project, tm
             [3, 2],
             [0, 0],
         ]
-    project.config = demo["config"]
+    project.config = Path(demo["config"])
     assert [row[0] for row in project.rows("orders")] == list(range(101, 108))
     assert "holds other files" in project.text("demo", "--dir", tmp_path, code=2)[1]
 

@@ -21,10 +21,12 @@ def test_keys_with_gaps(project):
 
 @pytest.mark.parametrize("overlap", ["settled", "none"])
 def test_falling_keys_across_an_interrupted_load(project, overlap):
-    sql = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (100), (90), (80)"
+    sql = "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (100), (90), (80), (75)"
     project.create(sql, cursor="id", order="desc", write="append", batch_rows=1, overlap=overlap)
-    assert project.one("run", "--max-batches", 1)["status"] == "partial"
-    assert [project.sync(), project.sync("INSERT INTO t VALUES (70), (-5)"), project.sync()] == [2, 2, 0]
+    begun = project.one("run", "--max-batches", 2)
+    assert begun["status"] == "partial" and 0 < begun["rows_extracted"] < 4
+    assert begun["rows_extracted"] + project.sync() == 4
+    assert [project.sync("INSERT INTO t VALUES (70), (-5)"), project.sync()] == [2, 0]
     project.assert_equal()
     assert position(project) == ["-5"]
 

@@ -163,4 +163,4 @@ class Database(postgres.Database):
         super().close()
         self.proxy.shutdown()
         self.proxy.server_close()
-        assert self.proxy.refusals == []
+        assert not self.proxy.refusals, self.proxy.refusals

@@ -56,7 +56,7 @@ impl Server {
     }
 
     pub async fn reconnect(&self) -> Result<Arc<Link>> {
-        match SPARES.take(&self.kind, async |link| link.check_connection().await.ok().map(|()| link)).await {
+        match SPARES.take(&self.kind, async |link| link.batch_execute("SELECT 1").await.ok().map(|()| link)).await {
             Some(link) => Ok(link),
             None => self.connect().await.map(Arc::new),
         }
