@@ -9,6 +9,15 @@ use crate::values::Unfit;
 const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
 
+const POWERS_OF_TEN: [u128; 39] = {
+    let (mut powers, mut exponent) = ([1; 39], 1);
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
 /// The unread part of a message.
 pub struct Reader<'a>(pub &'a [u8]);
 
@@ -96,13 +105,13 @@ fn numeric(bytes: &[u8], limit: u128, scale: i32) -> Option<i128> {
     // Digits are in base 10,000, and `weight` is the first one's power.
     let mut magnitude: u128 = 0;
     for place in 0..i32::from(digit_count) {
-        let digit = u64::try_from(next()?).ok()?;
+        let digit = u16::try_from(next()?).ok()?;
         let exponent = (i32::from(weight) - place) * 4 + scale;
         let part = match u32::try_from(exponent) {
             _ if digit == 0 => 0,
-            Ok(exponent) => u128::from(digit).checked_mul(10_u128.checked_pow(exponent)?)?,
+            Ok(exponent) => u128::from(digit).checked_mul(*POWERS_OF_TEN.get(exponent as usize)?)?,
             Err(_) => {
-                let divisor = 10_u64.checked_pow(exponent.unsigned_abs()).filter(|divisor| digit % divisor == 0)?;
+                let divisor = 10_u16.checked_pow(exponent.unsigned_abs()).filter(|divisor| digit % divisor == 0)?;
                 u128::from(digit / divisor)
             }
         };

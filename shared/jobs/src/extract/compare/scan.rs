@@ -2,7 +2,7 @@
 
 use super::{Side, Sides, range_of};
 use arrow_buffer::BooleanBuffer;
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use std::collections::{HashMap, HashSet};
 use tidemark_core::Result;
 use tidemark_core::ports::{Chunk, Chunks};

@@ -4,7 +4,7 @@ mod rows;
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use tidemark_core::intake::Problem;
 use tidemark_core::ports::{FileInfo, Inbox};
 use tidemark_core::{ErrorKind, Result};

@@ -3,7 +3,7 @@
 use super::super::ledger::{BadRows, Entry, Loaded, Stage, Stamp};
 use super::{Loader, Passed};
 use chrono::{NaiveDateTime, SubsecRound};
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use tidemark_core::bookmark::Value;
 use tidemark_core::definition::{Changes, OnChange, WriteMode};
 use tidemark_core::ports::FileInfo;

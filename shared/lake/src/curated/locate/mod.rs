@@ -238,9 +238,12 @@ impl Search<'_> {
     ) -> Result<()> {
         let schema = schema::arrow(self.schema, Some(columns));
         for live in self.files {
+            // Positions only rise, and walking the deleted ones beside them is far quicker than looking each up.
+            let mut deleted = live.deleted.iter().peekable();
             visit_file(self.objects, live, &schema, interest.as_ref(), |rows, first| {
+                while deleted.next_if(|position| *position < first).is_some() {}
                 for ((hash, more), position) in describe(rows)?.into_iter().zip(first..) {
-                    if self.round.has(hash) && !live.deleted.contains(position) {
+                    if deleted.next_if_eq(&position).is_none() && self.round.has(hash) {
                         visit(hash, more, live.file.file_path(), position);
                     }
                 }
