@@ -116,6 +116,9 @@ def merge(binary: Path) -> None:
 def compaction(binary: Path) -> None:
     """100 such merges, which change every row once, with the compaction that they cause."""
     with orders_of(ROWS, binary) as orders:
+        # These runs are seconds apart, so the usual minute would have each read a dozen earlier changes again.
+        orders.source["tables"]["orders"]["lookback"] = "1 second"
+        orders.run = tidemark(binary, orders.folder, orders.source)
         call(*orders.run)
         figures = []
         for turn in range(100):

@@ -41,7 +41,7 @@ fn tell_each(story: Story, seeds: Range<u64>) {
 
 #[test]
 fn no_fault_loses_doubles_or_alters_a_row_of_a_database() {
-    tell_each(polling::simulate, seeds(120));
+    tell_each(polling::simulate, seeds(164));
 }
 
 #[test]
