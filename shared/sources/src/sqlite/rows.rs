@@ -23,7 +23,8 @@ pub fn read(connection: &Connection, sql: &str, mut buffer: RowBuffer, send: imp
             bytes += 8 + value.as_bytes().map_or(0, <[u8]>::len);
             buffer.put(column, Some(value).filter(|value| *value != ValueRef::Null), decode);
         }
-        if buffer.end_row(bytes, || row.get(width).is_ok_and(|flag| flag)) && !send(buffer.take()?) {
+        let flag = buffer.gatherer.flags().is_some() && row.get(width).map_err(explain)?;
+        if buffer.end_row(bytes, || flag) && !send(buffer.take()?) {
             return Ok(());
         }
     }
