@@ -17,10 +17,12 @@ const WITH_AN_END: &str = "{msg} {wide_bar} {human_pos} of about {human_len} row
 const WITHOUT: &str = "{msg} {spinner} {human_pos} rows, {elapsed}";
 
 pub async fn watch<T>(label: &str, meter: &Meter, output: Output, work: impl Future<Output = T>) -> T {
-    let (label, is_terminal) = (printable(label), std::io::stderr().is_terminal());
+    let label = printable(label);
+    let is_terminal = std::io::stderr().is_terminal();
     [&meter.rows_read, &meter.rows_expected].iter().for_each(|figure| figure.store(0, Ordering::Relaxed));
-    let (mut work, mut last_line, bar) =
-        (pin!(work), Instant::now(), ProgressBar::no_length().with_message(label.clone()));
+    let mut work = pin!(work);
+    let mut last_line = Instant::now();
+    let bar = ProgressBar::no_length().with_message(label.clone());
     loop {
         if let Ok(outcome) = timeout(FRAME, &mut work).await {
             bar.finish_and_clear();

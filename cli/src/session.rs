@@ -77,7 +77,8 @@ pub fn required_stack(name: Option<&str>) -> Result<&str> {
 pub async fn connect_to_stack(name: &str) -> Result<(Stack, Context, DeadLetters)> {
     let config = tidemark_aws::load_config().await;
     let stack = Stack::describe(&config, name).await?;
-    let (context, dead_letters) = (Context::new(stack.ports(&config)), DeadLetters::new(&config, &stack));
+    let context = Context::new(stack.ports(&config));
+    let dead_letters = DeadLetters::new(&config, &stack);
     Ok((stack, context, dead_letters))
 }
 

@@ -58,7 +58,8 @@ async fn abandoned_slots(context: &Context, next: &Definition) -> Vec<String> {
         matches!(it.engine, Engine::Postgres(_)) && reads_slot(&applied, it) && !reads_slot(next, it)
     };
     let warning = |connection: &Connection| {
-        let (url, name) = (connection.public_url(), log_name(context, connection));
+        let url = connection.public_url();
+        let name = log_name(context, connection);
         format!(
             "no table reads the log of {url} any more, and its slot will fill the disk. Run `tidemark log drop {}`, or \
              there: SELECT pg_drop_replication_slot('{name}'); DROP PUBLICATION {name}",
@@ -75,7 +76,9 @@ pub fn check_deployable(connection: &Connection) -> Result<()> {
         );
     }
     if connection.password().is_some() {
-        let (url, secret, command) = (connection.public_url(), secret_name(connection), secret_command(connection));
+        let url = connection.public_url();
+        let secret = secret_name(connection);
+        let command = secret_command(connection);
         return Err(Error::invalid("the URL holds a password, which would be stored in the bucket").remedy(format!(
             "Set `url: {url}` and `secret: {secret}`, and create the secret with the real password: {command}"
         )));

@@ -7,7 +7,8 @@ use crate::output::{Output, printable, word};
 use crate::session::Session;
 
 pub async fn check(session: &Session, tables: &Tables, output: Output) -> Result<bool> {
-    let (mut objects, mut all_pass) = (Vec::new(), true);
+    let mut objects = Vec::new();
+    let mut all_pass = true;
     for table in session.definition.select(&tables.names)? {
         let outcome = session.driver(table).check().await;
         let error = outcome.as_ref().err().map(|error| error.for_operator());

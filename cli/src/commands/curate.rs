@@ -33,7 +33,8 @@ pub async fn erase(session: &Session, name: &str, values: &[String], yes: bool, 
         return Err(Error::invalid(cause).remedy("Add --yes to go ahead.").at(&table.name));
     }
     let erasure = session.driver(table).erase(values).await.map_err(|error| error.at(&table.name))?;
-    let (curated, raw) = (count(erasure.curated_rows, "curated row"), count(erasure.raw_rows, "raw row"));
+    let curated = count(erasure.curated_rows, "curated row");
+    let raw = count(erasure.raw_rows, "raw row");
     output.line(printable(&format!("{}: erased {curated} and {raw}", table.name)));
     output.tables(&[
         json!({"name": table.name, "status": "ok", "curated_rows": erasure.curated_rows, "raw_rows": erasure.raw_rows}),
@@ -42,11 +43,13 @@ pub async fn erase(session: &Session, name: &str, values: &[String], yes: bool, 
 }
 
 pub async fn maintain(session: &Session, tables: &Tables, output: Output) -> Result<bool> {
-    let (mut objects, mut all_pass) = (Vec::new(), true);
+    let mut objects = Vec::new();
+    let mut all_pass = true;
     for table in session.definition.select(&tables.names)? {
         let outcome = maintain::maintain(&session.context, table).await;
         let error = outcome.as_ref().err().map(Error::for_operator);
-        let (done, status) = (outcome.unwrap_or_default(), if error.is_none() { "ok" } else { "failed" });
+        let done = outcome.unwrap_or_default();
+        let status = if error.is_none() { "ok" } else { "failed" };
         let Maintained { tended, batches_expired, runs_expired } = &done;
         output.line(printable(&format!(
             "{}  {status}  compacted {}; expired {}, {} and {}; deleted {}",
@@ -60,7 +63,9 @@ pub async fn maintain(session: &Session, tables: &Tables, output: Output) -> Res
         output.problems(&table.name, &[], error.as_ref());
         all_pass &= error.is_none();
         let mut object = json!(done);
-        (object["name"], object["status"], object["error"]) = (json!(table.name), json!(status), json!(error));
+        object["name"] = json!(table.name);
+        object["status"] = json!(status);
+        object["error"] = json!(error);
         objects.push(object);
     }
     output.tables(&objects);

@@ -60,7 +60,8 @@ pub async fn init(
     );
 
     let relations = survey.iter().map(|(relation, _)| relation.as_str()).collect();
-    let (mut entries, mut tables) = (HashSet::new(), Vec::new());
+    let mut entries = HashSet::new();
+    let mut tables = Vec::new();
     for (relation, recommendation) in &survey {
         let entry = free_name(lake_name(relation), relation, &relations, &mut entries);
         match recommendation {

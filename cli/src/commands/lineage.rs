@@ -17,8 +17,8 @@ pub async fn columns(session: &Session, table: &Table, output: Output) -> Result
     if schema.columns.is_empty() {
         return Err(Error::stopped("it has not been loaded yet").remedy(format!("Run `tidemark run {}`.", table.id)));
     }
-    let (origin, columns) =
-        (lineage::origin(table), lineage::columns(session.context.expressions.as_deref(), table, &schema));
+    let origin = lineage::origin(table);
+    let columns = lineage::columns(session.context.expressions.as_deref(), table, &schema);
     output.line(printable(&format!("{} is read from {origin}", table.name)));
     let rows = columns.iter().map(|it| vec![it.name.clone(), it.sources.join(", "), it.steps.join("; ")]);
     output.grid(&["COLUMN", "FROM", "THROUGH"], rows);
@@ -49,7 +49,8 @@ pub async fn row(session: &Session, table: &Table, key: &[String], limit: usize,
 }
 
 pub async fn events(session: &Session, table: &Table, limit: usize, output: Output) -> Result<bool> {
-    let (schema, runs) = (schema(session, table).await?, session.context.records(&table.id).runs(limit).await?);
+    let schema = schema(session, table).await?;
+    let runs = session.context.records(&table.id).runs(limit).await?;
     for run in
         runs.iter().rev().filter(|run| run.action.is_pass() && (run.batch.is_some() || run.outcome == Outcome::Failed))
     {

@@ -27,7 +27,8 @@ use crate::output::Output;
 use crate::session::Session;
 
 pub async fn dispatch(arguments: Arguments, output: Output) -> Result<bool> {
-    let (config, stack) = (&arguments.config, arguments.stack.as_deref());
+    let config = &arguments.config;
+    let stack = arguments.stack.as_deref();
     match arguments.command {
         Command::Demo { dir } => demo::demo(&dir, output).await,
         Command::Init { url, force, secret } => {

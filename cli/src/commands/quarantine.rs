@@ -23,7 +23,8 @@ pub async fn quarantine(session: &Session, command: QuarantineCommand, output: O
 }
 
 async fn print(session: &Session, tables: &Tables, limit: usize, output: Output) -> Result<bool> {
-    let (mut objects, mut is_empty) = (Vec::new(), true);
+    let mut objects = Vec::new();
+    let mut is_empty = true;
     for table in session.definition.select(&tables.names)? {
         let items = list(&session.context, table, limit).await.map_err(|error| error.at(&table.name))?;
         for Item { file, bad_rows, line, reason, reports } in &items {

@@ -41,7 +41,9 @@ pub async fn drive(session: &Session, tables: &[&Table], request: Request, outpu
         let files = Some(report.inflow.files_loaded)
             .filter(|files| *files > 0)
             .map(|files| format!(" from {}", count(files, "file")));
-        let (name, verdict, rows) = (printable(&report.name), word(report.status), count(report.rows_extracted, "row"));
+        let name = printable(&report.name);
+        let verdict = word(report.status);
+        let rows = count(report.rows_extracted, "row");
         output.line(format!(
             "{name:width$}  {verdict:7}  {rows}{deletes}{} in {:.1} s",
             files.unwrap_or_default(),

@@ -10,7 +10,8 @@ use crate::output::{Output, moment, word};
 use crate::session::Session;
 
 pub async fn runs(session: &Session, tables: &Tables, limit: usize, output: Output) -> Result<bool> {
-    let (mut rows, mut objects) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut objects = Vec::new();
     for table in session.definition.select(&tables.names)? {
         let runs = session.context.records(&table.id).runs(limit).await.map_err(|error| error.at(&table.name))?;
         rows.extend(runs.iter().map(|run| cells(&table.name, run)));
@@ -37,7 +38,8 @@ pub fn seconds(run: &Run) -> f64 {
 }
 
 fn cells(table: &str, run: &Run) -> Vec<String> {
-    let (before, after) = (BookmarkView::of(&run.bookmark_before), BookmarkView::of(&run.bookmark_after));
+    let before = BookmarkView::of(&run.bookmark_before);
+    let after = BookmarkView::of(&run.bookmark_after);
     vec![
         table.to_owned(),
         run.number.to_string(),

@@ -43,7 +43,10 @@ pub async fn show(
         Format::Csv => (names.join(",") + "\n", ""),
         _ => (String::new(), ""),
     };
-    let (mut stdout, mut grid, mut shown, mut has_more) = (BufWriter::new(std::io::stdout()), Vec::new(), 0, false);
+    let mut stdout = BufWriter::new(std::io::stdout());
+    let mut grid = Vec::new();
+    let mut shown = 0;
+    let mut has_more = false;
     let mut written = stdout.write_all(opening.as_bytes());
     while !has_more
         && written.is_ok()

@@ -24,7 +24,9 @@ pub async fn status(session: &Session, tables: &Tables, output: Output) -> Resul
     for table in &statuses {
         table.advice.iter().for_each(|advice| output.line(printable(&format!("{}: {advice}.", table.name))));
         if table.next_try_at.is_some() {
-            let (name, failures, next) = (printable(&table.name), table.failures, moment(table.next_try_at));
+            let name = printable(&table.name);
+            let failures = table.failures;
+            let next = moment(table.next_try_at);
             output
                 .line(format!("{name}: it has failed {failures} times in a row, so its schedule rests until {next}."));
         }
@@ -64,7 +66,8 @@ pub fn summary(statuses: &[TableStatus]) -> String {
 pub async fn bookmarks(session: &Session, tables: &Tables, output: Output) -> Result<bool> {
     let statuses = statuses(session, &session.definition.select(&tables.names)?).await;
     grid(&statuses, output, &["TABLE", "POSITION", "SETTLED", "OPEN ROWS", "PAUSED"], |table| {
-        let (bookmark, paused) = (table.bookmark.as_ref(), if table.paused { "yes" } else { "no" });
+        let bookmark = table.bookmark.as_ref();
+        let paused = if table.paused { "yes" } else { "no" };
         vec![position(bookmark), settled(bookmark), table.open_rows.to_string(), paused.to_owned()]
     });
     statuses.iter().for_each(|table| output.problems(&table.name, &table.warnings, table.error.as_ref()));

@@ -68,7 +68,8 @@ fn print(Verification { name, status, comparison, error }: &Verification, output
     ];
     let figures: String =
         figures.iter().filter(|(rows, _)| *rows > 0).map(|(rows, what)| format!(", {rows} {what}")).collect();
-    let (source, curated) = (count(found.source_rows, "row"), found.curated_rows);
+    let source = count(found.source_rows, "row");
+    let curated = found.curated_rows;
     output.line(printable(&format!("{name}  {status}  {source} in the source, {curated} curated{figures}")));
     for difference in found.differences.iter().take(KEYS_PRINTED) {
         output.line(printable(&format!("  {:8} {}", word(difference.kind), difference.key)));

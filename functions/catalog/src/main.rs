@@ -15,7 +15,8 @@ async fn main() -> ExitCode {
 }
 
 async fn handle(invocation: Invocation) -> Result<Value> {
-    let (context, connector) = (Context::new(invocation.ports.clone()), Databases::new(invocation.account));
+    let context = Context::new(invocation.ports.clone());
+    let connector = Databases::new(invocation.account);
     for_each_hint(invocation.event, async |hint| match hint {
         Hint::Task(task) => {
             register::register_batches(&context, &task.table).await.map_err(|error| error.at(&task.table))?;

@@ -20,7 +20,8 @@ async fn main() -> ExitCode {
 }
 
 async fn handle(invocation: Invocation) -> Result<Value> {
-    let (context, connector) = (Context::new(invocation.ports), Databases::new(invocation.account));
+    let context = Context::new(invocation.ports);
+    let connector = Databases::new(invocation.account);
     for_each_hint(invocation.event, async |hint| {
         let task = match hint {
             Hint::Task(task) => task,

@@ -46,7 +46,8 @@ async fn handle(mut invocation: Invocation) -> Result<Value> {
     if let Some(event) = streams::parse(&event) {
         return processor.stream(event?).await;
     }
-    let (mut reply, mut arrivals) = (Reply::default(), BTreeMap::<TableId, Arrivals>::new());
+    let mut reply = Reply::default();
+    let mut arrivals = BTreeMap::<TableId, Arrivals>::new();
     for item in events::parse(event)? {
         let outcome = async {
             let (bucket, key) = match item.hint? {

@@ -72,6 +72,7 @@ pub fn manifest(table: &TableId, sequence: u64) -> String {
 /// The table and the batch that a key is the manifest of, if it is one.
 pub fn parse_manifest(key: &str) -> Option<(TableId, u64)> {
     let ["manifests", source, table, file] = key.split('/').collect::<Vec<_>>()[..] else { return None };
-    let (table, sequence) = (TableId::new(source, table), file.strip_suffix(".json")?.parse().ok()?);
+    let table = TableId::new(source, table);
+    let sequence = file.strip_suffix(".json")?.parse().ok()?;
     (manifest(&table, sequence) == key).then_some((table, sequence))
 }

@@ -37,7 +37,8 @@ pub fn lake_name(name: &str) -> String {
 /// Takes `base`, or else `base_2` and so on, for the thing whose own name is `original`. A name among `originals`
 /// goes only to the thing that has it already, wherever that stands.
 pub fn free_name(base: String, original: &str, originals: &HashSet<&str>, taken: &mut HashSet<String>) -> String {
-    let (mut name, mut suffix) = (base.clone(), 1);
+    let mut name = base.clone();
+    let mut suffix = 1;
     while taken.contains(&name) || (name != original && originals.contains(name.as_str())) {
         suffix += 1;
         name = format!("{base}_{suffix}");

@@ -103,7 +103,8 @@ mod tests {
 
     /// The first whole minute after `since` at which the schedule is due.
     fn next(expression: &str, zone: Tz, since: &str) -> String {
-        let (schedule, since) = (Schedule::parse(expression, zone).unwrap(), since.parse::<Timestamp>().unwrap());
+        let schedule = Schedule::parse(expression, zone).unwrap();
+        let since = since.parse::<Timestamp>().unwrap();
         let minutes: Vec<_> = (1..60 * 24 * 40).map(|minute| since + chrono::Duration::minutes(minute)).collect();
         minutes[minutes.partition_point(|now| !schedule.is_due(since, *now))].format("%F %R").to_string()
     }

@@ -96,7 +96,8 @@ async fn try_reading(source: &dyn Source, table: &Table) -> Result<()> {
 }
 
 fn check_cursor(table: &Table, description: &Description, sees_sequence: bool, checkup: &mut Checkup) {
-    let (traits, Checkup { cannot_see, advice, .. }) = (&description.traits, checkup);
+    let traits = &description.traits;
+    let Checkup { cannot_see, advice, .. } = checkup;
     let instead = if traits.supports_xmin { "`strategy: xmin` or `hash`" } else { "`strategy: hash`" };
     if table.overlap == Overlap::None {
         cannot_see.push("rows that commit late or tie with the bookmark. Remove `overlap: none`".into());

@@ -13,7 +13,8 @@ use crate::records::{RECEIPTS, numbered};
 use crate::{Context, lineage};
 
 pub async fn commit(context: &Context, defined: &Table, version: &Version, batch: &Batch) -> Result<()> {
-    let (table, receipt) = (&batch.table, &version.checkpoint.receipt);
+    let table = &batch.table;
+    let receipt = &version.checkpoint.receipt;
     context.records(table).overwrite(&numbered(RECEIPTS, batch.sequence), receipt).await?;
     let url = |key: String| context.objects.url(&key);
     let detail = json!({
@@ -37,7 +38,8 @@ pub async fn commit(context: &Context, defined: &Table, version: &Version, batch
     for warning in receipt.warnings() {
         alert(context, table, &warning).await?;
     }
-    let (run, now) = (context.records(table).run(batch.run).await?, context.clock.now());
+    let run = context.records(table).run(batch.run).await?;
+    let now = context.clock.now();
     let is_news = receipt.outcome == Fate::Applied && batch.sequence > version.checkpoint.hidden_until;
     if let Some(run) = run.filter(|_| is_news) {
         if let Some(events) = &context.services.events {
@@ -64,7 +66,8 @@ pub async fn alert(context: &Context, table: &TableId, message: &str) -> Result<
 
 pub async fn emit(context: &Context, kind: &str, table: &TableId, mut detail: Value) -> Result<()> {
     let Some(events) = &context.services.events else { return Ok(()) };
-    (detail["format_version"], detail["table"]) = (json!(FORMAT_VERSION), json!(table));
+    detail["format_version"] = json!(FORMAT_VERSION);
+    detail["table"] = json!(table);
     detail["lake"] = json!(context.objects.root_url());
     events.emit(kind, &detail).await
 }

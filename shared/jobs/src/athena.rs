@@ -30,7 +30,8 @@ pub async fn outcome(
         Error::stopped("a merge was handed to Athena, which the stack no longer has")
             .remedy("Deploy it with Athena=true.")
     })?;
-    let (id, give_up_at) = (athena.start(&delegation.sql, &delegation.token).await?, Instant::now() + PATIENCE);
+    let id = athena.start(&delegation.sql, &delegation.token).await?;
+    let give_up_at = Instant::now() + PATIENCE;
     loop {
         match athena.execution(&id).await? {
             Execution::Running if Instant::now() >= give_up_at || budget.is_half_spent() => return Ok(None),

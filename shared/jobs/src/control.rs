@@ -97,7 +97,8 @@ async fn try_once(context: &Context, table: &Table, command: &Command) -> Result
     let mut run = Run::begin(claim.state.epoch + 1, command.action(), context.clock.now(), &before.bookmark);
     let obeying = async {
         manifest::reconcile(context, &table.id, claim.state.sequence).await?;
-        let (state, mut progress) = (&claim.state, before.clone());
+        let state = &claim.state;
+        let mut progress = before.clone();
         let Command::Rollback(to) = command else {
             return Ok((obey(context, table, state, command, run.number).await?, None));
         };
@@ -227,8 +228,10 @@ fn adopt_definition(progress: &mut Progress, table: &Table, number: u64) {
     if (&stored.cursor, stored.direction) != (&table.cursor, table.direction) {
         progress.shaped_by = number;
     }
-    (stored.relation, stored.filter) = (table.relation.text().to_owned(), table.filter.clone());
-    (stored.cursor, stored.direction) = (table.cursor.clone(), table.direction);
+    stored.relation = table.relation.text().to_owned();
+    stored.filter = table.filter.clone();
+    stored.cursor = table.cursor.clone();
+    stored.direction = table.direction;
     stored.delete_marker = table.delete_marker.clone();
 }
 

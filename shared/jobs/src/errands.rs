@@ -68,7 +68,8 @@ impl Errand {
         Ok(match self {
             Self::Check { table } => json!(advice::check(context, connector, definition.select_one(table)?).await?),
             Self::Verify { table, repair } => {
-                let (table, goal) = (definition.select_one(table)?, if *repair { Goal::Repair } else { Goal::Verify });
+                let table = definition.select_one(table)?;
+                let goal = if *repair { Goal::Repair } else { Goal::Verify };
                 let comparison = Extractor { context, connector, table }.run(goal, budget).await?.comparison;
                 json!(
                     comparison.ok_or_else(|| Error::stopped("there was no time to compare it").remedy("Add --here."))?
@@ -82,7 +83,8 @@ impl Errand {
     }
 
     async fn send(&self, context: &Context) -> Result<Value> {
-        let (id, give_up_at) = (unique_id(), Instant::now() + GIVE_UP_AFTER);
+        let id = unique_id();
+        let give_up_at = Instant::now() + GIVE_UP_AFTER;
         let [request, answer] = ["request", "answer"].map(|part| layout::errand(&id, part));
         context.objects.put(&request, stored::encode(self)?.into()).await?;
         context

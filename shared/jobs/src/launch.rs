@@ -66,7 +66,8 @@ pub async fn note_file(
         let place = location.on_stack(own_bucket).ok().filter(|(theirs, _)| *theirs == bucket);
         place.and_then(|(_, prefix)| key.strip_prefix(&prefix)).is_some_and(|name| pattern.matches(name))
     };
-    let (url, jobs) = (format!("s3://{bucket}/{key}"), definition.jobs.iter().filter(awaits).collect::<Vec<_>>());
+    let url = format!("s3://{bucket}/{key}");
+    let jobs = definition.jobs.iter().filter(awaits).collect::<Vec<_>>();
     for job in &jobs {
         update(context, job, |launch| match launch.files.len() {
             _ if launch.files.contains(&url) => {}
@@ -127,7 +128,8 @@ fn gather(context: &Context, job: &EtlJob, visible: &BTreeMap<TableId, u64>, lau
         ];
         let mut arguments = job.arguments.clone();
         arguments.extend(own.map(|(name, value)| (name.to_owned(), value)));
-        (launch.batches, launch.pending) = (visible.clone(), Some((now, arguments)));
+        launch.batches = visible.clone();
+        launch.pending = Some((now, arguments));
     }
 }
 

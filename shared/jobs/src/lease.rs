@@ -78,7 +78,8 @@ impl<'a> Claim<'a> {
     /// Writes other records, on condition that the lease is still ours, and makes it last `until` then.
     pub async fn amend(&mut self, mut writes: Vec<(Record, Expect)>, until: Option<Timestamp>) -> Result<()> {
         self.state.lease.iter_mut().for_each(|lease| lease.expires_at = until);
-        let (Records { store, table }, state) = (&self.records, record(STATE, &self.state)?);
+        let Records { store, table } = &self.records;
+        let state = record(STATE, &self.state)?;
         let version = Some(state.version.clone());
         writes.push((state, Expect::unchanged(self.version.clone())));
         if !store.write(table, &writes).await? && store.get(table, STATE).await?.map(|found| found.version) != version {
@@ -97,7 +98,8 @@ impl<'a> Claim<'a> {
         let state =
             TableState { epoch: run.number, lease: None, sequence, progress, pulse: self.state.pulse.after(run) };
         let run = record(numbered(RUNS, run.number), run)?;
-        let (run_key, run_version) = (run.key.clone(), run.version.clone());
+        let run_key = run.key.clone();
+        let run_version = run.version.clone();
         let mut writes =
             vec![(record(STATE, &state)?, Expect::unchanged(self.version.clone())), (run, Expect::Anything)];
         if let Some(batch) = batch {

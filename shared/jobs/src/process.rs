@@ -129,9 +129,12 @@ pub async fn apply_batches(context: &Context, table: &Table, budget: &Budget) ->
 }
 
 async fn apply(context: &Context, table: &Table, budget: &Budget, seen: &mut CuratedState) -> Result<u64> {
-    let (curated, records) = (context.curated(&table.id), context.records(&table.id));
+    let curated = context.curated(&table.id);
+    let records = context.records(&table.id);
     let mut version = curated.load().await?;
-    let (mut conflicts, mut last_tried, mut may_tend) = (0, None, true);
+    let mut conflicts = 0;
+    let mut last_tried = None;
+    let mut may_tend = true;
     loop {
         let standing = Standing::of(context, &table.id, seen, version).await?;
         if let Some(version) = standing.version.as_ref().filter(|_| !standing.starts_rebuild) {
@@ -140,8 +143,10 @@ async fn apply(context: &Context, table: &Table, budget: &Budget, seen: &mut Cur
                 announce::commit(context, table, version, &records.batch(version.checkpoint.sequence).await?).await?;
             }
             let checkpoint = &version.checkpoint;
-            (seen.table_uuid, seen.sequence) = (Some(version.uuid()), checkpoint.sequence);
-            (seen.rebuilt_by, seen.announced) = (checkpoint.rebuilt_by, checkpoint.receipt.id.clone());
+            seen.table_uuid = Some(version.uuid());
+            seen.sequence = checkpoint.sequence;
+            seen.rebuilt_by = checkpoint.rebuilt_by;
+            seen.announced = checkpoint.receipt.id.clone();
             seen.visible = if checkpoint.staged { seen.visible } else { checkpoint.sequence };
         }
         if let Some(current) = &standing.version
@@ -158,7 +163,8 @@ async fn apply(context: &Context, table: &Table, budget: &Budget, seen: &mut Cur
             && !budget.is_half_spent()
             && maintain::if_due(context, table, current, budget, seen).await
         {
-            (version, may_tend) = (curated.load().await?, false);
+            version = curated.load().await?;
+            may_tend = false;
             continue;
         }
         if let Some(version) = standing.version.as_ref().filter(|_| standing.batches_waiting() == 0)

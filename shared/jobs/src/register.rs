@@ -59,7 +59,8 @@ pub async fn register_batches(context: &Context, table: &TableId) -> Result<()> 
     }
     while registered < state.sequence {
         let last = state.sequence.min(registered + PARTITIONS_AT_ONCE);
-        let (mut partitions, mut run_ids) = (Vec::new(), Vec::new());
+        let mut partitions = Vec::new();
+        let mut run_ids = Vec::new();
         for sequence in registered + 1..=last {
             let batch = records.batch(sequence).await?;
             run_ids.push((sequence, batch.run_id.clone()));

@@ -45,7 +45,8 @@ impl<'a> Running<'a> {
         let (Work { progress, batch, superseded }, more) = match work {
             Ok(work) => work,
             Err(error) => {
-                let (run_id, failures) = (run.run_id.clone(), claim.state.pulse.failures.count + 1);
+                let run_id = run.run_id.clone();
+                let failures = claim.state.pulse.failures.count + 1;
                 let error = record_failure(claim, run, error).await;
                 report_failure(context, table, &run_id, &error, failures);
                 draft.discard().await;
@@ -68,7 +69,8 @@ impl<'a> Running<'a> {
             tracing::warn!(%table, %error, "the batch is committed; its manifest is left to the next job");
         }
         discard(&context.objects, superseded).await;
-        let (rows, batch) = (run.rows_extracted(), run.batch);
+        let rows = run.rows_extracted();
+        let batch = run.batch;
         context.measure(Some(table), &figures);
         tracing::info!(%table, run_id = run.run_id, run = run.number, batch, rows, outcome = ?run.outcome, "extracted");
         Ok((run, more))
@@ -106,13 +108,16 @@ async fn record_failure(claim: Claim<'_>, mut run: Run, error: Error) -> Error {
     let mut progress = claim.state.progress.clone();
     if run.action == Action::Backfill && error.kind() != ErrorKind::Transient {
         // Left in place, a backfill that cannot succeed would hold up the table for good.
-        (progress.orders.backfill, progress.plan) = (None, None);
+        progress.orders.backfill = None;
+        progress.plan = None;
     }
     if let Some(plan) = progress.plan.as_mut().filter(|_| error.kind() != ErrorKind::Transient) {
         // Nor may an unload that has failed be waited for again.
         plan.unload = None;
     }
-    (run.outcome, run.error, run.inflow) = (Outcome::Failed, Some(error.for_operator()), Default::default());
+    run.outcome = Outcome::Failed;
+    run.error = Some(error.for_operator());
+    run.inflow = Default::default();
     match claim.commit(progress, None, &run).await {
         Ok(()) => error,
         // A run that was fenced may have failed only because its successor moved things.

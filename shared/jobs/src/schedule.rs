@@ -47,7 +47,8 @@ pub async fn tick(context: &Context, definition: Option<&Definition>) -> Tick {
         }
         .boxed()
     });
-    let (mut tick, mut failures) = (Tick::default(), Vec::new());
+    let mut tick = Tick::default();
+    let mut failures = Vec::new();
     for (table, outcome, found) in
         stream::iter(Vec::from_iter(visits)).buffered(TABLES_AT_ONCE).collect::<Vec<_>>().await
     {
@@ -112,7 +113,8 @@ async fn queue_if_due(context: &Context, table: &Table) -> Result<bool> {
     if table.schedule.is_none() && table.after.is_empty() {
         return Ok(false);
     }
-    let (records, now) = (context.records(&table.id), context.clock.now());
+    let records = context.records(&table.id);
+    let now = context.clock.now();
     let handled = records.schedule().await?.map(|handled| handled.handled_until);
     let (is_due, until) = match &table.schedule {
         Some(schedule) => {
@@ -141,7 +143,8 @@ async fn queue_if_due(context: &Context, table: &Table) -> Result<bool> {
 async fn last_load_of_all(context: &Context, tables: &[TableId]) -> Result<Option<(Timestamp, Timestamp)>> {
     let mut times = Vec::new();
     for table in tables {
-        let (records, state) = (context.records(table), context.records(table).state().await?.unwrap_or_default());
+        let records = context.records(table);
+        let state = context.records(table).state().await?.unwrap_or_default();
         match state.pulse.completed_at {
             Some(time) if records.curated().await?.sequence >= state.sequence => times.push(time),
             _ => return Ok(None),
@@ -151,7 +154,8 @@ async fn last_load_of_all(context: &Context, tables: &[TableId]) -> Result<Optio
 }
 
 async fn sweep(context: &Context, table: &Table, state: &TableState, found: &mut Visit) -> Result<()> {
-    let (records, age) = (context.records(&table.id), |moment| context.clock.now() - moment);
+    let records = context.records(&table.id);
+    let age = |moment| context.clock.now() - moment;
     let mut jobs = Vec::new();
 
     let is_unfinished = state.progress.is_unfinished() || state.lease.is_some();

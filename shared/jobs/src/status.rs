@@ -113,7 +113,8 @@ pub async fn status(context: &Context, table: &Table) -> TableStatus {
         error: None,
     };
     if let Err(error) = fill(context, table, &mut status).await {
-        (status.status, status.error) = (Health::Failed, Some(error.for_operator()));
+        status.status = Health::Failed;
+        status.error = Some(error.for_operator());
     }
     status
 }
@@ -123,16 +124,22 @@ async fn fill(context: &Context, table: &Table, status: &mut TableStatus) -> Res
     status.metadata_location = context.curated(&table.id).metadata_location().await?;
     let state = Claim::read(context, &table.id).await?.state;
     let progress = &state.progress;
-    (status.guarantee, status.bookmark) = (progress.guarantee.clone(), BookmarkView::of(&progress.bookmark));
-    (status.paused, status.batches) = (progress.orders.paused, state.sequence);
-    (status.verified_at, status.drift) = (progress.verified_at, progress.drift);
+    status.guarantee = progress.guarantee.clone();
+    status.bookmark = BookmarkView::of(&progress.bookmark);
+    status.paused = progress.orders.paused;
+    status.batches = state.sequence;
+    status.verified_at = progress.verified_at;
+    status.drift = progress.drift;
     status.open_rows = progress.digest.as_ref().map_or(0, |digest| digest.rows);
     (status.files, status.files_quarantined) = progress.intake.as_ref().map_or((0, 0), |it| (it.files, it.quarantined));
     if let Some(run) = records.runs(RUNS_CONSULTED).await?.into_iter().find(|run| run.action.is_pass()) {
-        (status.last_run_at, status.last_rows_extracted) = (Some(run.finished_at), Some(run.rows_extracted()));
-        (status.warnings, status.error) = (run.warnings, run.error.filter(|_| run.outcome == Outcome::Failed));
+        status.last_run_at = Some(run.finished_at);
+        status.last_rows_extracted = Some(run.rows_extracted());
+        status.warnings = run.warnings;
+        status.error = run.error.filter(|_| run.outcome == Outcome::Failed);
     }
-    let (standing, curated) = (Standing::read(context, &table.id).await?, records.curated().await?);
+    let standing = Standing::read(context, &table.id).await?;
+    let curated = records.curated().await?;
     status.batches_waiting = standing.batches_waiting();
     if let Some(version) = standing.version {
         status.warnings.extend(version.checkpoint.receipt.warnings());
@@ -154,8 +161,10 @@ async fn fill(context: &Context, table: &Table, status: &mut TableStatus) -> Res
             failure.map(|error| format!("the source's log was not confirmed, so the server keeps it: {error}")),
         );
     }
-    let (pulse, is_deployed) = (&state.pulse, context.services.is_deployed);
-    (status.failures, status.read_at) = (pulse.failures.count, pulse.completed_at);
+    let pulse = &state.pulse;
+    let is_deployed = context.services.is_deployed;
+    status.failures = pulse.failures.count;
+    status.read_at = pulse.completed_at;
     status.next_try_at = pulse.failures.pause_end(context.limits.longest_pause).filter(|_| is_deployed);
     let is_stale = table.schedule.as_ref().is_some_and(|it| is_deployed && pulse.is_stale(it, context.clock.now()));
     status.status = match () {

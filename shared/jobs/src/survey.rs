@@ -42,7 +42,8 @@ pub struct Recommendation {
 }
 
 fn recommend(description: &Description) -> Recommendation {
-    let (traits, key) = (&description.traits, &description.key);
+    let traits = &description.traits;
+    let key = &description.key;
     let choose = |strategy, leading: Option<&String>, reason: String| {
         let rest = key.iter().filter(|column| leading.is_some_and(|leading| leading != *column));
         Recommendation {

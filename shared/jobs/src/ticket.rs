@@ -52,8 +52,8 @@ impl<'a> Ticket<'a> {
     }
 
     async fn write(&mut self, expires_at: Timestamp) -> Result<bool> {
-        let (store, stub) =
-            (&self.context.state, record(&self.key, &Stub { purpose: self.purpose.clone(), expires_at })?);
+        let store = &self.context.state;
+        let stub = record(&self.key, &Stub { purpose: self.purpose.clone(), expires_at })?;
         let seen = self.version.replace(stub.version.clone());
         Ok(store.write(&self.owner, &[(stub, Expect::unchanged(seen))]).await?
             || store.get(&self.owner, &self.key).await?.map(|found| found.version) == self.version)

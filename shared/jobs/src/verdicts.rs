@@ -51,7 +51,8 @@ fn is_built_on(batch: &Batch) -> bool {
 
 /// `number` is the command's own, among the runs.
 pub async fn order_rebuild(context: &Context, table: &Table, progress: &mut Progress, number: u64) -> Result<()> {
-    let (records, mut from) = (context.records(&table.id), progress.base_sequence);
+    let records = context.records(&table.id);
+    let mut from = progress.base_sequence;
     let expired = records.expiry().await?.batches;
     let gone = |needed: u64| {
         Error::stopped(format!("the table needs batches from {needed} on, and those up to {expired} have expired"))
@@ -67,7 +68,8 @@ pub async fn order_rebuild(context: &Context, table: &Table, progress: &mut Prog
     if keeps != Keeps::Current {
         // Its past is in the batches before its last reload too.
         let lineage = |batch: Batch| (batch.key, batch.write, batch.progress.shape.map(|shape| shape.masks));
-        let (latest, mut earlier) = (lineage(records.batch(from).await?), from);
+        let latest = lineage(records.batch(from).await?);
+        let mut earlier = from;
         while earlier > expired + 1 {
             earlier = records.batch(earlier - 1).await?.progress.base_sequence;
             if earlier <= expired || lineage(records.batch(earlier).await?) != latest {
@@ -80,7 +82,8 @@ pub async fn order_rebuild(context: &Context, table: &Table, progress: &mut Prog
             return Err(gone(held.began_with));
         }
     }
-    (progress.verdicts.rebuilt_by, progress.verdicts.rebuilt_from) = (number, from);
+    progress.verdicts.rebuilt_by = number;
+    progress.verdicts.rebuilt_from = from;
     Ok(())
 }
 
@@ -92,12 +95,14 @@ pub async fn roll_back(
     progress: &mut Progress,
     (to, number): (u64, u64),
 ) -> Result<u64> {
-    let (records, run) = (context.records(&table.id), earlier_run(context, &table.id, progress, to).await?);
+    let records = context.records(&table.id);
+    let run = earlier_run(context, &table.id, progress, to).await?;
     let refuse = |cause: String, remedy: &str| Err(Error::invalid(cause).remedy(remedy));
     if progress.is_loading() {
         return refuse("a full load is under way".into(), "Finish it with `tidemark run`.");
     }
-    let (mut sequence, expiry) = (state.sequence, records.expiry().await?);
+    let mut sequence = state.sequence;
+    let expiry = records.expiry().await?;
     let kept = loop {
         if sequence <= expiry.batch_records {
             return refuse(format!("no batch of run {to} or before it is kept"), "Choose a later run.");

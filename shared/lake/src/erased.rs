@@ -31,7 +31,8 @@ struct Document {
 
 impl Erased {
     pub async fn load(objects: &Objects, table: &TableId) -> Result<Self> {
-        let (key, remedy) = (layout::erased(table), "Restore it, or delete it and erase its keys again.");
+        let key = layout::erased(table);
+        let remedy = "Restore it, or delete it and erase its keys again.";
         let Some(bytes) = objects.get(&key).await? else { return Ok(Self::default()) };
         let document: Document = stored::decode(&bytes, &key, remedy)?;
         let hashes = document.hashes.iter().map(|hash| Hash::from_str_radix(hash, 16)).collect::<Result<_, _>>();
@@ -97,9 +98,10 @@ impl Erased {
     /// Copies a file of any columns without the erased rows. If none is left, nothing is written.
     pub async fn copy_without(&self, objects: &Objects, file: &RawFile, to: String) -> Result<Option<RawFile>> {
         let reader = ParquetReader::open(objects, &file.key, file.bytes).await?;
-        let (schema, mut deletes) = (reader.schema().clone(), 0);
-        let (mut copy, mut all) =
-            (ParquetWriter::create(objects, to, schema.clone()).await?, reader.read(schema, Match::ByName));
+        let schema = reader.schema().clone();
+        let mut deletes = 0;
+        let mut copy = ParquetWriter::create(objects, to, schema.clone()).await?;
+        let mut all = reader.read(schema, Match::ByName);
         let mut is_empty = true;
         while let Some(rows) = all.try_next().await? {
             let rows = filter_record_batch(&rows, &self.others(&rows)?)?;

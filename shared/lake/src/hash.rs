@@ -116,7 +116,8 @@ fn encoder(column: &dyn Array) -> Result<Encoder<'_>> {
             Box::new(|row, out| sized(values.value(row), out))
         }
         DataType::List(_) => {
-            let (offsets, element) = (column.as_list::<i32>().offsets(), encoder(column.as_list::<i32>().values())?);
+            let offsets = column.as_list::<i32>().offsets();
+            let element = encoder(column.as_list::<i32>().values())?;
             Box::new(move |row, out| {
                 out.extend((offsets[row + 1] - offsets[row]).to_le_bytes());
                 (offsets[row]..offsets[row + 1]).for_each(|index| element(index as usize, out));

@@ -78,7 +78,8 @@ impl RawWriter {
     pub async fn finish(self) -> Result<Option<RawFile>> {
         let Some(file) = self.file else { return Ok(None) };
         let file = file.finish().await?;
-        let (rows, deletes) = (file.rows(), self.deletes);
+        let rows = file.rows();
+        let deletes = self.deletes;
         Ok(Some(RawFile { key: file.key, rows, deletes, bytes: file.bytes, checksum: file.checksum }))
     }
 }
@@ -86,9 +87,11 @@ impl RawWriter {
 /// The files' rows in order, with the given fields and then the two that mark tombstones.
 pub fn read(objects: &Objects, files: &[RawFile], fields: impl IntoIterator<Item = Field>) -> Rows {
     let fields: Vec<Field> = fields.into_iter().chain([deleted_field(), row_hash_field()]).collect();
-    let (objects, schema) = (objects.clone(), Arc::new(Schema::new(fields)));
+    let objects = objects.clone();
+    let schema = Arc::new(Schema::new(fields));
     let open = move |file: RawFile| {
-        let (objects, schema) = (objects.clone(), schema.clone());
+        let objects = objects.clone();
+        let schema = schema.clone();
         async move {
             ParquetReader::open(&objects, &file.key, file.bytes).await.map(|file| file.read(schema, Match::ByName))
         }
@@ -116,9 +119,12 @@ pub async fn find_key(objects: &Objects, file: &RawFile, key: &RecordBatch) -> R
     let fields = key.schema_ref().fields().iter().map(|field| Field::clone(field));
     let names: Vec<String> = fields.clone().map(|field| field.name().clone()).collect();
     let mut all = read(objects, std::slice::from_ref(file), fields.chain([Field::new(FILE, DataType::Utf8, true)]));
-    let (sought, mut found, mut first) = (hash_columns(key, &names)?, Vec::new(), 0);
+    let sought = hash_columns(key, &names)?;
+    let mut found = Vec::new();
+    let mut first = 0;
     while let Some(rows) = all.try_next().await? {
-        let (origins, hashes) = (rows.column(names.len()).as_string::<i32>(), hash_columns(&rows, &names)?);
+        let origins = rows.column(names.len()).as_string::<i32>();
+        let hashes = hash_columns(&rows, &names)?;
         found.extend((0..hashes.len()).filter(|row| sought.contains(&hashes[*row])).map(|row| Found {
             position: first + row as u64,
             is_tombstone: deleted(&rows).value(row),

@@ -20,7 +20,8 @@ enum Queues {
 
 impl Adapters {
     pub fn local() -> Self {
-        let (lake, queue) = (TempDir::new().unwrap(), Arc::new(MemoryQueue::default()));
+        let lake = TempDir::new().unwrap();
+        let queue = Arc::new(MemoryQueue::default());
         let ports = Ports { queue: queue.clone(), ..tidemark_local::ports(lake.path()).unwrap() };
         Self { ports, name: unique_id(), queues: Queues::Local { queue, _lake: lake } }
     }
@@ -29,7 +30,8 @@ impl Adapters {
         let variable = |name| std::env::var(name).unwrap_or_default();
         assert!(variable("AWS_ENDPOINT_URL").starts_with("http://127.0.0.1:"), "these tests run only on an emulator");
         assert_eq!(variable("AWS_EC2_METADATA_DISABLED"), "true");
-        let (config, stack) = (tidemark_aws::load_config().await, Stack::from_environment().unwrap());
+        let config = tidemark_aws::load_config().await;
+        let stack = Stack::from_environment().unwrap();
         let client = aws_sdk_sqs::Client::new(&config);
         Self { ports: stack.ports(&config), name: unique_id(), queues: Queues::Aws { client, stack: stack.into() } }
     }

@@ -30,7 +30,8 @@ pub async fn a_table_is_created_once_and_reads_back(Adapters { ports, name, .. }
 }
 
 pub async fn a_stale_version_is_refused(Adapters { ports, name, .. }: &Adapters) {
-    let (catalog, zone) = (&ports.catalog, Zone::Curated);
+    let catalog = &ports.catalog;
+    let zone = Zone::Curated;
     assert!(!catalog.put(zone, name, &table("first"), Some("0")).await.unwrap());
     catalog.put(zone, name, &table("first"), None).await.unwrap();
     let version = catalog.get(zone, name).await.unwrap().unwrap().version;

@@ -5,7 +5,8 @@ use tidemark_core::ErrorKind;
 use crate::Adapters;
 
 pub async fn an_object_reads_back_whole_and_by_range(Adapters { ports, name, .. }: &Adapters) {
-    let (objects, key) = (&ports.objects, format!("{name}/day=1/q1 sales+é%25.csv"));
+    let objects = &ports.objects;
+    let key = format!("{name}/day=1/q1 sales+é%25.csv");
     assert_eq!(objects.get(&key).await.unwrap(), None);
     assert_eq!(objects.get_range(&key, 0..1).await.unwrap_err().kind(), ErrorKind::Stopped);
     objects.put(&key, "old".into()).await.unwrap();

@@ -40,7 +40,8 @@ pub async fn a_transaction_is_all_or_nothing(Adapters { ports, name, .. }: &Adap
 }
 
 pub async fn only_one_of_several_writers_wins(Adapters { ports, name, .. }: &Adapters) {
-    let (table, writers) = (TableId::new("s", name), ["a", "b", "c", "d"]);
+    let table = TableId::new("s", name);
+    let writers = ["a", "b", "c", "d"];
     let write = async |version| {
         let writes = [(record("state", version), Expect::Absent), (record("run", version), Expect::Anything)];
         ports.state.write(&table, &writes).await.unwrap().then(|| record("run", version))
@@ -50,7 +51,8 @@ pub async fn only_one_of_several_writers_wins(Adapters { ports, name, .. }: &Ada
 }
 
 pub async fn records_list_from_the_last_within_their_table(Adapters { ports, name, .. }: &Adapters) {
-    let (table, other) = (TableId::new("s", name), TableId::new("other", name));
+    let table = TableId::new("s", name);
+    let other = TableId::new("other", name);
     for (table, key) in
         [(&table, "run#02"), (&table, "run#10"), (&table, "run#01"), (&table, "state"), (&other, "run#99")]
     {

@@ -55,7 +55,8 @@ fn middle(row: usize) -> usize {
 }
 
 fn edge(column: usize, from: usize, to: usize) -> Markup {
-    let (start, end) = (column * COLUMN + NODE_WIDTH, (column + 1) * COLUMN);
+    let start = column * COLUMN + NODE_WIDTH;
+    let end = (column + 1) * COLUMN;
     let between = (start + end) / 2;
     html! { path d={"M" (start) " " (middle(from)) "C" (between) " " (middle(from)) " " (between) " " (middle(to)) " " (end) " " (middle(to))} {} }
 }

@@ -49,7 +49,8 @@ impl<'a> History<'a> {
 fn changes(before: &TableSchema, after: &TableSchema) -> Vec<String> {
     let mut changes = Vec::new();
     for column in &after.columns {
-        let (name, new_type) = (&column.source_name, &column.column_type);
+        let name = &column.source_name;
+        let new_type = &column.column_type;
         let Some(old) = before.columns.iter().find(|old| old.name == column.name) else {
             changes.push(format!("{name} was added, as {new_type}"));
             continue;

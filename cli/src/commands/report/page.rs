@@ -13,7 +13,8 @@ use crate::commands::status::{position, summary};
 use crate::output::{count, moment, word};
 
 pub fn render(context: &Context, jobs: &[EtlJob], statuses: &[TableStatus], histories: &[History]) -> Markup {
-    let (now, tables) = (context.clock.now(), histories.iter().map(|history| history.table).collect::<Vec<_>>());
+    let now = context.clock.now();
+    let tables = histories.iter().map(|history| history.table).collect::<Vec<_>>();
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -101,7 +102,8 @@ fn table(status: &TableStatus, history: &History) -> Markup {
 }
 
 fn quality(status: &TableStatus, history: &History) -> Markup {
-    let (checks, batches) = (&history.table.curation.checks, history.receipts.len() as u64);
+    let checks = &history.table.curation.checks;
+    let batches = history.receipts.len() as u64;
     let result = |check: &Check| {
         let findings =
             history.receipts.iter().flat_map(|receipt| &receipt.findings).filter(|it| it.check == check.name);

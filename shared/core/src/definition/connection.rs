@@ -63,7 +63,8 @@ impl Engine {
 
 impl Connection {
     pub(super) fn to(source: &str, engine: Engine, folder: &Path) -> Self {
-        let (source, folder) = (source.to_owned(), folder.to_owned());
+        let source = source.to_owned();
+        let folder = folder.to_owned();
         Self {
             source,
             engine,

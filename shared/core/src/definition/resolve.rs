@@ -32,7 +32,8 @@ pub(super) fn definition(mut document: Document, path: &Path, variables: Option<
     }
     document.version = Some(FORMAT_VERSION);
 
-    let (mut connections, mut tables) = (Vec::new(), Vec::new());
+    let mut connections = Vec::new();
+    let mut tables = Vec::new();
     let mut catalog_names = HashMap::new();
     for (source_name, source) in &document.sources {
         if source_name.contains('.') {
@@ -98,7 +99,8 @@ fn texts(document: &mut Document) -> Vec<&mut Lined<String>> {
 }
 
 fn expand(text: &str, variables: Variables) -> Result<String> {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
             expanded.extend([before, "${"]);
@@ -162,7 +164,8 @@ impl File<'_> {
         source: &SourceEntry,
         connection: &Connection,
     ) -> Result<Table> {
-        let (entry_line, entry) = (entry.line, &entry.value.clone().unwrap_or_default());
+        let entry_line = entry.line;
+        let entry = &entry.value.clone().unwrap_or_default();
         let strategy = match (&connection.engine, value(&entry.strategy).filter(|given| !given.is_fed())) {
             (Engine::Files(_), _) => Strategy::Files,
             (Engine::Stream(_), _) => Strategy::Stream,
@@ -191,7 +194,8 @@ impl File<'_> {
             1..=1_000_000_000 => Ok(*rows),
             _ => Err(Error::invalid("`batch_rows` is out of range").remedy("Give 1 to 1000000000.")),
         })?;
-        let (masks, mut types): (_, IndexMap<_, _>) = (self.masks(entry, strategy)?, types.unwrap_or_default());
+        let masks = self.masks(entry, strategy)?;
+        let mut types: IndexMap<_, _> = types.unwrap_or_default();
         if strategy.is_fed() {
             // Any value is text, so none is refused and quoted for not fitting a type.
             types.extend(masks.keys().map(|name| (name.clone(), ColumnType::String)));
@@ -250,7 +254,8 @@ impl File<'_> {
     fn check_rules(&self, entry: &TableEntry, strategy: Strategy) -> Result<()> {
         let refuse = |line, broken, cause: &str, remedy: &str| self.refuse(line, broken, cause, remedy);
         let clash = |key: &str, line, broken, other: &str| self.clash(key, line, broken, other);
-        let (strategy_line, is_cursor) = (line(&entry.strategy), strategy.has_cursor());
+        let strategy_line = line(&entry.strategy);
+        let is_cursor = strategy.has_cursor();
         let needs = &format!("`strategy: {}` needs a cursor", strategy.name());
         refuse(strategy_line, is_cursor && entry.cursor.is_none(), needs, "Add, for example, `cursor: updated_at`.")?;
         let is_fed = value(&entry.strategy).is_some_and(Strategy::is_fed);

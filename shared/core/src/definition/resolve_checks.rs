@@ -34,7 +34,9 @@ impl File<'_> {
     }
 
     fn column_rule(&self, entry: &CheckEntry, column: String) -> Result<(String, Rule)> {
-        let (min, max, name) = (value(&entry.min), value(&entry.max), column.clone());
+        let min = value(&entry.min);
+        let max = value(&entry.max);
+        let name = column.clone();
         let (kind, rule) = match (
             value(&entry.values),
             min.is_some() || max.is_some(),
@@ -72,7 +74,8 @@ fn rules(entry: &CheckEntry) -> Result<Vec<(String, Rule)>> {
         rules.push((format!("{sql:.100}"), Rule::Condition(parse_expression(&sql)?)));
     }
     if entry.min_rows.is_some() || entry.max_rows.is_some() {
-        let (min, max) = (value(&entry.min_rows).unwrap_or(0), value(&entry.max_rows).unwrap_or(u64::MAX));
+        let min = value(&entry.min_rows).unwrap_or(0);
+        let max = value(&entry.max_rows).unwrap_or(u64::MAX);
         rules.push(("row count".to_owned(), Rule::Rows { min, max }));
     }
     match value(&entry.usual_rows) {

@@ -13,7 +13,8 @@ const LONGEST_EXPRESSION: usize = 10_000;
 
 impl File<'_> {
     pub(super) fn curation(&self, entry: &TableEntry, source: &SourceEntry, strategy: Strategy) -> Result<Curation> {
-        let (write, schema_changes) = (value(&entry.write), value(&entry.schema_changes));
+        let write = value(&entry.write);
+        let schema_changes = value(&entry.schema_changes);
         let flags = value(&entry.deletes) == Some(Deletes::Flag);
         let merges = write.is_none_or(|write| write == Write::Merge);
         self.refuse(line(&entry.deletes), flags && !merges, "`deletes: flag` needs `write: merge`", "Remove one.")?;

@@ -94,7 +94,8 @@ impl File<'_> {
     }
 
     pub(super) fn job(&self, name: &str, entry: &Lined<JobEntry>) -> Result<EtlJob> {
-        let (entry_line, entry) = (entry.line, &entry.value);
+        let entry_line = entry.line;
+        let entry = &entry.value;
         let is_idle = entry.schedule.is_none() && entry.after.is_none() && entry.files.is_none();
         self.refuse(Some(entry_line), is_idle, "nothing starts the job", "Add `schedule`, `after` or `files`.")?;
         self.refuse(line(&entry.r#match), entry.files.is_none(), "`match` needs `files`", "Add that, or remove it.")?;
@@ -120,7 +121,8 @@ impl File<'_> {
 
 /// The tables in waves, each of which runs after those before it. Tables that are left out hold up none.
 pub fn in_waves<'a>(tables: &[&'a Table]) -> Result<Vec<Vec<&'a Table>>> {
-    let (mut waiting, mut waves) = (tables.to_vec(), Vec::new());
+    let mut waiting = tables.to_vec();
+    let mut waves = Vec::new();
     while let Some(first) = waiting.first() {
         let is_ready = |table: &&Table| table.after.iter().all(|id| waiting.iter().all(|other| other.id != *id));
         let (ready, rest): (Vec<_>, Vec<_>) = waiting.iter().copied().partition(is_ready);

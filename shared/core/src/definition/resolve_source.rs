@@ -24,7 +24,8 @@ impl File<'_> {
                 return Err(self.at(entry.line, error.remedy("Give the one that says where its rows come from.")));
             }
         };
-        let (engine, auth) = (&connection.engine, value(&source.auth).unwrap_or_default());
+        let engine = &connection.engine;
+        let auth = value(&source.auth).unwrap_or_default();
         for (key, line, is_misplaced, owner) in [
             ("auth", line(&source.auth), engine.url().is_none(), "a database server"),
             ("unload_role", line(&source.unload_role), !matches!(engine, Engine::Redshift(_)), "Redshift"),

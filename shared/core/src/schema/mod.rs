@@ -226,7 +226,9 @@ impl TableSchema {
             let known = self.by_source_name(&column.name);
             let kept = known.filter(|known| known.column_type.widens_to(&column.column_type));
             if let (Some(known), None, false) = (known, kept, afresh) {
-                let (name, from, to) = (&column.name, &known.source_type, &column.source_type);
+                let name = &column.name;
+                let from = &known.source_type;
+                let to = &column.source_type;
                 return Err(Error::stopped(format!("column `{name}` changed from {from} to {to}")));
             }
             next.columns.push(Column {

@@ -75,7 +75,8 @@ impl Driver<'_> {
     }
 
     pub async fn run(self, start: Result<Start>, request: Request) -> Report {
-        let (mut report, started) = (Report { name: self.table.name.clone(), ..Report::default() }, Instant::now());
+        let mut report = Report { name: self.table.name.clone(), ..Report::default() };
+        let started = Instant::now();
         if let Err(error) = async { self.drive(start?, request, &mut report).await }.await {
             report.status = if error.kind() == ErrorKind::Busy { Verdict::Busy } else { Verdict::Failed };
             report.error = Some(error.for_operator());
@@ -131,7 +132,8 @@ impl Driver<'_> {
 
     async fn drive(self, start: Start, request: Request, report: &mut Report) -> Result<()> {
         report.bookmark = start.bookmark;
-        let (mut last_seen, mut is_continuing) = (start.epoch - u64::from(start.is_running), false);
+        let mut last_seen = start.epoch - u64::from(start.is_running);
+        let mut is_continuing = false;
         let order = Task::to_read(self.table, Look::Everything);
         let mut is_done = false;
         while let Some(order) = order.as_ref().filter(|_| !is_done) {
@@ -143,7 +145,8 @@ impl Driver<'_> {
                 Venue::Stack => self.await_runs(order, last_seen, is_continuing).await?,
             };
             for run in runs {
-                (last_seen, is_continuing) = (run.number, run.outcome == Outcome::Partial);
+                last_seen = run.number;
+                is_continuing = run.outcome == Outcome::Partial;
                 if run.action.is_pass() {
                     report.add(&run);
                     let elsewhere = if self.venue == Venue::Stack { run.rows_read } else { 0 };
@@ -157,7 +160,8 @@ impl Driver<'_> {
                     run.outcome == Outcome::Ok && [request.pass, Action::Extract].contains(&run.action) && is_fresh;
             }
             if !is_done && request.max_batches.is_some_and(|most| report.batches >= most) {
-                (report.status, is_done) = (Verdict::Partial, true);
+                report.status = Verdict::Partial;
+                is_done = true;
             }
         }
         if !request.stop_after_raw {
@@ -211,13 +215,16 @@ impl Driver<'_> {
 
     /// Waits until every batch committed so far is in the curated table.
     pub async fn catch_up(self) -> Result<()> {
-        let (context, table) = (self.context, &self.table.id);
+        let context = self.context;
+        let table = &self.table.id;
         if self.venue == Venue::Here {
             while apply_batches(context, self.table, &Budget::new(context, None)).await? > 0 {}
             return Ok(());
         }
-        let (records, mut standing) = (context.records(table), Standing::read(context, table).await?);
-        let (goal, old_error) = (standing.state.sequence, records.curated().await?.error);
+        let records = context.records(table);
+        let mut standing = Standing::read(context, table).await?;
+        let goal = standing.state.sequence;
+        let old_error = records.curated().await?.error;
         // The manifest's own event is on its way, unless the processor has met these batches and failed.
         let mut nudger = Nudger::new(
             self.context,

@@ -17,7 +17,8 @@ pub fn purposes(pass: &mut Pass<'_>, goal: Goal, state: &TableState) -> Vec<Purp
     let now = pass.context.clock.now();
     if state.progress.shape.is_none() {
         // A load of everything leaves nothing to find.
-        (pass.progress.deletes_sought_at, pass.progress.drift) = (Some(now), 0);
+        pass.progress.deletes_sought_at = Some(now);
+        pass.progress.drift = 0;
     }
     match goal {
         _ if state.progress.shape.is_none() || state.progress.plan.is_some() || pass.plan.replay => Vec::new(),
@@ -79,7 +80,8 @@ pub async fn after_pass(
     if let (Some(drift @ 1..), Some(purpose @ (Purpose::Report | Purpose::Repair))) =
         (comparison.as_ref().map(Comparison::drift), purposes.last())
     {
-        let (id, is_repaired) = (&pass.table.id, *purpose == Purpose::Repair);
+        let id = &pass.table.id;
+        let is_repaired = *purpose == Purpose::Repair;
         tracing::warn!(table = %id, drift, is_repaired, "rows differ from the source");
         pass.run.warnings.push(match is_repaired {
             true => format!("{drift} rows differed from the source, and were repaired"),

@@ -33,7 +33,8 @@ pub async fn begin<'a>(
     }
     let source = privacy::open(context, connector, table).await?;
     follow_renames(table, &source.description(), &mut progress, run);
-    let (shape, is_first) = (shape::resolve(table, &source.description())?, progress.shape.is_none());
+    let shape = shape::resolve(table, &source.description())?;
+    let is_first = progress.shape.is_none();
     adopt(table, &source.description(), &shape, &mut progress, run)?;
 
     let may_advance = progress.plan.is_none() && backfill.is_none() && !progress.orders.paused;
@@ -46,7 +47,8 @@ pub async fn begin<'a>(
     }
 
     let change = SchemaChange::of(table, &description, &shape, &progress, is_first)?;
-    let (order, settled) = (cursor(table, &description), progress.bookmark.settled.clone());
+    let order = cursor(table, &description);
+    let settled = progress.bookmark.settled.clone();
     let probe = (table.strategy != Strategy::Cdc).then_some((source.as_ref(), &order, settled.as_ref()));
     run.warnings.extend(change.fill(table, &description, probe, &mut progress).await?);
     run.warnings.extend(change.warnings(&progress.schema));

@@ -48,13 +48,16 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
         };
         if piece.tally == delivered {
             piece.counts.add_to(pass.run);
-            (pass.plan.replaces, pass.plan.tally) = (false, delivered);
+            pass.plan.replaces = false;
+            pass.plan.tally = delivered;
             return Ok(true);
         }
     }
 
     let mut running: VecDeque<Running> = VecDeque::new();
-    let (mut next_start, mut has_next, mut rows_planned) = (pass.plan.resume_at.clone(), true, 0);
+    let mut next_start = pass.plan.resume_at.clone();
+    let mut has_next = true;
+    let mut rows_planned = 0;
     loop {
         let has_room = running.len() < pass.table.connection.connections && rows_planned < pass.row_allowance();
         if has_next && has_room && !pass.is_batch_full(draft) {
@@ -64,7 +67,9 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
             };
             let range = piece(pass, next_start.as_ref(), end.as_ref().or(pass.range_end.as_ref()));
             let task = tokio::spawn(read_piece(reading.clone(), range, Some(draft.writer(&reading.schema))));
-            (next_start, has_next, rows_planned) = (end.clone(), end.is_some(), rows_planned + size);
+            next_start = end.clone();
+            has_next = end.is_some();
+            rows_planned = rows_planned + size;
             running.push_back(Running { task, end, size, started: tokio::time::Instant::now() });
             continue;
         }
@@ -90,7 +95,8 @@ fn order(pass: &Pass) -> Order {
 
 /// Where a piece of about `size` rows ends, or none if it takes all the rest.
 pub async fn cut(pass: &Pass<'_>, start: Option<&Position>, size: u64) -> Result<Option<Position>> {
-    let (reading, order) = (&pass.reading, order(pass));
+    let reading = &pass.reading;
+    let order = order(pass);
     // A walk of the key has nearly every row, and with no other condition it is counted in the index alone.
     let rows = if pass.plan.by_key { Predicate::TRUE } else { rows(pass) };
     let rows = rows.and(order.between(None, pass.range_end.as_ref()));
@@ -105,7 +111,8 @@ pub fn piece(pass: &Pass, start: Option<&Position>, end: Option<&Position>) -> P
 }
 
 pub fn rows(pass: &Pass) -> Predicate {
-    let (cursor, settled) = (&pass.reading.cursor, pass.progress.bookmark.settled.as_ref());
+    let cursor = &pass.reading.cursor;
+    let settled = pass.progress.bookmark.settled.as_ref();
     match &pass.plan.backfill {
         // The open window is left to the regular passes, whose digest would otherwise be wrong.
         Some(backfill) => range(cursor, backfill).and(cursor.closed(settled)),

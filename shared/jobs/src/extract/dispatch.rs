@@ -43,7 +43,8 @@ impl<'a> Dispatcher<'a> {
 
     /// For a source that limits how many runs read it at once. With none free, the task is queued again.
     async fn take_seat(self, task: &Task, budget: &Budget) -> Result<Option<Ticket<'a>>> {
-        let (source, tables) = (task.table.source(), &self.definition.tables);
+        let source = task.table.source();
+        let tables = &self.definition.tables;
         let seats = tables.iter().find(|table| table.id.source() == source).and_then(|table| table.connection.seats);
         let Some(seats) = seats else { return Ok(None) };
         for seat in 0..seats {
@@ -58,8 +59,10 @@ impl<'a> Dispatcher<'a> {
     }
 
     pub(crate) async fn run(self, task: &Task, budget: &Budget) -> Result<Handled> {
-        let (Self { context, connector, definition }, id) = (self, &task.table);
-        let (log, captured) = (TableId::of_log(id.source()), definition.captured(id.source()));
+        let Self { context, connector, definition } = self;
+        let id = &task.table;
+        let log = TableId::of_log(id.source());
+        let captured = definition.captured(id.source());
         if *id != log || captured.is_empty() {
             let table = definition.table(id).ok_or_else(|| Error::stopped("it is not in the definition"))?;
             let extractor = Extractor { context, connector, table };

@@ -95,7 +95,8 @@ impl SchemaChange {
     pub fn invalidate(&self, progress: &mut Progress, digest: &mut Digest) {
         let has_positions = progress.plan.is_some() || digest.parts.iter().any(|part| part.until.is_some());
         if self.replaces || (self.voids_positions && has_positions) {
-            (progress.plan, *digest) = (None, Digest::default());
+            progress.plan = None;
+            *digest = Digest::default();
             progress.orders.replay |= !self.replaces;
         }
         if self.has_changed {

@@ -92,8 +92,8 @@ impl Extractor<'_> {
         let work = budget.job(self.work(goal, &mut running, budget, parcel).boxed()).await;
         let work = work.and_then(|work| work.ok_or_else(too_slow));
         let progress = work.as_ref().ok().map(|(work, _)| &work.progress);
-        let (is_unfinished, plan) =
-            (progress.is_some_and(Progress::is_unfinished), progress.and_then(|it| it.plan.clone()));
+        let is_unfinished = progress.is_some_and(Progress::is_unfinished);
+        let plan = progress.and_then(|it| it.plan.clone());
         let (run, comparison) = running.finish(work).await?;
 
         let pause = match &plan {
@@ -141,7 +141,9 @@ impl Extractor<'_> {
         let swaps = partitions::read_whole(&mut pass, draft).await?;
         let mut work = pass.conclude(is_complete || follows_log, draft).await?;
         if let Some(batch) = work.batch.as_mut().filter(|_| !swaps.is_empty()) {
-            (batch.swaps, batch.replay, batch.unique_keys) = (swaps, false, false);
+            batch.swaps = swaps;
+            batch.replay = false;
+            batch.unique_keys = false;
         }
         Ok((work, comparison))
     }

@@ -52,7 +52,8 @@ fn piece_rows(pass: &Pass) -> u64 {
 
 /// The next part, with as many after it as fill no more than half a part. Parts that have shrunk are thus joined.
 fn next_parts(pass: &Pass, parts_done: usize) -> Vec<Part> {
-    let (mut taken, mut rows) = (Vec::<Part>::new(), 0);
+    let mut taken = Vec::<Part>::new();
+    let mut rows = 0;
     for part in pass.digest.parts.iter().skip(parts_done) {
         rows += part.rows;
         if taken.first().is_some_and(|first| rows > piece_rows(pass) / 2 || first.columns != part.columns) {
@@ -115,8 +116,10 @@ impl Range {
     /// Returns whether the range was read to its end.
     async fn read(&mut self, pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
         while !pass.is_batch_full(draft) {
-            let (size, started) = (piece_rows(pass), tokio::time::Instant::now());
-            let (saved, writer) = (self.known.save(), draft.writer(&pass.reading.schema));
+            let size = piece_rows(pass);
+            let started = tokio::time::Instant::now();
+            let saved = self.known.save();
+            let writer = draft.writer(&pass.reading.schema);
             let Some(mut piece) = pass.budget.step(self.read_piece(pass, size, writer)).await? else {
                 self.known.restore(saved);
                 return pass.shrink_pieces(size).map(|()| false);
@@ -136,7 +139,8 @@ impl Range {
             draft.add(piece.writer).await?;
             piece.counts.add_to(pass.run);
 
-            let (until, columns) = (piece.end.or(self.end.clone()), pass.reading.schema.names());
+            let until = piece.end.or(self.end.clone());
+            let columns = pass.reading.schema.names();
             let is_untouched = is_last && self.pieces_read == 0 && !piece.has_changes;
             match &self.old[..] {
                 [old] if is_untouched && old.columns == columns => self.parts.push(old.clone()),
@@ -177,7 +181,9 @@ impl Range {
     }
 
     async fn read_piece(&mut self, pass: &Pass<'_>, size: u64, writer: RawWriter) -> Result<Piece> {
-        let (reading, order, start) = (&pass.reading, pass.reading.total_order(), pass.plan.resume_at.as_ref());
+        let reading = &pass.reading;
+        let order = pass.reading.total_order();
+        let start = pass.plan.resume_at.as_ref();
         let in_range = self.window.clone().and(order.between(None, self.end.as_ref()));
         // A range that has outgrown one part is cut into half-full ones, which have room to grow.
         let fits = self.pieces_read == 0 && reading.piece_end(&order, in_range.clone(), start, size).await?.is_none();
@@ -187,7 +193,8 @@ impl Range {
         let stays_open = pass.plan.candidate_mark().map(|candidate| reading.cursor.open(Some(candidate)));
 
         let mut piece = Piece { end, writer, counts: Counts::default(), entries: Vec::new(), has_changes: false };
-        let (columns, mut keys_met) = (reading.schema.names(), HashSet::new());
+        let columns = reading.schema.names();
+        let mut keys_met = HashSet::new();
         let mut chunks = reading.read(&reading.all_columns(rows, stays_open)).await?;
         while let Some(chunk) = chunks.try_next().await? {
             piece.counts.add(&chunk);

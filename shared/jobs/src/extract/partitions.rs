@@ -28,7 +28,8 @@ pub async fn read_whole(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<Vec<Pa
     if !pass.table.curation.replaces_partitions {
         return Ok(Vec::new());
     }
-    let (reading, found) = (pass.reading.clone(), draft.files.clone());
+    let reading = pass.reading.clone();
+    let found = draft.files.clone();
     let terms = pass
         .table
         .curation
@@ -73,7 +74,9 @@ async fn copy(
     terms: &[(&Column, Grain)],
     writer: &mut RawWriter,
 ) -> Result<Counts> {
-    let (reading, mut touched, mut counts) = (&pass.reading, BTreeSet::new(), Counts::default());
+    let reading = &pass.reading;
+    let mut touched = BTreeSet::new();
+    let mut counts = Counts::default();
     let mut all = raw::read(&pass.context.objects, found, reading.schema.columns.iter().map(Column::field));
     while let Some(rows) = all.try_next().await? {
         touched.extend(partitions_of(&rows, terms)?);

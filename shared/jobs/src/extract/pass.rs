@@ -75,7 +75,8 @@ impl Pass<'_> {
             if self.plan.backfill.is_some() || matches!(self.table.strategy, Strategy::Full | Strategy::Cdc) {
                 return Ok(true);
             }
-            (self.plan.stage, self.plan.resume_at) = (Stage::Open { past_candidate: true, parts_done: 0 }, None);
+            self.plan.stage = Stage::Open { past_candidate: true, parts_done: 0 };
+            self.plan.resume_at = None;
             // Rows of another snapshot must not share a batch with their own later versions.
             if !is_ours {
                 return Ok(false);
@@ -103,7 +104,8 @@ impl Pass<'_> {
 
     /// After a piece was read. Larger pieces mean fewer scans of a table that has no index.
     pub fn advance(&mut self, resume_at: Option<Position>, piece_rows: u64, took: Duration) {
-        (self.plan.resume_at, self.has_advanced) = (resume_at, true);
+        self.plan.resume_at = resume_at;
+        self.has_advanced = true;
         if (self.budget.slice() / 16).to_std().is_ok_and(|quick| took < quick) {
             // With an index, even pieces keep every connection busy to the end.
             let most = if self.plan.by_key { self.context.limits.piece_rows } else { u64::MAX };
@@ -158,7 +160,8 @@ impl Pass<'_> {
         if is_complete {
             complete(&mut progress, plan, table, run);
         } else {
-            (run.outcome, progress.plan) = (Outcome::Partial, Some(plan));
+            run.outcome = Outcome::Partial;
+            progress.plan = Some(plan);
         }
         let batch = has_batch.then(|| Batch {
             write: reading.shape.write,

@@ -84,7 +84,8 @@ impl Reading {
     /// Where a key can repeat, its last row wins, so the rows must come in the cursor's order.
     pub fn all_columns(&self, rows: Predicate, flag: Option<Predicate>) -> Read {
         let repeats = !self.unique_keys && self.shape.write == WriteMode::Merge && !self.cursor.terms.is_empty();
-        let (columns, order) = ((0..self.schema.columns.len()).collect(), repeats.then(|| self.cursor.clone()));
+        let columns = (0..self.schema.columns.len()).collect();
+        let order = repeats.then(|| self.cursor.clone());
         Read { columns, schema: self.schema.arrow(), rows, order, flag }
     }
 

@@ -144,7 +144,8 @@ impl Settler<'_> {
         let age = (self.context.clock.now() - sighting.seen_at).to_std().unwrap_or_default();
         let has_aged = follows_clock(self.table, self.description) || age >= lookback(self.table, self.description);
         if sighting.waiting_for.is_empty() && !sighting.relisted && has_aged {
-            (sighting.waiting_for, sighting.relisted) = (self.source.open_transactions().await?, true);
+            sighting.waiting_for = self.source.open_transactions().await?;
+            sighting.relisted = true;
         }
         Ok(sighting.relisted && sighting.waiting_for.is_empty())
     }

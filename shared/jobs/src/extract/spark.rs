@@ -21,7 +21,8 @@ const MOST_PIECES: u64 = 64;
 
 /// Returns whether the stage is complete.
 pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
-    let (context, table) = (pass.context, &pass.table.id);
+    let context = pass.context;
+    let table = &pass.table.id;
     let glue = context.services.glue_jobs.as_ref().and_then(|glue| Some((glue, glue.spark_job()?)));
     let (glue, job) = glue.ok_or_else(|| {
         Error::stopped("there is no Spark job for `engine: glue`").remedy("Run it on a stack with SparkJob=true.")
@@ -60,7 +61,9 @@ fn order_key(pass: &Pass, id: &str) -> String {
 
 /// None if there are no rows.
 async fn place_order(pass: &Pass<'_>, sequence: u64) -> Result<Option<Unload>> {
-    let (context, table, reading) = (pass.context, pass.table, &pass.reading);
+    let context = pass.context;
+    let table = pass.table;
+    let reading = &pass.reading;
     if reading.all_columns(closing::rows(pass), None).order.is_some() {
         return Err(Error::stopped("Spark keeps no order, so it cannot merge by a key that may repeat")
             .remedy("Give the key a unique index, or remove `engine: glue`."));
@@ -69,7 +72,8 @@ async fn place_order(pass: &Pass<'_>, sequence: u64) -> Result<Option<Unload>> {
         return Ok(None);
     }
     let size = context.limits.piece_rows.min(table.batch_rows).max(table.batch_rows / MOST_PIECES);
-    let (mut reads, mut end) = (Vec::new(), pass.plan.resume_at.clone());
+    let mut reads = Vec::new();
+    let mut end = pass.plan.resume_at.clone();
     while reads.is_empty() || (end.is_some() && (reads.len() as u64) < table.batch_rows / size) {
         let start = end.take();
         end = closing::cut(pass, start.as_ref(), size).await?;

@@ -42,7 +42,8 @@ pub struct Parcel {
 
 /// After a run that has left some of the stage. Each range gets as many rows as that run managed.
 pub async fn begin(pass: &mut Pass<'_>) -> Result<()> {
-    let (reading, plan) = (&pass.reading, &mut pass.plan);
+    let reading = &pass.reading;
+    let plan = &mut pass.plan;
     // Where a key can repeat, the last batch would win, and not the last row.
     let has_any_order = reading.unique_keys || reading.key.is_empty() || reading.shape.write == WriteMode::Append;
     let may_spread = pass.context.services.is_deployed && pass.table.scaling.workers > 1 && has_any_order;
@@ -62,8 +63,10 @@ pub async fn collect(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
                 let end = spread.ranges.remove(place).end;
                 parcel.rest.into_iter().for_each(|start| spread.add(start, end.clone()));
                 pass.plan.tally.add(parcel.tally.rows, parcel.tally.sum);
-                (pass.plan.piece_rows, pass.has_advanced) = (parcel.piece_rows, true);
-                (pass.run.rows_read, pass.run.started_at) = (parcel.run.rows_read, parcel.run.started_at);
+                pass.plan.piece_rows = parcel.piece_rows;
+                pass.has_advanced = true;
+                pass.run.rows_read = parcel.run.rows_read;
+                pass.run.started_at = parcel.run.started_at;
                 add_counts(&mut pass.run.values_nulled, &parcel.run.values_nulled);
                 let sequence = std::mem::replace(draft, parcel.draft).sequence;
                 draft.sequence = sequence;
@@ -90,7 +93,8 @@ async fn cut_ranges(pass: &mut Pass<'_>) -> Result<()> {
             }
             break;
         };
-        (spread.is_cut, pass.has_advanced) = (end.is_none(), true);
+        spread.is_cut = end.is_none();
+        pass.has_advanced = true;
         spread.add(std::mem::replace(&mut pass.plan.resume_at, end.clone()), end);
     }
     pass.plan.spread = Some(spread);
@@ -99,7 +103,8 @@ async fn cut_ranges(pass: &mut Pass<'_>) -> Result<()> {
 
 impl<'a> Extractor<'a> {
     fn ticket(self, plan: &Plan, range: u64) -> Ticket<'a> {
-        let (key, purpose) = (format!("range#{:02}", range % TICKETS), format!("{}/{range}", plan.begun_by));
+        let key = format!("range#{:02}", range % TICKETS);
+        let purpose = format!("{}/{range}", plan.begun_by);
         Ticket::new(self.context, &self.table.id, key, purpose)
     }
 
@@ -116,8 +121,8 @@ impl<'a> Extractor<'a> {
 
     pub async fn run_range(self, number: u64, budget: &Budget) -> Result<Extracted> {
         let Self { context, table, .. } = self;
-        let (state, taken) =
-            (Claim::read(context, &table.id).await?.state, || Error::busy("the range is another run's"));
+        let state = Claim::read(context, &table.id).await?.state;
+        let taken = || Error::busy("the range is another run's");
         let plan = state.progress.plan.as_ref().ok_or_else(taken)?;
         let range = plan.spread.iter().flat_map(|spread| &spread.ranges).find(|range| range.number == number);
         let range = range.ok_or_else(taken)?;
@@ -149,11 +154,13 @@ impl<'a> Extractor<'a> {
         if pass.plan.spread.is_none() {
             return Ok(None);
         }
-        (pass.plan.resume_at, pass.range_end) = (range.start.clone(), range.end.clone());
+        pass.plan.resume_at = range.start.clone();
+        pass.range_end = range.end.clone();
         pass.plan.tally = Tally::default();
         let mut draft = Draft::ahead(&self.context.objects, &self.table.id, state.sequence + 1);
         let is_read = closing::read(&mut pass, &mut draft).await?;
-        let (schema, Plan { tally, piece_rows, resume_at, .. }) = (pass.reading.schema.clone(), pass.plan);
+        let schema = pass.reading.schema.clone();
+        let Plan { tally, piece_rows, resume_at, .. } = pass.plan;
         let rest = (!is_read).then_some(resume_at);
         Ok(Some(Parcel { range: range.clone(), run, schema, draft, tally, piece_rows, rest }))
     }

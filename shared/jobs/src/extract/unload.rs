@@ -69,14 +69,16 @@ pub fn prefix(pass: &Pass, folder: &str) -> String {
 pub async fn adopt(pass: &mut Pass<'_>, unload: Unload, draft: &mut Draft) -> Result<bool> {
     let Some(files) = checked_files(pass, &unload).await? else { return Ok(false) };
     pass.run.rows_read += files.iter().map(|file| file.rows).sum::<u64>();
-    (draft.folder, draft.files) = (unload.folder, files);
+    draft.folder = unload.folder;
+    draft.files = files;
     pass.plan.resume_at = unload.end;
     Ok(pass.plan.resume_at.is_none())
 }
 
 /// None if there are no rows. A statement that is started and never recorded writes to a folder that no batch names.
 async fn start(pass: &Pass<'_>, unloader: &dyn Unloader, draft: &Draft) -> Result<Option<Unload>> {
-    let (reading, start) = (&pass.reading, pass.plan.resume_at.as_ref());
+    let reading = &pass.reading;
+    let start = pass.plan.resume_at.as_ref();
     let Draft { id, folder, .. } = Draft::ahead(&pass.context.objects, &pass.table.id, draft.sequence);
     let prefix = prefix(pass, &folder);
     if !prefix.starts_with("s3://") {
@@ -100,12 +102,14 @@ async fn start(pass: &Pass<'_>, unloader: &dyn Unloader, draft: &Draft) -> Resul
 
 /// None if the piece must be unloaded again.
 async fn checked_files(pass: &Pass<'_>, unload: &Unload) -> Result<Option<Vec<RawFile>>> {
-    let (objects, key) = (&pass.context.objects, format!("{}/{PREFIX}manifest", unload.folder));
+    let objects = &pass.context.objects;
+    let key = format!("{}/{PREFIX}manifest", unload.folder);
     let broken = |cause: &str| {
         Error::stopped(format!("the unload to {} {cause}", objects.url(&unload.folder)))
             .remedy("The next run starts another. If that fails too, check the writer's role and the bucket's policy.")
     };
-    let (manifest, mut present) = (objects.get(&key).await?, objects.list(&unload.folder).await?);
+    let manifest = objects.get(&key).await?;
+    let mut present = objects.list(&unload.folder).await?;
     present.retain(|found| *found != key);
     let Some(manifest) = manifest else {
         // With no rows Redshift may write nothing at all. With files, a run has removed the manifest and then died.

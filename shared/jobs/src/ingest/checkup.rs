@@ -48,11 +48,13 @@ pub async fn check(context: &Context, table: &Table, feed: &Feed) -> Result<Chec
     let expected = expected(table, feed, &progress);
     let mut typing = Typing::new(&expected);
     for file in files {
-        let (name, object) = (file.name.clone(), Object::new(&inbox, file, Fingerprint::default()));
+        let name = file.name.clone();
+        let object = Object::new(&inbox, file, Fingerprint::default());
         let trial: Outcome<Vec<String>> = async {
             let layout = Layout::detect(&object, &expected).await?;
-            let (mut survey, mut place, blocks) =
-                (Survey::default(), layout.start, std::sync::atomic::AtomicUsize::new(1));
+            let mut survey = Survey::default();
+            let mut place = layout.start;
+            let blocks = std::sync::atomic::AtomicUsize::new(1);
             let mut reader =
                 Reader { object, layout, expected: expected.clone(), block_bytes: context.limits.block_bytes };
             reader

@@ -27,7 +27,9 @@ pub async fn obey(
         Command::Reset => {
             if let Some(stored) = &mut progress.shape {
                 let Shape { relation, cursor, delete_marker, .. } = shape(table, feed);
-                (stored.relation, stored.cursor, stored.delete_marker) = (relation, cursor, delete_marker);
+                stored.relation = relation;
+                stored.cursor = cursor;
+                stored.delete_marker = delete_marker;
             }
             progress.bookmark = Bookmark::default();
             progress.intake.iter_mut().for_each(|intake| intake.offsets.clear());
@@ -53,7 +55,8 @@ pub async fn obey(
             Selection::Since(*to)
         }
         Command::Backfill(Backfill { from, to }) => {
-            let (from, to) = (text(from), text(to));
+            let from = text(from);
+            let to = text(to);
             let is_reversed =
                 from.as_ref().zip(to.as_ref()).is_some_and(|(from, to)| from > to && !from.starts_with(to));
             if is_reversed { Selection::Range { from: to, to: from } } else { Selection::Range { from, to } }

@@ -75,7 +75,8 @@ async fn list(gatherer: &mut Gatherer<'_, '_>) -> Result<()> {
             gatherer.delivery.intake.scan = Some(Scan { begun_by: 0, after: Some(reached) });
         }
     } else if let Some(Scan { begun_by, after }) = gatherer.delivery.intake.scan.clone() {
-        (gatherer.delivery.run.action, gatherer.delivery.run.pass) = (Action::Extract, begun_by);
+        gatherer.delivery.run.action = Action::Extract;
+        gatherer.delivery.run.pass = begun_by;
         let gathered = gatherer.after(after.as_deref(), usize::MAX).await?;
         let reached = gatherer.load_gathered(gathered, &[]).await?;
         gatherer.delivery.intake.scan = reached.map(|reached| Scan { begun_by, after: Some(reached) });
@@ -86,7 +87,8 @@ async fn list(gatherer: &mut Gatherer<'_, '_>) -> Result<()> {
     }
     delivery.intake.rereads.clear();
     if delivery.intake.files == 0 && delivery.run.inflow == Default::default() && !delivery.ledger.has_changed() {
-        let (place, pattern) = (delivery.table.connection.public_url(), delivery.feed.pattern.text());
+        let place = delivery.table.connection.public_url();
+        let pattern = delivery.feed.pattern.text();
         delivery.warn(format!("no file in {place} matches `{pattern}` yet"));
     }
     gatherer.release_those_gone().await

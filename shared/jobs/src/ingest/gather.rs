@@ -56,7 +56,8 @@ impl Gatherer<'_, '_> {
     /// The names past the last that is known, where new files usually are, and the next stretch of the others.
     /// If that finds more than a few, a scan is begun, and none is returned.
     pub async fn sweep(&mut self) -> Result<Option<Vec<Wanted>>> {
-        let (limits, from) = (self.delivery.context.limits, self.delivery.intake.swept_to.clone());
+        let limits = self.delivery.context.limits;
+        let from = self.delivery.intake.swept_to.clone();
         let mut older = self.after(from.as_deref(), limits.swept_files).await?;
         let mut is_flood = older.wanted.len() * 2 >= limits.swept_files;
         if let Some(reached) = &older.stopped_at {
@@ -78,7 +79,8 @@ impl Gatherer<'_, '_> {
         mut files: BoxStream<'static, Result<FileInfo>>,
         most_listed: usize,
     ) -> Result<Gathered> {
-        let (mut gathered, mut listed) = (Gathered::default(), 0);
+        let mut gathered = Gathered::default();
+        let mut listed = 0;
         while let Some(file) = files.try_next().await? {
             listed += 1;
             let name = file.name.clone();
@@ -119,7 +121,8 @@ impl Gatherer<'_, '_> {
 
     /// A file that has been deleted, or that no longer belongs to the table, leaves the quarantine.
     pub async fn release_those_gone(&mut self) -> Result<()> {
-        let (inbox, feed) = (self.inbox, self.delivery.feed);
+        let inbox = self.inbox;
+        let feed = self.delivery.feed;
         let mut quarantined = self.delivery.ledger.quarantined(MOST_RECHECKED).await?;
         // One that was cut off half loaded stays, since its rows do.
         quarantined.retain(|(_, entry)| entry.loaded.as_ref().is_none_or(|loaded| loaded.fingerprint.is_some()));

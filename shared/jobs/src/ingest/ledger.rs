@@ -164,7 +164,8 @@ impl Ledger {
     }
 
     pub fn keep_in_hand(&mut self, in_hand: InHand) {
-        (self.index.in_hand, self.has_changed) = (Some(in_hand), true);
+        self.index.in_hand = Some(in_hand);
+        self.has_changed = true;
     }
 
     /// Cheap when names are asked for in order.
@@ -214,7 +215,8 @@ impl Ledger {
 
     /// The names that start with a prefix, as they were when the ledger was loaded.
     pub async fn names_below(&mut self, prefix: &str) -> Result<Vec<String>> {
-        let (mut names, first) = (Vec::new(), self.index.parts.partition_point(|part| part.last.as_str() < prefix));
+        let mut names = Vec::new();
+        let first = self.index.parts.partition_point(|part| part.last.as_str() < prefix);
         for place in first..self.index.parts.len() {
             let entries = self.part(place).await?.into_iter().flat_map(|entries| entries.files.keys());
             names.extend(entries.filter(|name| name.starts_with(prefix)).cloned());
@@ -230,7 +232,8 @@ impl Ledger {
         if !self.has_changed {
             return Ok(self.key.clone());
         }
-        let (mut changes, mut parts) = (std::mem::take(&mut self.changes).into_iter().peekable(), Vec::new());
+        let mut changes = std::mem::take(&mut self.changes).into_iter().peekable();
+        let mut parts = Vec::new();
         let count = self.index.parts.len();
         for place in 0..count.max(1) {
             let old = self.index.parts.get(place).cloned();
@@ -258,7 +261,9 @@ impl Ledger {
                 });
             }
         }
-        (self.index.parts, self.open, self.has_changed) = (parts, None, false);
+        self.index.parts = parts;
+        self.open = None;
+        self.has_changed = false;
         self.key = Some(self.write(table, &self.index, draft).await?);
         Ok(self.key.clone())
     }

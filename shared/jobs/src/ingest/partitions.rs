@@ -31,7 +31,8 @@ impl Gatherer<'_, '_> {
     /// Makes `gathered` hold whole folders, of those that are ready. `markers` are those that events have named.
     /// Returns the names of files that were loaded and are gone.
     pub async fn complete_folders(&mut self, gathered: &mut Gathered, markers: &[String]) -> Result<Vec<String>> {
-        let (feed, mut gone) = (self.delivery.feed, Vec::new());
+        let feed = self.delivery.feed;
+        let mut gone = Vec::new();
         let mut folders: BTreeSet<String> =
             gathered.wanted.drain(..).map(|it| folder_of(&it.file.name).to_owned()).collect();
         for marker in markers {

@@ -74,11 +74,14 @@ pub(crate) fn without_records(
     is_tainted: impl Fn(&str) -> bool,
     unquoted: impl Fn(&str) -> String,
 ) -> Result<Option<String>> {
-    let (mut rewritten, mut has_changed) = (String::new(), false);
+    let mut rewritten = String::new();
+    let mut has_changed = false;
     for text in report.split(|byte| *byte == b'\n').filter(|text| !text.is_empty()) {
         let mut line: Line = stored::decode(text, key, "Delete it.")?;
         if line.record.iter().chain([&line.reason]).any(|text| is_tainted(text)) {
-            (line.record, line.reason, has_changed) = (None, unquoted(&line.reason), true);
+            line.record = None;
+            line.reason = unquoted(&line.reason);
+            has_changed = true;
         }
         rewritten += &(stored::encode(&line)? + "\n");
     }
@@ -110,7 +113,8 @@ pub async fn list(context: &Context, table: &Table, limit: usize) -> Result<Vec<
             receipt.iter().flat_map(|receipt| &receipt.findings).filter(|it| it.action == OnFailure::Quarantine);
         let checks: Vec<String> = findings.map(|finding| format!("`{}`", finding.check)).collect();
         if let Some(receipt) = receipt.filter(|_| !checks.is_empty()) {
-            let (reason, reports) = (format!("failed {}", checks.join(", ")), vec![context.objects.url(key)]);
+            let reason = format!("failed {}", checks.join(", "));
+            let reports = vec![context.objects.url(key)];
             items.push(Item {
                 file: format!("batch {batch}"),
                 bad_rows: Some(receipt.rows.quarantined),
@@ -147,7 +151,8 @@ async fn unread(context: &Context, table: &Table, limit: usize) -> Result<Vec<It
 }
 
 async fn records(objects: &Objects, table: &TableId, limit: usize) -> Result<Vec<Item>> {
-    let (mut keys, mut items) = (objects.list(&layout::quarantine(table)).await?, Vec::new());
+    let mut keys = objects.list(&layout::quarantine(table)).await?;
+    let mut items = Vec::new();
     keys.retain(|key| key.ends_with(".jsonl"));
     while let Some(key) = keys.pop_if(|_| items.len() < limit) {
         let report = objects.get(&key).await?.unwrap_or_default();

@@ -34,7 +34,8 @@ pub async fn deliver_records(
         return Err(Error::stopped(format!("no source in the definition has `stream: {name}`"))
             .remedy("Add one, and apply it."));
     }
-    let (mut runs, mut failure) = (Vec::new(), None);
+    let mut runs = Vec::new();
+    let mut failure = None;
     for table in tables {
         let ingester = Ingester { context, table };
         let feed = ingester.feed()?;
@@ -66,7 +67,8 @@ async fn deliver(mut delivery: Delivery<'_>, records: &[&StreamRecord]) -> Resul
         delivery.progress.bookmark.position =
             Some(vec![Value::Text(last.shard.clone()), Value::Number(last.offset.clone())]);
     }
-    let (expected, mut rejects) = (delivery.expected.clone(), Vec::new());
+    let expected = delivery.expected.clone();
+    let mut rejects = Vec::new();
     let mut indexed: Vec<(u64, &[u8])> = Vec::new();
     for (record, index) in fresh.iter().zip(0..) {
         match &record.data {
@@ -80,8 +82,9 @@ async fn deliver(mut delivery: Delivery<'_>, records: &[&StreamRecord]) -> Resul
     }
 
     // What would refuse a whole file must not hold up a stream, so records are halved until the culprit is alone.
-    let (mut typing, mut passed, mut groups) =
-        (Typing::new(&expected), Vec::<(Cells, Findings)>::new(), vec![&indexed[..]]);
+    let mut typing = Typing::new(&expected);
+    let mut passed = Vec::<(Cells, Findings)>::new();
+    let mut groups = vec![&indexed[..]];
     while let Some(group) = groups.pop() {
         let cells = stream_cells(group.iter().copied(), &expected);
         let findings = Survey::of(&cells, &expected).conclude(&expected, false);

@@ -79,8 +79,10 @@ pub fn columns(engine: Option<&dyn Expressions>, table: &Table, schema: &TableSc
 
 /// The latest versions of a key in the raw zone, newest first.
 pub async fn versions(context: &Context, table: &Table, values: &[String], limit: usize) -> Result<Vec<RowVersion>> {
-    let (records, state) = (context.records(&table.id), Claim::read(context, &table.id).await?.state);
-    let (key, mut versions) = (typed_key(table, &state.progress, values)?, Vec::new());
+    let records = context.records(&table.id);
+    let state = Claim::read(context, &table.id).await?.state;
+    let key = typed_key(table, &state.progress, values)?;
+    let mut versions = Vec::new();
     for sequence in (records.expiry().await?.batches + 1..=state.sequence).rev() {
         let batch = records.batch(sequence).await?;
         for file in batch.files.iter().rev() {

@@ -17,7 +17,8 @@ const MOST_COLUMNS: usize = 300;
 
 /// Its start and its end. A run always gives the same two, so one that is sent again changes nothing.
 pub fn run_events(context: &Context, table: &Table, run: &Run, schema: &TableSchema) -> [Value; 2] {
-    let (lake, (namespace, name)) = (context.objects.root_url(), source_dataset(table));
+    let lake = context.objects.root_url();
+    let (namespace, name) = source_dataset(table);
     let id = xxh3_128(format!("{lake} {} {} {}", table.id, run.number, run.started_at).as_bytes());
     let id = uuid::Builder::from_random_bytes(id.to_be_bytes()).into_uuid();
 
@@ -31,7 +32,8 @@ pub fn run_events(context: &Context, table: &Table, run: &Run, schema: &TableSch
     };
     let fields: Map<_, _> =
         columns(context.expressions.as_deref(), table, schema).into_iter().take(MOST_COLUMNS).map(field).collect();
-    let (mut raw, mut curated) = (dataset(&lake, &layout::raw(&table.id)), dataset(&lake, &layout::curated(&table.id)));
+    let mut raw = dataset(&lake, &layout::raw(&table.id));
+    let mut curated = dataset(&lake, &layout::curated(&table.id));
     let statistics = json!({"rowCount": run.rows_extracted(), "size": run.bytes_written()});
     raw["outputFacets"] = json!({"outputStatistics": facet("1-0-2", "OutputStatisticsOutputDatasetFacet", statistics)});
     curated["facets"] =

@@ -22,9 +22,10 @@ pub fn batch_of(key: &str) -> Option<(u64, &str)> {
 
 /// Returns how many objects were deleted.
 pub async fn sweep(keeper: &mut Keeper<'_>) -> Result<u64> {
-    let (context, id) = (keeper.context, &keeper.table.id);
-    let (raw, digests) =
-        (context.objects.list(&layout::raw(id)).await?, context.objects.list(&layout::digests(id)).await?);
+    let context = keeper.context;
+    let id = &keeper.table.id;
+    let raw = context.objects.list(&layout::raw(id)).await?;
+    let digests = context.objects.list(&layout::digests(id)).await?;
     let state = Claim::read(context, id).await?.state;
     if state.lease.is_some() || state.progress.plan.as_ref().is_some_and(Plan::has_work_abroad) {
         return Ok(0);

@@ -26,7 +26,8 @@ pub struct Maintained {
 
 /// All of it, now.
 pub async fn maintain(context: &Context, table: &Table) -> Result<Maintained> {
-    let (budget, mut done) = (Budget::new(context, None), Maintained::default());
+    let budget = Budget::new(context, None);
+    let mut done = Maintained::default();
     for _ in 0..MOST_CONFLICTS {
         let Some(version) = Standing::read(context, &table.id).await?.version else { return Ok(done) };
         if let Some(tended) = tend(context, table, &version, &budget, true).await? {

@@ -53,9 +53,12 @@ impl<'a> Keeper<'a> {
     }
 
     pub async fn expire(&mut self, version: &Version, done: &mut Maintained) -> Result<()> {
-        let (context, id, retain) = (self.context, &self.table.id, self.table.curation.retain);
-        let (records, state, applied) =
-            (context.records(id), Claim::read(context, id).await?.state, &version.checkpoint);
+        let context = self.context;
+        let id = &self.table.id;
+        let retain = self.table.curation.retain;
+        let records = context.records(id);
+        let state = Claim::read(context, id).await?.state;
+        let applied = &version.checkpoint;
         // A rebuild, and the end of a replacement, read the batches that came before.
         let is_settled = !applied.staged && state.progress.verdicts.rebuilt_by <= applied.rebuilt_by;
         let last = if is_settled && retain.raw.is_some() {
@@ -87,8 +90,8 @@ impl<'a> Keeper<'a> {
                 context.state.delete(id, &numbered(RECEIPTS, batch)).await?;
             }
             context.state.delete(id, &numbered(RUNS, self.expiry.runs + 1)).await?;
-            (self.expiry.runs, done.runs_expired) =
-                (self.expiry.runs + 1, done.runs_expired + u64::from(run.is_some()));
+            self.expiry.runs = self.expiry.runs + 1;
+            done.runs_expired = done.runs_expired + u64::from(run.is_some());
         }
         self.save().await?;
 
@@ -104,7 +107,8 @@ impl<'a> Keeper<'a> {
 
     /// The record and the manifest of the last batch that was applied stay, since they vouch for the table.
     async fn remove_batches(&mut self, applied: u64) -> Result<()> {
-        let (context, id) = (self.context, &self.table.id);
+        let context = self.context;
+        let id = &self.table.id;
         for sequence in self.expiry.batch_records + 1..=self.expiry.batches {
             let key = numbered(BATCHES, sequence);
             if let Some(batch) = context.records(id).get::<tidemark_core::batch::Batch>(&key).await? {

@@ -50,7 +50,8 @@ pub async fn erase(
     values: &[String],
     lease: Option<chrono::Duration>,
 ) -> Result<Erasure> {
-    let (id, progress) = (&table.id, Claim::read(context, &table.id).await?.state.progress);
+    let id = &table.id;
+    let progress = Claim::read(context, &table.id).await?.state.progress;
     if table.strategy == Strategy::Unload {
         return Err(Error::invalid("Redshift writes this table's files, so a key cannot be kept out of them")
             .remedy("Leave it out with `filter`, and reload; or use `strategy: cursor`."));
@@ -74,7 +75,9 @@ pub async fn erase(
 
 impl Eraser<'_> {
     async fn under_lease(&mut self, claim: &mut Claim<'_>, key: &RecordBatch) -> Result<Work> {
-        let (context, id, mut progress) = (self.context, &self.table.id, claim.state.progress.clone());
+        let context = self.context;
+        let id = &self.table.id;
+        let mut progress = claim.state.progress.clone();
         if progress.plan.is_some() {
             return Err(Error::stopped("a pass is under way").remedy("Finish it with `tidemark run`, and erase again."));
         }
@@ -83,7 +86,8 @@ impl Eraser<'_> {
         self.erased.add(key)?;
         self.erased.save(&context.objects, id).await?;
 
-        let (expiry, mut folders) = (context.records(id).expiry().await?, std::collections::HashSet::new());
+        let expiry = context.records(id).expiry().await?;
+        let mut folders = std::collections::HashSet::new();
         for sequence in expiry.batch_records + 1..=claim.state.sequence {
             let has_files = sequence > expiry.batches;
             folders.extend(Some(self.erase_batch(claim, sequence, has_files).await?).filter(|_| has_files));
@@ -106,14 +110,19 @@ impl Eraser<'_> {
 
     /// A batch that has the key moves to a new folder, so that no reader sees it twice or in part. Returns its folder.
     async fn erase_batch(&mut self, claim: &mut Claim<'_>, sequence: u64, has_files: bool) -> Result<String> {
-        let (context, id, records) = (self.context, &self.table.id, self.context.records(&self.table.id));
+        let context = self.context;
+        let id = &self.table.id;
+        let records = self.context.records(&self.table.id);
         let found = records.batch(sequence).await?;
-        let (mut batch, mut writes, mut is_tainted) = (found.clone(), Vec::new(), false);
+        let mut batch = found.clone();
+        let mut writes = Vec::new();
+        let mut is_tainted = false;
         for file in found.files.iter().filter(|_| has_files) {
             is_tainted = is_tainted || self.erased.is_in(&context.objects, &file.key, file.bytes).await?;
         }
         if is_tainted {
-            (batch.folder, batch.files) = (layout::raw_batch(id, sequence, &unique_id()), Vec::new());
+            batch.folder = layout::raw_batch(id, sequence, &unique_id());
+            batch.files = Vec::new();
             for (number, file) in found.files.iter().enumerate() {
                 let key = format!("{}/part-{number:05}.parquet", batch.folder);
                 batch.files.extend(self.erased.copy_without(&context.objects, file, key).await?);
@@ -152,9 +161,11 @@ impl Eraser<'_> {
 
     /// A part that ends at the key is joined with the next.
     async fn erase_digest(&self, progress: &mut Progress) -> Result<()> {
-        let (objects, id) = (&self.context.objects, &self.table.id);
+        let objects = &self.context.objects;
+        let id = &self.table.id;
         let found = Digest::load(objects, progress.digest.as_ref()).await?;
-        let (mut digest, mut joined) = (Digest::default(), Vec::<&Part>::new());
+        let mut digest = Digest::default();
+        let mut joined = Vec::<&Part>::new();
         for (index, part) in found.parts.iter().enumerate() {
             joined.push(part);
             let until = part.until.clone().filter(|until| !self.traces.is_in(until));
@@ -200,7 +211,8 @@ impl Eraser<'_> {
     }
 
     async fn erase_curated(&mut self) -> Result<()> {
-        let (context, id) = (self.context, &self.table.id);
+        let context = self.context;
+        let id = &self.table.id;
         for _ in 0..MOST_CONFLICTS {
             let Some(version) = Standing::read(context, id).await?.version else { return Ok(()) };
             if let Some(rows) = context.curated(id).erase(&version, &self.erased, context.clock.now()).await? {

@@ -7,7 +7,8 @@ const GONE: &str = "…";
 
 /// Values are quoted as Rust prints a string.
 pub fn unquoted(message: &str) -> String {
-    let (mut result, mut letters) = (String::new(), message.chars());
+    let mut result = String::new();
+    let mut letters = message.chars();
     while let Some(letter) = letters.next() {
         result.push(letter);
         if letter == '"' {

@@ -20,7 +20,8 @@ use super::{MASKED, Veil};
 use crate::Context;
 
 pub async fn open(context: &Context, connector: &dyn Connector, table: &Table) -> Result<Arc<dyn Source>> {
-    let (source, veil) = (connector.open(table).await?, Veil::load(context, table).await?);
+    let source = connector.open(table).await?;
+    let veil = Veil::load(context, table).await?;
     if veil.is_clear() {
         return Ok(source);
     }
@@ -163,8 +164,9 @@ impl Source for VeiledSource {
         };
         let schema = Arc::new(Schema::new(places.iter().zip(read.schema.fields()).map(field).collect::<Vec<_>>()));
         let chunks = self.source.read(&Read { columns: places, schema, ..read.clone() }).await?;
-        let (veil, schema, masks) =
-            (self.veil.clone(), read.schema.clone(), masks.into_iter().enumerate().collect::<Vec<_>>());
+        let veil = self.veil.clone();
+        let schema = read.schema.clone();
+        let masks = masks.into_iter().enumerate().collect::<Vec<_>>();
         Ok(chunks.map(move |chunk| Ok(veil.apply(chunk?, &masks, &schema)?.0)).boxed())
     }
 }

@@ -15,7 +15,8 @@ const MOST_ALERTS: usize = 10;
 
 /// Only a partition's time is named. Other values could be private.
 pub fn of_partitions(layout: &Layout, held: &[LiveFile], located: &Located, written: &[File]) -> Vec<String> {
-    let (mut before, mut touched) = (HashMap::<&Struct, u64>::new(), indexmap::IndexMap::<&Struct, u64>::new());
+    let mut before = HashMap::<&Struct, u64>::new();
+    let mut touched = indexmap::IndexMap::<&Struct, u64>::new();
     written.iter().for_each(|it| *touched.entry(it.file.partition()).or_default() += it.file.record_count());
     for live in held.iter().filter(|live| live.spec_id == layout.spec.spec_id()) {
         *before.entry(live.file.partition()).or_default() += live.rows();

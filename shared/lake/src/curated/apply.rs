@@ -57,7 +57,8 @@ impl Order<'_> {
         let mut checkpoint = current.map(|current| current.checkpoint.clone()).unwrap_or_default();
         let Batch { sequence, id, .. } = self.batch;
         if self.rebuilds(current) {
-            (checkpoint.rebuilt_by, checkpoint.hidden_until) = (self.verdicts.rebuilt_by, self.last_batch);
+            checkpoint.rebuilt_by = self.verdicts.rebuilt_by;
+            checkpoint.hidden_until = self.last_batch;
             checkpoint.recent_rows.clear();
         }
         let rows = Counts { extracted: self.batch.rows(), ..Counts::default() };
@@ -75,7 +76,8 @@ impl Curated {
             None => self.prepare(current, order, &mut attempt).await,
         };
         if let Ok((_, Checkpoint { receipt, snapshot_id, staged, .. })) = &mut prepared {
-            (receipt.snapshot_id, receipt.is_visible) = (snapshot_id.to_string(), !*staged);
+            receipt.snapshot_id = snapshot_id.to_string();
+            receipt.is_visible = !*staged;
         }
         self.commit(current, prepared, attempt).await
     }
@@ -88,12 +90,15 @@ impl Curated {
     }
 
     async fn prepare(&self, current: Option<&Version>, order: &Order<'_>, attempt: &mut Attempt) -> Result<Prepared> {
-        let (objects, batch, keeps) = (&self.objects, order.batch, order.curation.recipe.keeps);
+        let objects = &self.objects;
+        let batch = order.batch;
+        let keeps = order.curation.recipe.keeps;
         let (ground, refinery) = self.ground(current, order)?;
         let mut checkpoint = order.checkpoint(current, attempt);
         let was_staged = checkpoint.staged;
         if ground.base.is_none() {
-            (checkpoint.began_with, checkpoint.graves) = (batch.sequence, Vec::new());
+            checkpoint.began_with = batch.sequence;
+            checkpoint.graves = Vec::new();
         }
         if batch.replacement.is_some_and(|replacement| replacement.first) {
             checkpoint.graves.clear();
@@ -104,7 +109,8 @@ impl Curated {
         let mut changes = Changes::new(objects, batch, refinery).await?;
         let mut inspector = Inspector::new(self, order);
         inspector.inspect_rows(&mut changes, &mut checkpoint).await?;
-        let (mut base, mut added) = (ground.base.as_ref().map(|(snapshot, _)| *snapshot), Vec::new());
+        let mut base = ground.base.as_ref().map(|(snapshot, _)| *snapshot);
+        let mut added = Vec::new();
         let needs_holdings = super::locate::meets_the_table(batch)
             || !order.curation.checks.is_empty()
             || keeps != Keeps::Current
@@ -114,7 +120,8 @@ impl Curated {
         if let Some(rewritten) = self.retype(&ground, batch, &holdings, attempt).await? {
             let live = |File { spec_id, file }| LiveFile { spec_id, file, deleted: RoaringTreemap::new() };
             holdings = Holdings { data: rewritten.iter().cloned().map(live).collect(), deletes: Vec::new() };
-            (base, added) = (None, rewritten);
+            base = None;
+            added = rewritten;
         }
 
         let held = Held { files: &holdings.data, graves: &checkpoint.graves, layout: &ground.layout };
@@ -171,8 +178,10 @@ impl Curated {
             builder = publish(builder, layout)?;
         }
         checkpoint.aliases.extend(layout.aliases());
-        (checkpoint.recipe, checkpoint.spec_id) = (order.curation.recipe.clone(), layout.spec.spec_id());
-        (checkpoint.lineage, checkpoint.dropped_columns) = (past::lineage(batch), batch.schema().dropped.len());
+        checkpoint.recipe = order.curation.recipe.clone();
+        checkpoint.spec_id = layout.spec.spec_id();
+        checkpoint.lineage = past::lineage(batch);
+        checkpoint.dropped_columns = batch.schema().dropped.len();
         Ok((builder, checkpoint))
     }
 
@@ -234,12 +243,15 @@ pub(super) fn publish(
 
 /// Accounts for every row that was extracted. `written` has been counted as the rows went by.
 async fn reconcile(changes: &Changes<'_>, located: &Located, counts: &mut Counts) -> Result<()> {
-    let (batch, mut passed_over) = (changes.batch, &located.skipped - &changes.filtered - &changes.rejected);
+    let batch = changes.batch;
+    let mut passed_over = &located.skipped - &changes.filtered - &changes.rejected;
     if batch.deletes() > 0 && !passed_over.is_empty() {
         passed_over -= changes.tombstones().await?;
     }
-    (counts.tombstones, counts.filtered) = (batch.deletes(), changes.filtered.len());
-    (counts.quarantined, counts.passed_over) = (changes.rejected.len(), passed_over.len());
+    counts.tombstones = batch.deletes();
+    counts.filtered = changes.filtered.len();
+    counts.quarantined = changes.rejected.len();
+    counts.passed_over = passed_over.len();
     counts.removed = located.removed.values().map(RoaringTreemap::len).sum();
     let accounted = counts.written + counts.tombstones + counts.filtered + counts.quarantined + counts.passed_over;
     if accounted != counts.extracted {

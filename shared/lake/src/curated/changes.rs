@@ -46,7 +46,8 @@ impl<'a> Changes<'a> {
     pub fn raw<'s>(&'s self, mut takes: impl FnMut(u64, bool) -> bool + Send + 's) -> Placed<'s> {
         let mut next = 0;
         let choose = move |rows: Result<RecordBatch>| {
-            let (rows, first) = (rows?, next);
+            let rows = rows?;
+            let first = next;
             next += rows.num_rows() as u64;
             let taken: Vec<bool> = raw::deleted(&rows).iter().zip(first..).map(|(is, at)| takes(at, is)).collect();
             let positions = (first..).zip(&taken).filter(|(_, is_taken)| **is_taken).map(|it| it.0).collect();
@@ -59,8 +60,9 @@ impl<'a> Changes<'a> {
     }
 
     pub async fn tombstones(&self) -> Result<RoaringTreemap> {
-        let (mut all, mut first, mut found) =
-            (raw::read(self.objects, &self.batch.files, []), 0, RoaringTreemap::new());
+        let mut all = raw::read(self.objects, &self.batch.files, []);
+        let mut first = 0;
+        let mut found = RoaringTreemap::new();
         while let Some(rows) = all.try_next().await? {
             found.extend(raw::deleted(&rows).set_indices().map(|row| first + row as u64));
             first += rows.num_rows() as u64;

@@ -35,7 +35,9 @@ fn source_name(token: &str) -> String {
 impl Curated {
     /// Whether one MERGE would leave the table as [`Curated::apply`] does.
     pub fn can_delegate(&self, current: &Version, order: &Order) -> Result<bool> {
-        let (batch, curation, checkpoint) = (order.batch, order.curation, &current.checkpoint);
+        let batch = order.batch;
+        let curation = order.curation;
+        let checkpoint = &current.checkpoint;
         let is_plain_batch = locate::is_merged_by_key(batch)
             && batch.unique_keys
             && batch.replacement.is_none()
@@ -65,25 +67,30 @@ impl Curated {
 
     /// Once the statement has ended. If it failed, the batch is next again, and is not handed over a second time.
     pub async fn end_delegation(&self, current: &Version, batch: &Batch, has_succeeded: bool) -> Result<Committed> {
-        let (mut checkpoint, mut attempt) = (current.checkpoint.clone(), Attempt::new(&self.table));
+        let mut checkpoint = current.checkpoint.clone();
+        let mut attempt = Attempt::new(&self.table);
         if let Some(Delegation { token, .. }) = checkpoint.delegation.take() {
             self.catalog.remove(Zone::Curated, &source_name(&token)).await?;
         }
-        let (metadata, layout) = (&current.writable_metadata()?, &current.published_layout()?);
+        let metadata = &current.writable_metadata()?;
+        let layout = &current.published_layout()?;
         let builder = metadata.clone().into_builder(Some(current.location.clone()));
         if !has_succeeded {
             return self
                 .commit(Some(current), Ok((builder, Checkpoint { taken_back: batch.sequence, ..checkpoint })), attempt)
                 .await;
         }
-        (checkpoint.sequence, checkpoint.batch_id) = (batch.sequence, batch.id.clone());
+        checkpoint.sequence = batch.sequence;
+        checkpoint.batch_id = batch.id.clone();
         // Athena writes many small files.
         checkpoint.litter += 1 + batch.files.len() as u64;
         // A snapshot that names the batch, for a rollback to find.
-        let (base, (added, removed)) = (current.head(), Default::default());
+        let base = current.head();
+        let (added, removed) = Default::default();
         let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Batch, added, removed };
         let builder = draft.add_to(builder, &mut checkpoint, &self.objects, &mut attempt).await;
-        let (extracted, tombstones) = (batch.rows(), batch.deletes());
+        let extracted = batch.rows();
+        let tombstones = batch.deletes();
         checkpoint.receipt = Receipt {
             batch: batch.sequence,
             id: attempt.id.clone(),
@@ -97,7 +104,8 @@ impl Curated {
 
     /// Returns its token.
     async fn create_source(&self, batch: &Batch) -> Result<String> {
-        let (folder, columns) = (layout::scratch(&self.table), batch.schema().columns.iter());
+        let folder = layout::scratch(&self.table);
+        let columns = batch.schema().columns.iter();
         let fields = columns.map(|it| {
             NestedField::optional(it.id, &it.name, schema::iceberg_type(&it.column_type, it.element_id.unwrap_or(0)))
         });
@@ -112,12 +120,15 @@ impl Curated {
             "sort-orders": [{"order-id": 0, "fields": []}], "default-sort-order-id": 0,
         }))
         .map_err(Error::stopped)?;
-        let (schema, spec) = (metadata.current_schema().clone(), metadata.default_partition_spec().clone());
+        let schema = metadata.current_schema().clone();
+        let spec = metadata.default_partition_spec().clone();
         let file = |file: &RawFile| Ok(File { spec_id: 0, file: files::describe_raw(&self.objects, file)? });
-        let (layout, added) = (&Layout { schema, inner, spec }, batch.files.iter().map(file).collect::<Result<_>>()?);
+        let layout = &Layout { schema, inner, spec };
+        let added = batch.files.iter().map(file).collect::<Result<_>>()?;
         let draft =
             SnapshotDraft { metadata, layout, base: None, purpose: Purpose::Batch, added, removed: Default::default() };
-        let (builder, mut attempt) = (metadata.clone().into_builder(None), Attempt::in_folder(folder));
+        let builder = metadata.clone().into_builder(None);
+        let mut attempt = Attempt::in_folder(folder);
         let builder = draft.add_to(builder, &mut Checkpoint::default(), &self.objects, &mut attempt).await?;
         let entry = self.write_metadata(None, &built(Ok(builder))?, &mut attempt).await?;
         self.catalog.put(Zone::Curated, &source_name(&attempt.id), &entry, None).await.map(|_| attempt.id)
@@ -125,17 +136,22 @@ impl Curated {
 }
 
 fn merge_sql(target: &str, source: &str, layout: &Layout, batch: &Batch) -> String {
-    let (mut names, mut values, mut sets, mut matches) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut values = Vec::new();
+    let mut sets = Vec::new();
+    let mut matches = Vec::new();
     for (inner, outer) in layout.inner.as_struct().fields().iter().zip(layout.schema.as_struct().fields()) {
         let is_loaded = batch.schema().columns.iter().any(|column| column.name == inner.name);
-        let (name, value) =
-            (quote(&outer.name), if is_loaded { format!("s.{}", quote(&inner.name)) } else { "NULL".into() });
+        let name = quote(&outer.name);
+        let value = if is_loaded { format!("s.{}", quote(&inner.name)) } else { "NULL".into() };
         matches.extend(batch.key.contains(&inner.name).then(|| format!("t.{name} = {value}")));
         sets.push(format!("{name} = {value}"));
         names.push(name);
         values.push(value);
     }
-    let (target, source, deleted) = (quote(target), quote(source), quote(DELETED));
+    let target = quote(target);
+    let source = quote(source);
+    let deleted = quote(DELETED);
     format!(
         "MERGE INTO {target} t USING {source} s ON {} WHEN MATCHED AND s.{deleted} THEN DELETE \
          WHEN MATCHED THEN UPDATE SET {} WHEN NOT MATCHED AND NOT s.{deleted} THEN INSERT ({}) VALUES ({})",

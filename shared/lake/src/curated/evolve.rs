@@ -26,7 +26,8 @@ pub struct Ground<'a> {
 
 impl Curated {
     pub(super) fn ground<'a>(&self, current: Option<&'a Version>, order: &Order) -> Result<(Ground<'a>, Refinery)> {
-        let (batch, recipe) = (order.batch, &order.curation.recipe);
+        let batch = order.batch;
+        let recipe = &order.curation.recipe;
         let starts = batch.replacement.is_some_and(|replacement| replacement.first);
         // A replacement that starts over leaves behind what an unfinished one has staged.
         let is_restart = |version: &Version| starts && batch.sequence > version.checkpoint.hidden_until;
@@ -134,7 +135,8 @@ impl Curated {
 
 /// `dropped` are the columns that the source has lost since the last batch.
 fn check_frozen(held: &Schema, wanted: &Schema, dropped: Option<&[Column]>) -> Result<()> {
-    let (before, after) = (held.as_struct().fields(), wanted.as_struct().fields());
+    let before = held.as_struct().fields();
+    let after = wanted.as_struct().fields();
     let differing =
         after.iter().find(|it| !before.contains(it)).or_else(|| before.iter().find(|it| !after.contains(it)));
     let Some(column) =

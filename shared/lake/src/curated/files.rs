@@ -110,7 +110,8 @@ pub async fn holdings(objects: &Objects, snapshot: Option<&SnapshotRef>) -> Resu
         files.into_iter().partition(|it| it.file.content_type() == DataContentType::Data);
 
     // A path is never used twice, so a delete applies to the file that it names whatever their sequence numbers.
-    let (mut deleted, mut holdings) = (HashMap::<String, RoaringTreemap>::new(), Holdings::default());
+    let mut deleted = HashMap::<String, RoaringTreemap>::new();
+    let mut holdings = Holdings::default();
     let read = |File { file, .. }| async move { read_deletes(objects, &file).await.map(|list| (file, list)) };
     let mut lists = stream::iter(deletes).map(read).buffered(READS_AT_ONCE);
     while let Some((file, list)) = lists.try_next().await? {
@@ -136,7 +137,8 @@ async fn read_deletes(objects: &Objects, file: &DataFile) -> Result<Vec<(String,
     let mut list: Vec<(String, RoaringTreemap)> = Vec::new();
     let mut batches = open(objects, file).await?.read(delete_schema(), Match::ById);
     while let Some(rows) = batches.try_next().await? {
-        let (paths, positions) = (rows.column(0).as_string::<i32>(), rows.column(1).as_primitive::<Int64Type>());
+        let paths = rows.column(0).as_string::<i32>();
+        let positions = rows.column(1).as_primitive::<Int64Type>();
         for (path, position) in paths.iter().flatten().zip(positions.values()) {
             match list.last_mut() {
                 Some((last, positions)) if last == path => _ = positions.insert(*position as u64),
@@ -172,8 +174,11 @@ pub async fn write_deletes(
 
 pub fn describe_data(objects: &Objects, written: &Written, schema: &Schema, partition: Struct) -> Result<DataFile> {
     let groups = written.metadata.row_groups();
-    let (mut sizes, mut values, mut nulls) = (HashMap::new(), HashMap::new(), HashMap::new());
-    let (mut lower, mut upper) = (HashMap::new(), HashMap::new());
+    let mut sizes = HashMap::new();
+    let mut values = HashMap::new();
+    let mut nulls = HashMap::new();
+    let mut lower = HashMap::new();
+    let mut upper = HashMap::new();
     for field in schema.as_struct().fields() {
         let Some(field_type) = field.field_type.as_primitive_type() else { continue };
         let Some(chunks) = groups.iter().map(|group| Bounds::chunk(group, field.id)).collect::<Option<Vec<_>>>() else {

@@ -60,7 +60,8 @@ impl Layout {
         };
         if find_spec(&metadata).is_none() {
             // A spec is checked against the current schema, and its fields get ids that the table has not used.
-            let (current, mut unbound) = (metadata.current_schema_id(), iceberg::spec::UnboundPartitionSpec::builder());
+            let current = metadata.current_schema_id();
+            let mut unbound = iceberg::spec::UnboundPartitionSpec::builder();
             for field in wanted.fields() {
                 unbound =
                     unbound.add_partition_field(field.source_id, &field.name, field.transform).map_err(explain)?;
@@ -101,7 +102,8 @@ pub fn built(builder: iceberg::Result<TableMetadataBuilder>) -> Result<TableMeta
 impl Version {
     /// That of the table as readers see it.
     pub(super) fn published_layout(&self) -> Result<Layout> {
-        let (schema, spec) = (self.metadata.current_schema().clone(), self.metadata.default_partition_spec().clone());
+        let schema = self.metadata.current_schema().clone();
+        let spec = self.metadata.default_partition_spec().clone();
         Ok(Layout { inner: inner(&schema, &self.checkpoint.aliases)?, schema, spec })
     }
 

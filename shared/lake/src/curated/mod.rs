@@ -80,7 +80,8 @@ impl Curated {
             };
         };
         // Read through the crate, which knows the compressed form that other engines may write.
-        let (scratch, path) = (FileIO::new_with_memory(), "memory://metadata.json");
+        let scratch = FileIO::new_with_memory();
+        let path = "memory://metadata.json";
         scratch.new_output(path).map_err(explain)?.write(bytes).await.map_err(explain)?;
         let metadata = TableMetadata::read_from(&scratch, path).await.map_err(|error| explain(error).at(&location))?;
         let checkpoint = Checkpoint::of(&metadata, &self.table)?.ok_or_else(|| self.foreign())?;
@@ -126,7 +127,8 @@ impl Curated {
     }
 
     fn foreign(&self) -> Error {
-        let (name, table) = (self.table.catalog_name(), &self.table);
+        let name = self.table.catalog_name();
+        let table = &self.table;
         Error::stopped(format!("the curated table {name} lacks Tidemark's record of what has been applied to it"))
             .remedy(format!("Drop or rename it, then run `tidemark bookmark reset {table} --reload`."))
     }

@@ -56,7 +56,9 @@ pub fn split(rows: &RecordBatch, terms: &[(usize, Transform)]) -> Result<Vec<(St
     let transformed = |(column, transform): &(usize, Transform)| transformed(rows.column(*column), transform);
     let values: Vec<ArrayRef> = terms.iter().map(transformed).collect::<Result<_>>()?;
     let converter = RowConverter::new(values.iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
-    let (encoded, mut places, mut groups) = (converter.convert_columns(&values)?, HashMap::new(), Vec::new());
+    let encoded = converter.convert_columns(&values)?;
+    let mut places = HashMap::new();
+    let mut groups = Vec::new();
     for (row, partition) in encoded.iter().enumerate() {
         let place = *places.entry(partition).or_insert(groups.len());
         if place == groups.len() {

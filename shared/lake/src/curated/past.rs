@@ -34,8 +34,8 @@ const CURRENT: &str = "_tm_current";
 const DELETED_AT: &str = "_tm_deleted_at";
 
 pub fn columns(keeps: Keeps) -> Vec<Column> {
-    let (time, flag) =
-        (|name| Column::own(0, name, ColumnType::Timestamptz), |name| Column::own(0, name, ColumnType::Boolean));
+    let time = |name| Column::own(0, name, ColumnType::Timestamptz);
+    let flag = |name| Column::own(0, name, ColumnType::Boolean);
     match keeps {
         Keeps::Current => Vec::new(),
         Keeps::Deleted => vec![flag(DELETED), time(DELETED_AT)],
@@ -118,7 +118,8 @@ impl Past<'_> {
         writer: &mut DataWriter<'_>,
         attempt: &mut Attempt,
     ) -> Result<Stamps> {
-        let (batch, keeps) = (self.changes.batch, self.keeps);
+        let batch = self.changes.batch;
+        let keeps = self.keeps;
         let now = batch.committed_at.timestamp_micros();
         let mut stamps = Stamps { keeps, now, inherited: HashMap::new(), closed: RoaringTreemap::new() };
         if keeps == Keeps::Current {
@@ -150,7 +151,8 @@ impl Past<'_> {
         let Changes { objects, batch, refinery, .. } = self.changes;
         let outputs = refinery.outputs.iter().map(|column| column.name.clone());
         let values: Vec<String> = outputs.filter(|name| !PROVENANCE.contains(&name.as_str())).collect();
-        let (mut arriving, mut all) = (ByHash::<(Hash, u64)>::default(), self.changes.refined(&located.skipped));
+        let mut arriving = ByHash::<(Hash, u64)>::default();
+        let mut all = self.changes.refined(&located.skipped);
         while let Some((rows, positions)) = all.try_next().await? {
             let versions = hash_columns(&rows, &values)?.into_iter().zip(positions);
             arriving.extend(hash_columns(&rows, &batch.key)?.into_iter().zip(versions).filter(|it| round.has(it.0)));
@@ -161,7 +163,8 @@ impl Past<'_> {
             let Some(removed) = located.removed.get_mut(live.path()) else { continue };
             let mut all = picked(objects, live, &schema, removed).await?;
             while let Some((rows, positions)) = all.try_next().await? {
-                let (keys, hashes) = (hash_columns(&rows, &batch.key)?, hash_columns(&rows, &values)?);
+                let keys = hash_columns(&rows, &batch.key)?;
+                let hashes = hash_columns(&rows, &values)?;
                 let mut is_closing = vec![false; keys.len()];
                 for row in (0..keys.len()).filter(|row| round.has(keys[*row])) {
                     match (self.keeps, arriving.get(&keys[row]), is_open(&rows, self.keeps, row)) {
@@ -190,7 +193,8 @@ impl Past<'_> {
 
     /// For each key that the batch writes and then deletes, the last row that it writes.
     async fn last_versions_of_deleted(&self) -> Result<RoaringTreemap> {
-        let (changes, mut found) = (self.changes, RoaringTreemap::new());
+        let changes = self.changes;
+        let mut found = RoaringTreemap::new();
         for round in Round::all(changes.batch.rows(), Round::ROWS) {
             let mut last: ByHash<(u64, bool)> = ByHash::default();
             let mut all = changes.raw(|it, _| !changes.rejected.contains(it) && !changes.filtered.contains(it));
@@ -217,7 +221,8 @@ impl Past<'_> {
         let wanted = schema::arrow(&self.held.layout.inner, Some(&names));
         for round in Round::all(files.iter().map(|file| file.rows).sum(), Round::ROWS * 2) {
             let fields = wanted.fields().iter().take(batch.key.len()).map(|field| field.as_ref().clone());
-            let (mut present, mut all) = (HashSet::new(), raw::read(objects, &files, fields));
+            let mut present = HashSet::new();
+            let mut all = raw::read(objects, &files, fields);
             while let Some(rows) = all.try_next().await? {
                 present.extend(hash_columns(&rows, &batch.key)?.into_iter().filter(|key| round.has(*key)));
             }

@@ -71,7 +71,8 @@ impl Formula {
     /// A failure names the row by its `key` among `rows`.
     pub fn evaluate(&self, columns: &[ArrayRef], rows: &RecordBatch, key: &[String]) -> Result<ArrayRef> {
         self.expression.evaluate(columns).map_err(|error| {
-            let (mut first, mut count) = (0, rows.num_rows());
+            let mut first = 0;
+            let mut count = rows.num_rows();
             while count > 1 {
                 let half: Vec<ArrayRef> = columns.iter().map(|column| column.slice(first, count / 2)).collect();
                 let is_there = self.expression.evaluate(&half).is_err();
@@ -116,7 +117,8 @@ impl Refinery {
         latest: &TableSchema,
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<Self> {
-        let (transform, own) = (&recipe.transform, &batch.schema().columns);
+        let transform = &recipe.transform;
+        let own = &batch.schema().columns;
         let mut columns = all_columns(batch, latest);
         transform.rename.keys().try_for_each(|old| place_of(&columns, old, "rename").map(|_| ()))?;
         columns.iter_mut().for_each(|column| column.label = Some(transform.name_of(column).to_owned()));
@@ -142,7 +144,9 @@ impl Refinery {
         }
         transform.drop.iter().try_for_each(|name| place_of(&columns, name, "drop").map(|_| ()))?;
 
-        let (mut outputs, mut places, mut absent) = (Vec::new(), Vec::new(), Vec::new());
+        let mut outputs = Vec::new();
+        let mut places = Vec::new();
+        let mut absent = Vec::new();
         for (place, column) in columns.into_iter().enumerate() {
             let is_computed = column.name.starts_with(COMPUTED);
             match own.get(place) {

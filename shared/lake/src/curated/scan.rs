@@ -17,7 +17,8 @@ use crate::{Objects, Rows};
 pub fn rows(objects: &Objects, files: Vec<LiveFile>, schema: SchemaRef) -> Rows {
     let objects = objects.clone();
     let read = move |live: LiveFile| {
-        let (objects, schema) = (objects.clone(), schema.clone());
+        let objects = objects.clone();
+        let schema = schema.clone();
         async move {
             let mut next = 0;
             Ok::<_, Error>(open(&objects, &live.file).await?.read(schema, Match::ById).map(move |rows| {
@@ -48,18 +49,22 @@ pub async fn picked(
     schema: &SchemaRef,
     positions: &RoaringTreemap,
 ) -> Result<Placed<'static>> {
-    let (reader, mut groups, mut first) = (open(objects, &live.file).await?, Vec::new(), 0);
+    let reader = open(objects, &live.file).await?;
+    let mut groups = Vec::new();
+    let mut first = 0;
     for (index, group) in reader.row_groups().iter().enumerate() {
         let end = first + group.num_rows() as u64;
         let below = |end: u64| end.checked_sub(1).map_or(0, |last| positions.rank(last));
         groups.extend((below(end) > below(first)).then_some((index, first)));
         first = end;
     }
-    let (schema, positions) = (schema.clone(), Arc::new(positions.clone()));
+    let schema = schema.clone();
+    let positions = Arc::new(positions.clone());
     let read = move |(group, mut next): (usize, u64)| {
         let positions = positions.clone();
         Ok::<_, Error>(reader.read_group(group, schema.clone(), Match::ById)?.map(move |rows| {
-            let (rows, first) = (rows?, next);
+            let rows = rows?;
+            let first = next;
             next += rows.num_rows() as u64;
             let taken: Vec<bool> = (first..next).map(|position| positions.contains(position)).collect();
             let places = (first..next).filter(|position| positions.contains(*position)).collect();
@@ -84,7 +89,8 @@ pub async fn visit_file(
     visit: impl FnMut(&RecordBatch, u64) -> Result<()>,
 ) -> Result<()> {
     let file_bounds = |Interest { field_id, .. }: &Interest| {
-        let (lower, upper) = (live.file.lower_bounds().get(field_id)?, live.file.upper_bounds().get(field_id)?);
+        let lower = live.file.lower_bounds().get(field_id)?;
+        let upper = live.file.upper_bounds().get(field_id)?;
         Some(Bounds { lower: lower.clone(), upper: upper.clone() })
     };
     if live.deleted.len() == live.file.record_count() || is_dull(interest, file_bounds) {

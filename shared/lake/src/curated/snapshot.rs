@@ -60,7 +60,8 @@ impl SnapshotDraft<'_> {
         objects: &Objects,
         attempt: &mut Attempt,
     ) -> Result<TableMetadataBuilder> {
-        let (id, sequence) = (new_snapshot_id(), self.metadata.next_sequence_number());
+        let id = new_snapshot_id();
+        let sequence = self.metadata.next_sequence_number();
         let parent = self.base.or(self.metadata.current_snapshot()).map(|parent| parent.snapshot_id());
         let (mut manifests, groups) = self.regroup(objects).await?;
         let summary = self.summary(&groups, checkpoint)?;
@@ -90,7 +91,8 @@ impl SnapshotDraft<'_> {
             .with_summary(summary)
             .with_schema_id(self.layout.schema.schema_id())
             .build();
-        (checkpoint.snapshot_id, checkpoint.snapshot_sequence) = (id, sequence);
+        checkpoint.snapshot_id = id;
+        checkpoint.snapshot_sequence = sequence;
         builder
             .set_branch_snapshot(snapshot, if checkpoint.staged { STAGING_BRANCH } else { MAIN_BRANCH })
             .map_err(explain)
@@ -98,7 +100,8 @@ impl SnapshotDraft<'_> {
 
     /// The base's manifests that stay as they are, and the entries of those that must be written.
     async fn regroup(&self, objects: &Objects) -> Result<(Vec<ManifestFile>, Groups)> {
-        let (mut kept, mut groups) = (files::manifests(objects, self.base).await?, Groups::new());
+        let mut kept = files::manifests(objects, self.base).await?;
+        let mut groups = Groups::new();
         let count = |it: &ManifestFile| Some(it.added_files_count? + it.existing_files_count?);
         kept.retain(|manifest| count(manifest) != Some(0));
         if self.purpose != Purpose::Batch || !self.removed.is_empty() {
@@ -145,11 +148,13 @@ impl SnapshotDraft<'_> {
         is_deletes: bool,
         entries: &[ManifestEntry],
     ) -> iceberg::Result<ManifestFile> {
-        let (output, schema) = (scratch.new_output(SCRATCH)?, self.layout.schema.clone());
+        let output = scratch.new_output(SCRATCH)?;
+        let schema = self.layout.schema.clone();
         let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema, spec.as_ref().clone());
         let mut writer = if is_deletes { builder.build_v2_deletes() } else { builder.build_v2_data() };
         for ManifestEntry { status, snapshot_id, sequence_number, file_sequence_number, data_file } in entries {
-            let (file, sequence) = (data_file.clone(), sequence_number.unwrap_or(INHERITED_SEQUENCE));
+            let file = data_file.clone();
+            let sequence = sequence_number.unwrap_or(INHERITED_SEQUENCE);
             match status {
                 ManifestStatus::Added => writer.add_file(file, sequence)?,
                 ManifestStatus::Existing => {
@@ -166,7 +171,8 @@ impl SnapshotDraft<'_> {
         let mut collector = SnapshotSummaryCollector::default();
         for ((spec_id, _), entries) in groups {
             for entry in entries {
-                let (schema, spec) = (self.layout.schema.clone(), self.spec(*spec_id)?.clone());
+                let schema = self.layout.schema.clone();
+                let spec = self.spec(*spec_id)?.clone();
                 match entry.status {
                     ManifestStatus::Added => collector.add_file(&entry.data_file, schema, spec),
                     ManifestStatus::Deleted => collector.remove_file(&entry.data_file, schema, spec),

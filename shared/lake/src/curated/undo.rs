@@ -27,7 +27,8 @@ impl Version {
         let noted = |snapshot: &SnapshotRef, name: &str| snapshot.summary().additional_properties.get(name).cloned();
         let mut ours = self.ancestry().filter_map(|snapshot| Some((snapshot, noted(snapshot, BATCH)?.parse().ok()?)));
         let (snapshot, held) = ours.find(|(_, held)| *held <= batch)?;
-        let (then, now) = (snapshot.schema(&self.metadata).ok()?, self.metadata.current_schema());
+        let then = snapshot.schema(&self.metadata).ok()?;
+        let now = self.metadata.current_schema();
         let is_readable = then.as_struct().fields().iter().all(|field| now.field_by_id(field.id).is_some());
         (is_readable && noted(snapshot, STAGED).is_none()).then_some((snapshot, held))
     }
@@ -40,7 +41,8 @@ impl Curated {
         order: &Order<'_>,
         attempt: &mut Attempt,
     ) -> Result<Prepared> {
-        let (mut checkpoint, metadata) = (order.checkpoint(Some(current), attempt), current.writable_metadata()?);
+        let mut checkpoint = order.checkpoint(Some(current), attempt);
+        let metadata = current.writable_metadata()?;
         let mut builder = metadata.clone().into_builder(Some(current.location.clone()));
         checkpoint.litter += 1;
         checkpoint.receipt.outcome = if order.batch.restores.is_some() { Fate::RolledBack } else { Fate::Skipped };
@@ -49,7 +51,8 @@ impl Curated {
             // A rebuild has passed over the batches that were rolled back.
             _ if order.batch.sequence < checkpoint.hidden_until => {}
             _ if order.batch.sequence == checkpoint.hidden_until => {
-                let (layout, base) = (&current.head_layout()?, current.head());
+                let layout = &current.head_layout()?;
+                let base = current.head();
                 let (added, removed) = Default::default();
                 let draft =
                     SnapshotDraft { metadata: &metadata, layout, base, purpose: Purpose::Batch, added, removed };
@@ -61,8 +64,8 @@ impl Curated {
                     Error::stopped("the snapshot to roll back to has expired")
                         .remedy(format!("Run `tidemark rebuild {}`.", self.table))
                 })?;
-                (checkpoint.snapshot_id, checkpoint.snapshot_sequence) =
-                    (snapshot.snapshot_id(), snapshot.sequence_number());
+                checkpoint.snapshot_id = snapshot.snapshot_id();
+                checkpoint.snapshot_sequence = snapshot.sequence_number();
                 checkpoint.graves.clear();
                 let main = SnapshotReference::new(snapshot.snapshot_id(), SnapshotRetention::branch(None, None, None));
                 builder = builder.set_ref(MAIN_BRANCH, main).map_err(explain)?;

@@ -39,7 +39,8 @@ pub struct DataWriter<'a> {
 
 impl<'a> DataWriter<'a> {
     pub fn new(objects: &'a Objects, layout: &'a Layout) -> Result<Self> {
-        let (inner, outer) = (schema::arrow(&layout.inner, None), schema::arrow(&layout.schema, None));
+        let inner = schema::arrow(&layout.inner, None);
+        let outer = schema::arrow(&layout.schema, None);
         let term = |field: &iceberg::spec::PartitionField| {
             let name = layout.inner.name_by_field_id(field.source_id).unwrap_or_default();
             let place = inner.index_of(name).map_err(|_| {
@@ -76,7 +77,8 @@ impl<'a> DataWriter<'a> {
         while self.waiting.values().map(|(_, bytes)| bytes).sum::<usize>() > WAITING_BYTES
             && let Some((partition, largest)) = self.waiting.iter_mut().max_by_key(|(_, (_, bytes))| *bytes)
         {
-            let (partition, (rows, _)) = (partition.clone(), std::mem::take(largest));
+            let partition = partition.clone();
+            let (rows, _) = std::mem::take(largest);
             self.send(partition, rows, attempt).await?;
         }
         Ok(())
@@ -84,7 +86,8 @@ impl<'a> DataWriter<'a> {
 
     /// Takes every row of raw files that Tidemark wrote, into a table that has no partitions.
     pub async fn copy(&mut self, files: &[RawFile], attempt: &mut Attempt) -> Result<u64> {
-        let (mut open, mut rows) = (None::<Splicer>, 0);
+        let mut open = None::<Splicer>;
+        let mut rows = 0;
         for file in files {
             let source = ParquetReader::open(self.objects, &file.key, file.bytes).await?;
             for (index, group) in source.row_groups().iter().enumerate() {

@@ -185,7 +185,8 @@ impl AsyncFileReader for Object {
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
         async move {
-            let (reader, bytes) = (ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_GUESS)), self.bytes);
+            let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_GUESS));
+            let bytes = self.bytes;
             reader.load_and_finish(self, bytes).await.map(Arc::new)
         }
         .boxed()

@@ -48,7 +48,8 @@ impl Splicer {
         }
 
         let mut copied = source.chunk_bytes(chunks.iter().flatten().copied()).await?.into_iter();
-        let (columns, rows) = (self.file.schema_descr().columns().to_vec(), source.row_groups()[group].num_rows());
+        let columns = self.file.schema_descr().columns().to_vec();
+        let rows = source.row_groups()[group].num_rows();
         let write = || {
             let mut writer = self.file.next_row_group()?;
             for ((chunk, encoder), column) in chunks.into_iter().zip(encoders).zip(columns) {
@@ -100,7 +101,9 @@ fn described(chunk: &ColumnChunkMetaData, column: ColumnDescPtr, rows: i64) -> P
     if let Some(statistics) = chunk.statistics() {
         metadata = metadata.set_statistics(statistics.clone());
     }
-    let (bloom_filter, column_index, offset_index) = (None, None, None);
+    let bloom_filter = None;
+    let column_index = None;
+    let offset_index = None;
     Ok(ColumnCloseResult {
         bytes_written,
         rows_written: rows as u64,

@@ -12,7 +12,9 @@ use crate::privacy::VeiledLog;
 
 /// Returns whether the log was read to its end. The pass ends at the position reached in either case.
 pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
-    let (context, connector, table) = (pass.context, pass.connector, pass.table);
+    let context = pass.context;
+    let connector = pass.connector;
+    let table = pass.table;
     let from =
         pass.progress.bookmark.log_position().ok_or_else(|| Error::stopped("the table has no place in the log"))?;
     let mut log = open_log(context, connector, &table.connection).await?;
@@ -31,7 +33,8 @@ pub async fn read(pass: &mut Pass<'_>, draft: &mut Draft) -> Result<bool> {
         has_ended = pull.has_ended;
     }
     follower.end_file(draft).await?;
-    (pass.plan.candidate, pass.plan.replaces) = (Bookmark::in_log(follower.position), follower.is_truncated);
+    pass.plan.candidate = Bookmark::in_log(follower.position);
+    pass.plan.replaces = follower.is_truncated;
     pass.run.outcome = if has_ended { Outcome::Ok } else { Outcome::Partial };
     Ok(has_ended)
 }

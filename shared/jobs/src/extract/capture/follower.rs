@@ -70,7 +70,9 @@ impl<'a> Follower<'a> {
         if share.is_truncated {
             let fresh = Draft::new(&self.context.objects, &self.table.id, draft.sequence);
             std::mem::replace(draft, fresh).discard().await;
-            (self.writer, self.bytes_written, self.is_truncated) = (None, 0, true);
+            self.writer = None;
+            self.bytes_written = 0;
+            self.is_truncated = true;
         }
         if let Some(Chunk { rows, flags, values_nulled }) = share.changes {
             add_counts(&mut run.values_nulled, &values_nulled);
@@ -111,14 +113,13 @@ impl<'a> Follower<'a> {
         }
 
         let identities = hash_columns(&tombstones, &self.key)?;
-        let (mut distinct, mut found) = (HashSet::new(), HashSet::new());
+        let mut distinct = HashSet::new();
+        let mut found = HashSet::new();
         let keys: Vec<&Position> =
             keys.iter().zip(&identities).filter(|(_, it)| distinct.insert(**it)).map(|(key, _)| key).collect();
         for some in keys.chunks(KEYS_IN_A_QUERY) {
-            let (columns, rows) = (
-                (0..self.schema.columns.len()).collect(),
-                Predicate::Any(some.iter().map(|key| self.has_key(key)).collect()),
-            );
+            let columns = (0..self.schema.columns.len()).collect();
+            let rows = Predicate::Any(some.iter().map(|key| self.has_key(key)).collect());
             let mut chunks =
                 source.read(&Read { columns, schema: self.schema.arrow(), rows, order: None, flag: None }).await?;
             while let Some(Chunk { rows, values_nulled, .. }) = chunks.try_next().await? {

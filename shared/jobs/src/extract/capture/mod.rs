@@ -178,8 +178,9 @@ impl<'a> Capture<'a> {
         Member { table, running, place, adapted, .. }: &mut Member<'a>,
         places: &mut impl Iterator<Item = usize>,
     ) -> Result<Follower<'a>> {
-        let (table, sequence, mut progress) =
-            (*table, running.claim.state.sequence, running.claim.state.progress.clone());
+        let table = *table;
+        let sequence = running.claim.state.sequence;
+        let mut progress = running.claim.state.progress.clone();
         manifest::reconcile(self.context, &table.id, sequence).await?;
         let stored = progress.shape.as_ref().filter(|_| !progress.is_loading());
         let stored = stored.ok_or_else(|| Error::transient("a reload was ordered as the run began"))?;
@@ -190,7 +191,8 @@ impl<'a> Capture<'a> {
         *place = places.next();
 
         let veiled = VeiledLog::new(self.context, table, &followed.description).await?;
-        let (description, run) = (&veiled.description, &mut running.run);
+        let description = &veiled.description;
+        let run = &mut running.run;
         follow_renames(table, description, &mut progress, run);
         let shape = shape::resolve(table, description)?;
         progress.shape.iter().try_for_each(|stored| shape::check_unchanged(table, stored, &shape))?;
@@ -209,8 +211,9 @@ impl<'a> Capture<'a> {
     ) -> (TableId, Result<Run>) {
         let Running { claim, run, draft, .. } = &mut running;
         let work = async {
-            let (follower, has_ended, mut progress) =
-                (follower?, ending?, adapted.unwrap_or_else(|| claim.state.progress.clone()));
+            let follower = follower?;
+            let has_ended = ending?;
+            let mut progress = adapted.unwrap_or_else(|| claim.state.progress.clone());
             let Some(mut follower) = follower else {
                 run.warnings.push("the table is paused, so its changes are left in the log".to_owned());
                 return Ok((Work { progress, batch: None, superseded: Vec::new() }, ()));
@@ -218,7 +221,8 @@ impl<'a> Capture<'a> {
             follower.end_file(draft).await?;
             run.outcome = if has_ended { Outcome::Ok } else { Outcome::Partial };
             progress.guarantee = guarantee_of(table.strategy).map(str::to_owned);
-            (progress.bookmark, progress.schema) = (Bookmark::in_log(follower.position), follower.schema);
+            progress.bookmark = Bookmark::in_log(follower.position);
+            progress.schema = follower.schema;
             if follower.is_truncated {
                 progress.base_sequence = draft.sequence;
             }

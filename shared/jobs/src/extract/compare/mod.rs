@@ -63,7 +63,8 @@ pub async fn compare(
     let mut writer = draft.writer(&pass.reading.schema);
     let mut differing = (0..RANGES).filter(|range| tallies[*range][0] != tallies[*range][1]).peekable();
     while differing.peek().is_some() {
-        let (mut round, mut rows) = (HashSet::new(), 0);
+        let mut round = HashSet::new();
+        let mut rows = 0;
         while let Some(range) = differing.next_if(|_| rows < pass.context.limits.compared_rows) {
             rows += tallies[range][0].rows.max(tallies[range][1].rows);
             round.insert(range);
@@ -120,7 +121,8 @@ impl<'a> Sides<'a> {
         }
         read.order = None;
         let mut compared = reading.schema.compared_names(reading.shape.write);
-        let (recipe, has_hashes) = (&version.checkpoint.recipe, key.is_empty() && version.holds(ROW_HASH));
+        let recipe = &version.checkpoint.recipe;
+        let has_hashes = key.is_empty() && version.holds(ROW_HASH);
         let is_held =
             |it: &Column| recipe.transform.passes(it) && (!recipe.ignores_new_columns || version.holds(&it.name));
         compared.retain(|name| has_hashes || reading.schema.columns.iter().any(|it| it.name == *name && is_held(it)));
@@ -140,7 +142,8 @@ impl<'a> Sides<'a> {
         if purpose == Purpose::FindDeletes {
             let is_needed = |name: &String| key.contains(name) || reading.marker_column() == Some(name);
             read.columns.retain(|index| is_needed(&reading.schema.columns[*index].name));
-            (read.schema, compared) = (Arc::new(read.schema.project(&read.columns)?), key.clone());
+            read.schema = Arc::new(read.schema.project(&read.columns)?);
+            compared = key.clone();
         }
 
         let mut pending = [HashMap::new(), HashMap::new()];
@@ -148,7 +151,8 @@ impl<'a> Sides<'a> {
         let mut changes =
             raw::read(&pass.context.objects, files, read.schema.fields().iter().map(|f| f.as_ref().clone()));
         while let Some(rows) = changes.try_next().await? {
-            let (hashes, stored) = (hash_columns(&rows, &compared)?, stored_hashes(&rows)?);
+            let hashes = hash_columns(&rows, &compared)?;
+            let stored = stored_hashes(&rows)?;
             for (row, identity) in identities(&rows, &key, &hashes)?.into_iter().enumerate() {
                 match (key.is_empty(), raw::deleted(&rows).value(row)) {
                     (false, _) => pending.iter_mut().for_each(|side| _ = side.insert(identity, u32::MAX)),
@@ -165,8 +169,8 @@ impl<'a> Sides<'a> {
             Side::Source => self.pass.reading.read(&self.read).await?,
             Side::Curated => {
                 let fields = self.read.schema.fields().iter().cloned().chain([raw::row_hash_field().into()]);
-                let (curated, schema) =
-                    (self.pass.context.curated(&self.pass.table.id), Schema::new(fields.collect::<Vec<_>>()));
+                let curated = self.pass.context.curated(&self.pass.table.id);
+                let schema = Schema::new(fields.collect::<Vec<_>>());
                 let rows = curated.read_as_source(self.version, schema.into()).await?;
                 rows.map_ok(|rows| Chunk { rows, flags: None, values_nulled: BTreeMap::new() }).boxed()
             }
@@ -176,7 +180,8 @@ impl<'a> Sides<'a> {
 
     /// Where the source does not enforce the key, the table keeps one row of those that share it.
     async fn shared_keys(&self, ranges: &HashSet<usize>) -> Result<HashSet<Hash>> {
-        let (mut met, mut shared) = (HashSet::new(), HashSet::new());
+        let mut met = HashSet::new();
+        let mut shared = HashSet::new();
         if !self.key.is_empty() && !self.pass.reading.unique_keys {
             let mut source = self.scan(Side::Source).await?;
             while let Some(rows) = source.next().await? {
@@ -193,7 +198,8 @@ impl<'a> Sides<'a> {
         found: &mut Comparison,
         writer: &mut RawWriter,
     ) -> Result<()> {
-        let (name_by, appends) = (&self.pass.reading.key, self.pass.reading.shape.write == WriteMode::Append);
+        let name_by = &self.pass.reading.key;
+        let appends = self.pass.reading.shape.write == WriteMode::Append;
         let name = |rows: &RecordBatch, row: usize, hash: Hash| {
             if name_by.is_empty() { format!("{hash:032x}") } else { describe_key(rows, name_by, row) }
         };
@@ -207,7 +213,8 @@ impl<'a> Sides<'a> {
         }
 
         // With no cursor, a row can return to an earlier version, which is then rightly there twice.
-        let (may_recur, mut in_source) = (self.pass.reading.cursor.terms.is_empty(), HashSet::new());
+        let may_recur = self.pass.reading.cursor.terms.is_empty();
+        let mut in_source = HashSet::new();
         // Without an engine, a row that `where` has left out cannot be told from one that is missing.
         let is_unjudged = self.refinery.is_none() && self.version.checkpoint.recipe.transform.r#where.is_some();
         let mut source = self.scan(Side::Source).await?;

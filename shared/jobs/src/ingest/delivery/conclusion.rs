@@ -16,7 +16,8 @@ impl Delivery<'_> {
         self.end_raw_file().await?;
         self.quarantine.finish(self.draft).await?;
         let is_complete = self.intake.scan.is_none() && !self.ledger.has_in_hand();
-        let (first, is_staged) = (self.is_afresh(), self.intake.is_staged);
+        let first = self.is_afresh();
+        let is_staged = self.intake.is_staged;
         let is_held_back = self.table.curation.replaces_partitions && (!is_complete || self.has_refused_file().await?);
         let has_batch =
             !self.draft.files.is_empty() || (is_staged && is_complete) || (self.intake.is_held_back && !is_held_back);
@@ -26,9 +27,11 @@ impl Delivery<'_> {
             self.intake.rows += self.draft.rows();
             self.intake.is_held_back = is_held_back;
             self.intake.is_staged = (first || is_staged) && !is_complete;
-            (self.progress.schema, self.progress.shape) = (self.schema.clone(), Some(self.shape.clone()));
+            self.progress.schema = self.schema.clone();
+            self.progress.shape = Some(self.shape.clone());
             if first {
-                (self.progress.base_sequence, self.progress.shaped_by) = (self.draft.sequence, self.run.number);
+                self.progress.base_sequence = self.draft.sequence;
+                self.progress.shaped_by = self.run.number;
             }
         } else if first && is_complete && self.draft.sequence > 1 {
             self.warn("the reload has found no rows yet, so the curated table is left as it was".to_owned());
@@ -38,8 +41,8 @@ impl Delivery<'_> {
         }
         let lake_names =
             |names: &[String]| names.iter().filter_map(|name| Some(self.column(name)?.name.clone())).collect();
-        let (key, mut rank): (Vec<String>, Vec<String>) =
-            (lake_names(&self.shape.key), lake_names(&self.feed.order_by));
+        let key: Vec<String> = lake_names(&self.shape.key);
+        let mut rank: Vec<String> = lake_names(&self.feed.order_by);
         if self.table.strategy == Strategy::Files && self.shape.write == WriteMode::Merge {
             rank.extend([FILE_TIME, FILE_NUMBER].map(str::to_owned));
         }
@@ -65,7 +68,8 @@ impl Delivery<'_> {
 
     /// Returns the objects of earlier ledgers that are no longer needed.
     async fn save_ledger(&mut self, has_batch: bool) -> Result<Vec<String>> {
-        let (intake, mut found) = (&mut self.intake, self.ledger.keys());
+        let intake = &mut self.intake;
+        let mut found = self.ledger.keys();
         let was = intake.ledger.clone();
         intake.ledger = self.ledger.save(&self.table.id, self.context.limits.ledger_entries, self.draft).await?;
         (intake.files, intake.quarantined) = self.ledger.counts();

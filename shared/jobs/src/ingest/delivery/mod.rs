@@ -82,10 +82,12 @@ impl<'a> Delivery<'a> {
         run: &'a mut Run,
         draft: &'a mut Draft,
     ) -> Result<Self> {
-        let (Ingester { context, table }, feed) = (ingester, ingester.feed()?);
+        let Ingester { context, table } = ingester;
+        let feed = ingester.feed()?;
         manifest::reconcile(context, &table.id, state.sequence).await?;
         let veil = Veil::load(context, table).await?;
-        let (mut progress, shape) = (state.progress.clone(), Shape { masks: veil.settings(), ..shape(table, feed) });
+        let mut progress = state.progress.clone();
+        let shape = Shape { masks: veil.settings(), ..shape(table, feed) };
         let mut needed = shape
             .key
             .iter()
@@ -156,7 +158,8 @@ impl<'a> Delivery<'a> {
 
     /// The column that the definition means by a name.
     fn column(&self, name: &str) -> Option<&Column> {
-        let (columns, wanted) = (self.schema.columns.iter(), identity(name));
+        let columns = self.schema.columns.iter();
+        let wanted = identity(name);
         let own = columns.clone().find(|column| PROVENANCE.contains(&name) && column.name == name);
         own.or_else(|| columns.clone().find(|column| identity(&column.source_name) == wanted))
     }

@@ -51,7 +51,8 @@ enum Surveyed {
 impl Loader<'_, '_> {
     /// Returns how many of the files, from the first on, are dealt with or in hand. That is at least one.
     pub async fn load(&mut self, wanted: Vec<Wanted>) -> Result<usize> {
-        let (inbox, small) = (self.inbox.clone(), self.delivery.context.limits.small_file_bytes);
+        let inbox = self.inbox.clone();
+        let small = self.delivery.context.limits.small_file_bytes;
         let fetch = move |Wanted { file, is_reread }| {
             let mut object = Object::new(&inbox, file, Fingerprint::default());
             async move {
@@ -61,8 +62,11 @@ impl Loader<'_, '_> {
         };
         let mut objects = stream::iter(wanted).map(fetch).buffered(REQUESTS_AT_ONCE);
         let expected = self.delivery.expected.clone();
-        let (mut typing, mut passed) = (Typing::new(&expected), Vec::new());
-        let (mut done, mut held_bytes, mut rows) = (0, 0, 0);
+        let mut typing = Typing::new(&expected);
+        let mut passed = Vec::new();
+        let mut done = 0;
+        let mut held_bytes = 0;
+        let mut rows = 0;
         while let Some((object, held, is_reread)) = objects.next().await {
             held_bytes += if object.is_held() { object.file.bytes } else { 0 };
             let file = object.file.clone();
@@ -114,7 +118,8 @@ impl Loader<'_, '_> {
         InHand { file, is_reread, layout, fingerprint, place, stage }: InHand,
     ) -> Result<()> {
         let reader = self.reader(Object::new(self.inbox, file.clone(), fingerprint), layout);
-        let (reading, expected) = (Reading { reader, is_reread, place }, self.delivery.expected.clone());
+        let reading = Reading { reader, is_reread, place };
+        let expected = self.delivery.expected.clone();
         let mut typing = Typing::new(&expected);
         let outcome = match stage {
             Stage::Surveying(survey) => self.survey(reading, survey, &mut typing).await,
@@ -135,7 +140,8 @@ impl Loader<'_, '_> {
     }
 
     fn reader(&self, object: Object, layout: Layout) -> Reader {
-        let (expected, block_bytes) = (self.delivery.expected.clone(), self.delivery.context.limits.block_bytes);
+        let expected = self.delivery.expected.clone();
+        let block_bytes = self.delivery.context.limits.block_bytes;
         Reader { object, layout, expected, block_bytes }
     }
 
@@ -144,12 +150,14 @@ impl Loader<'_, '_> {
     }
 
     async fn survey(&mut self, mut reading: Reading, mut survey: Survey, typing: &mut Typing<'_>) -> Outcome<Surveyed> {
-        let (Reading { reader, place, .. }, budget) = (&mut reading, self.budget);
+        let Reading { reader, place, .. } = &mut reading;
+        let budget = self.budget;
         let is_held = reader.object.is_held();
         if !reader.survey(&mut survey, place, || !is_held && budget.is_half_spent()).await? {
             return Ok(Surveyed::Unfinished(Box::new(reading.in_hand(Stage::Surveying(survey)))));
         }
-        let (object, name) = (&reading.reader.object, &reading.reader.object.file.name);
+        let object = &reading.reader.object;
+        let name = &reading.reader.object.file.name;
         let known = self.delivery.ledger.get(name).await?.filter(|_| !reading.is_reread);
         if let Some(entry) = known.filter(|entry| holds_the_same(entry, object.fingerprint())) {
             let stamp = entry.loaded.as_ref().map_or(entry.stamp, |loaded| loaded.stamp);
@@ -186,7 +194,9 @@ impl Loader<'_, '_> {
             }
         };
         self.delivery.refuse_file(&file.name, &refusal.problem).await?;
-        let (version, run, stamp) = (file.version.clone(), self.delivery.run.number, self.stamp(file, known.as_ref()));
+        let version = file.version.clone();
+        let run = self.delivery.run.number;
+        let stamp = self.stamp(file, known.as_ref());
         self.delivery.ledger.set(&file.name, Some(Entry { version, run, stamp, loaded, refusal: Some(refusal) }));
         Ok(None)
     }
@@ -195,7 +205,8 @@ impl Loader<'_, '_> {
 impl Reading {
     fn in_hand(&self, stage: Stage) -> InHand {
         let Reader { object, layout, .. } = &self.reader;
-        let (file, fingerprint) = (FileInfo::clone(&object.file), object.fingerprint());
+        let file = FileInfo::clone(&object.file);
+        let fingerprint = object.fingerprint();
         InHand { file, is_reread: self.is_reread, layout: layout.clone(), fingerprint, place: self.place, stage }
     }
 }

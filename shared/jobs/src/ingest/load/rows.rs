@@ -12,7 +12,8 @@ use tidemark_formats::{Conversion, Failure, Findings, Outcome};
 
 impl Loader<'_, '_> {
     pub(super) async fn load_file(&mut self, passed: Passed) -> Result<()> {
-        let (file, is_held) = (passed.reading.reader.object.file.clone(), passed.reading.reader.object.is_held());
+        let file = passed.reading.reader.object.file.clone();
+        let is_held = passed.reading.reader.object.is_held();
         if !is_held {
             self.delivery.end_raw_file().await?;
         }
@@ -30,7 +31,8 @@ impl Loader<'_, '_> {
     }
 
     async fn write_rows(&mut self, Passed { mut reading, findings, is_begun }: Passed) -> Outcome<()> {
-        let (file, fingerprint) = (reading.reader.object.file.clone(), reading.reader.object.fingerprint());
+        let file = reading.reader.object.file.clone();
+        let fingerprint = reading.reader.object.fingerprint();
         let known = self.delivery.ledger.get(&file.name).await?;
         let before = known.as_ref().and_then(|entry| entry.loaded.clone());
         let mut loaded = match before {
@@ -75,7 +77,9 @@ impl Loader<'_, '_> {
         } else {
             self.delivery.ledger.keep_in_hand(reading.in_hand(Stage::Loading(findings)));
         }
-        let (version, run, stamp) = (file.version.clone(), self.delivery.run.number, loaded.stamp);
+        let version = file.version.clone();
+        let run = self.delivery.run.number;
+        let stamp = loaded.stamp;
         self.delivery.ledger.set(&file.name, Some(Entry { version, run, stamp, loaded: Some(loaded), refusal: None }));
         Ok(())
     }

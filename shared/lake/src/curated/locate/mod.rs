@@ -58,7 +58,8 @@ pub fn meets_the_table(batch: &Batch) -> bool {
 }
 
 pub async fn locate(changes: &Changes<'_>, held: &Held<'_>) -> Result<Located> {
-    let (mut located, Changes { objects, batch, rejected, .. }) = (Located::default(), changes);
+    let mut located = Located::default();
+    let Changes { objects, batch, rejected, .. } = changes;
     let by_key = is_merged_by_key(batch);
     let by_row = !by_key && batch.deletes() > 0;
     let deduplicate = batch.replay && batch.write == WriteMode::Append;
@@ -114,7 +115,8 @@ impl Search<'_> {
 
     /// Each tombstone removes all rows of one version of a file.
     async fn remove_by_file(&self, located: &mut Located) -> Result<()> {
-        let (column, mut gone) = ([FILE_NUMBER.to_owned()], BTreeSet::new());
+        let column = [FILE_NUMBER.to_owned()];
+        let mut gone = BTreeSet::new();
         let numbers = |rows: &RecordBatch| rows.column(0).as_primitive::<Int64Type>().values().to_vec();
         let tombstones =
             |rows: &RecordBatch| Ok(numbers(rows).into_iter().zip(raw::deleted(rows)).map(|row| (0, row)).collect());
@@ -160,7 +162,8 @@ impl Search<'_> {
     /// and that has no equal, cancels one that agrees with it in the original columns.
     async fn skip_rows_held(&self, located: &mut Located) -> Result<()> {
         let schema = self.batch.schema();
-        let (all, original) = (schema.names(), schema.compared_names(WriteMode::Append));
+        let all = schema.names();
+        let original = schema.compared_names(WriteMode::Append);
         let newest = schema.columns.iter().filter(|column| column.added_later).max_by_key(|column| column.id);
         let both_hashes = |rows: &RecordBatch| {
             let newest = newest.and_then(|column| rows.column_by_name(&column.name));

@@ -16,7 +16,8 @@ type Rank = std::sync::Arc<[u8]>;
 
 impl Search<'_> {
     pub(super) async fn replace_by_rank(&self, graves: &[RawFile], located: &mut Located) -> Result<()> {
-        let (key, rank) = (&self.batch.key, schema::arrow(self.schema, Some(&self.batch.rank)));
+        let key = &self.batch.key;
+        let rank = schema::arrow(self.schema, Some(&self.batch.rank));
         let converter =
             RowConverter::new(rank.fields().iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
         let ranked = |rows: &RecordBatch| {

@@ -16,13 +16,15 @@ use crate::parquet_file::{Match, conform};
 use crate::raw;
 
 pub async fn remove_partitions(changes: &Changes<'_>, held: &Held<'_>, located: &mut Located) -> Result<()> {
-    let (Changes { objects, batch, .. }, layout) = (changes, held.layout);
+    let Changes { objects, batch, .. } = changes;
+    let layout = held.layout;
     if batch.swaps.is_empty() {
         return Ok(());
     }
     let names: Vec<String> = batch.swaps.iter().map(|term| term.column.clone()).collect();
     let terms: Vec<_> = batch.swaps.iter().map(|term| partition::transform(term.grain)).enumerate().collect();
-    let (wanted, mut touched) = (schema::arrow(&layout.inner, Some(&names)), HashSet::<Struct>::new());
+    let wanted = schema::arrow(&layout.inner, Some(&names));
+    let mut touched = HashSet::<Struct>::new();
     let mut all = raw::read(objects, &batch.files, wanted.fields().iter().map(|field| field.as_ref().clone()));
     while let Some(rows) = all.try_next().await? {
         touched.extend(partition::split(&conform(&rows, &wanted, Match::ByName)?, &terms)?.into_iter().map(|it| it.0));

@@ -74,8 +74,8 @@ impl<'a> Inspector<'a> {
         let conditions = self.conditions(columns)?;
         for (index, check) in self.checks() {
             if let Rule::References { column, table, theirs } = &check.rule {
-                let (ours, place) =
-                    (&columns[place_of(columns, column, "checks")?].name, format!("the check `{}`", check.name));
+                let ours = &columns[place_of(columns, column, "checks")?].name;
+                let place = format!("the check `{}`", check.name);
                 self.failed[index] = self.unmatched(changes, ours, table, theirs).await.map_err(|it| it.at(place))?;
             }
         }
@@ -129,14 +129,18 @@ impl<'a> Inspector<'a> {
         table: &TableId,
         theirs: &str,
     ) -> Result<RoaringTreemap> {
-        let (other, mut unmatched) = (Curated { table: table.clone(), ..self.curated.clone() }, RoaringTreemap::new());
-        let (version, ours, theirs) = (other.load().await?, [ours.to_owned()], [theirs.to_owned()]);
+        let other = Curated { table: table.clone(), ..self.curated.clone() };
+        let mut unmatched = RoaringTreemap::new();
+        let version = other.load().await?;
+        let ours = [ours.to_owned()];
+        let theirs = [theirs.to_owned()];
         let is_own = *table == self.curated.table;
         if !is_own && version.as_ref().is_none_or(|version| version.metadata.current_snapshot().is_none()) {
             return Err(Error::stopped(format!("{table} has not been loaded yet")).remedy("Run it first."));
         }
         for round in Round::all(changes.batch.rows(), Round::ROWS) {
-            let (mut sought, mut arriving) = (HashMap::<Hash, Vec<u64>>::new(), HashSet::new());
+            let mut sought = HashMap::<Hash, Vec<u64>>::new();
+            let mut arriving = HashSet::new();
             let mut all = changes.refined(&RoaringTreemap::new());
             while let Some((rows, positions)) = all.try_next().await? {
                 for (hash, position) in hashes_of_present(&rows, &ours, hash_text)?.into_iter().zip(positions) {
@@ -175,7 +179,9 @@ impl<'a> Inspector<'a> {
     ) -> Result<bool> {
         for (index, check) in self.checks() {
             let Rule::Unique(labels) = &check.rule else { continue };
-            let (batch, columns, keeps) = (changes.batch, &changes.refinery.outputs, self.order.curation.recipe.keeps);
+            let batch = changes.batch;
+            let columns = &changes.refinery.outputs;
+            let keeps = self.order.curation.recipe.keeps;
             let name = |label: &String| Ok(columns[place_of(columns, label, "unique")?].name.clone());
             let names = labels.iter().map(name).collect::<Result<Vec<_>>>()?;
             // A merge hides a key that comes twice. In a log, those are its versions.
@@ -184,9 +190,11 @@ impl<'a> Inspector<'a> {
                 batch.progress.shape.as_ref().is_some_and(|it| it.strategy == Strategy::Cdc) || batch.deletes() > 0;
             let skipped = if is_key && !is_log { &RoaringTreemap::new() } else { &located.skipped };
             let wanted: Vec<String> = names.iter().cloned().chain(past::end_column(keeps)).collect();
-            let (wanted, failed) = (schema::arrow(&held.layout.inner, Some(&wanted)), &mut self.failed[index]);
+            let wanted = schema::arrow(&held.layout.inner, Some(&wanted));
+            let failed = &mut self.failed[index];
             for round in Round::all(batch.rows(), Round::ROWS) {
-                let (mut first, mut all) = (HashMap::<Hash, u64>::new(), changes.refined(skipped));
+                let mut first = HashMap::<Hash, u64>::new();
+                let mut all = changes.refined(skipped);
                 while let Some((rows, positions)) = all.try_next().await? {
                     for (hash, position) in hashes_of_present(&rows, &names, hash_columns)?.into_iter().zip(positions) {
                         let earliest =
@@ -222,7 +230,8 @@ impl<'a> Inspector<'a> {
 
     /// Blocks the batch, or returns whether more rows are rejected.
     fn act(&self, changes: &mut Changes<'_>) -> Result<bool> {
-        let (table, batch) = (&self.curated.table, self.order.batch.sequence);
+        let table = &self.curated.table;
+        let batch = self.order.batch.sequence;
         let blocking = self.findings().into_iter().find(|finding| finding.action == OnFailure::Block);
         if let Some(Finding { check, rows, .. }) = blocking.filter(|_| !self.order.verdicts.released.contains(&batch)) {
             return Err(Error::stopped(format!("batch {batch} is blocked: the check `{check}` failed for {rows} rows")).remedy(format!(
@@ -241,7 +250,8 @@ impl<'a> Inspector<'a> {
     /// Writes the rejected rows, as the raw zone has them. Every attempt at the batch writes the same object.
     pub async fn conclude(self, changes: &Changes<'_>, receipt: &mut Receipt) -> Result<()> {
         receipt.findings = self.findings();
-        let (mut file, mut all) = (None, changes.raw(|position, _| changes.rejected.contains(position)));
+        let mut file = None;
+        let mut all = changes.raw(|position, _| changes.rejected.contains(position));
         while !changes.rejected.is_empty()
             && let Some((rows, positions)) = all.try_next().await?
         {

@@ -26,7 +26,9 @@ pub async fn compact(
     most_bytes: u64,
     attempt: &mut Attempt,
 ) -> Result<(Vec<File>, HashSet<String>)> {
-    let (mut added, mut rewritten, mut bytes) = (Vec::new(), HashSet::new(), 0);
+    let mut added = Vec::new();
+    let mut rewritten = HashSet::new();
+    let mut bytes = 0;
     let mut partitions: IndexMap<_, Vec<&LiveFile>> = IndexMap::new();
     holdings.data.iter().for_each(|it| partitions.entry((it.spec_id, it.file.partition())).or_default().push(it));
     for files in partitions.into_values().filter(|_| layout.whole_schema().is_ok()) {
@@ -68,7 +70,8 @@ pub async fn rewrite(
     files: Vec<LiveFile>,
     attempt: &mut Attempt,
 ) -> Result<Vec<File>> {
-    let (mut writer, mut all) = (DataWriter::new(objects, layout)?, scan::rows(objects, files, layout.whole_schema()?));
+    let mut writer = DataWriter::new(objects, layout)?;
+    let mut all = scan::rows(objects, files, layout.whole_schema()?);
     while let Some(rows) = all.try_next().await? {
         writer.write(&rows, attempt).await?;
     }
@@ -81,7 +84,8 @@ fn choose(files: Vec<&LiveFile>) -> Vec<&LiveFile> {
     let size = |live: &&LiveFile| live.file.file_size_in_bytes();
     let mut sizes: Vec<u64> = files.iter().map(size).filter(|size| *size < TARGET_FILE_BYTES / 2).collect();
     sizes.sort_unstable();
-    let (mut smaller, mut largest_joined) = (0, 0);
+    let mut smaller = 0;
+    let mut largest_joined = 0;
     for size in sizes {
         if smaller > 0 && size <= TINY_BYTES.max(2 * smaller) {
             largest_joined = size;

@@ -21,7 +21,8 @@ impl Curated {
         }
         let mut listed = self.list_collectable(now).await?;
         listed.extend(self.needed(current).await?);
-        let (mut attempt, mut rows) = (Attempt::new(&self.table), 0);
+        let mut attempt = Attempt::new(&self.table);
+        let mut rows = 0;
         let prepared = self.without(current, erased, &mut rows, &mut attempt).await;
         let (Some(version), true) = self.commit(Some(current), prepared, attempt).await? else { return Ok(None) };
         self.collect(&version, &listed).await.map(|_| Some(rows))
@@ -34,12 +35,16 @@ impl Curated {
         rows: &mut u64,
         attempt: &mut Attempt,
     ) -> Result<Prepared> {
-        let (metadata, layout, base) = (&current.writable_metadata()?, &current.head_layout()?, current.head());
-        let (objects, holdings) = (&self.objects, files::holdings(&self.objects, base).await?);
-        let (wanted, mut tainted) = (schema::arrow(&layout.inner, Some(&erased.key)), Vec::new());
+        let metadata = &current.writable_metadata()?;
+        let layout = &current.head_layout()?;
+        let base = current.head();
+        let objects = &self.objects;
+        let holdings = files::holdings(&self.objects, base).await?;
+        let wanted = schema::arrow(&layout.inner, Some(&erased.key));
+        let mut tainted = Vec::new();
         for live in &holdings.data {
-            let (mut found, whole) =
-                (RoaringTreemap::new(), LiveFile { deleted: RoaringTreemap::new(), ..live.clone() });
+            let mut found = RoaringTreemap::new();
+            let whole = LiveFile { deleted: RoaringTreemap::new(), ..live.clone() };
             visit_file(objects, &whole, &wanted, None, |rows, first| {
                 found.extend(erased.among(rows, &erased.key)?.values().set_indices().map(|row| first + row as u64));
                 Ok(())
@@ -57,7 +62,8 @@ impl Curated {
             let key = attempt.new_key_in(&layout::graves(&self.table), "parquet");
             graves.extend(erased.copy_without(objects, file, key).await?);
         }
-        (checkpoint.graves, checkpoint.expired) = (graves, 0);
+        checkpoint.graves = graves;
+        checkpoint.expired = 0;
         let builder = metadata.clone().into_builder(Some(current.location.clone()));
         let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Erasure, added, removed };
         let builder = draft.add_to(builder, &mut checkpoint, objects, attempt).await?;

@@ -41,7 +41,8 @@ impl Curated {
         let sweeps =
             policy.is_thorough || current.checkpoint.expired + expiring.len() as u64 >= policy.most_snapshots as u64;
         let listed = if sweeps { self.list_collectable(policy.now).await? } else { Vec::new() };
-        let (mut attempt, mut tended) = (Attempt::new(&self.table), Tended::default());
+        let mut attempt = Attempt::new(&self.table);
+        let mut tended = Tended::default();
         tended.snapshots_expired = expiring.len() as u64;
         let prepared = match self.compact(current, policy, &mut tended, &mut attempt).await {
             Ok((_, checkpoint))
@@ -69,20 +70,24 @@ impl Curated {
         tended: &mut Tended,
         attempt: &mut Attempt,
     ) -> Result<Prepared> {
-        let (metadata, layout, base) = (&current.writable_metadata()?, &current.head_layout()?, current.head());
+        let metadata = &current.writable_metadata()?;
+        let layout = &current.head_layout()?;
+        let base = current.head();
         let holdings = files::holdings(&self.objects, base).await?;
         let (added, removed) =
             compaction::compact(&self.objects, layout, &holdings, policy.compacted_bytes, attempt).await?;
-        let (mut builder, mut checkpoint) =
-            (metadata.clone().into_builder(Some(current.location.clone())), current.checkpoint.clone());
-        (tended.files_compacted, checkpoint.litter) = (removed.len() as u64, 0);
+        let mut builder = metadata.clone().into_builder(Some(current.location.clone()));
+        let mut checkpoint = current.checkpoint.clone();
+        tended.files_compacted = removed.len() as u64;
+        checkpoint.litter = 0;
         let has_many_manifests = files::manifests(&self.objects, base).await?.len() > 4 + holdings.data.len() / 500;
         if !removed.is_empty() || has_many_manifests {
             let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Upkeep, added, removed };
             builder = draft.add_to(builder, &mut checkpoint, &self.objects, attempt).await?;
         } else if let Some(head) = base {
             // Our last snapshot may expire, if another engine's has followed it.
-            (checkpoint.snapshot_id, checkpoint.snapshot_sequence) = (head.snapshot_id(), head.sequence_number());
+            checkpoint.snapshot_id = head.snapshot_id();
+            checkpoint.snapshot_sequence = head.sequence_number();
         }
         Ok((builder, checkpoint))
     }
