@@ -116,7 +116,7 @@ pub enum TableCommand {
         /// The first value of the cursor's leading column, or the first file's name
         #[arg(long, allow_hyphen_values = true, required_unless_present = "to")]
         from: Option<String>,
-        /// The last value, which is included
+        /// The last value, which is included. For a time, a date means all of that day
         #[arg(long, allow_hyphen_values = true)]
         to: Option<String>,
     },
@@ -140,6 +140,13 @@ pub enum TableCommand {
         /// One for each column of the key
         #[arg(required = true, allow_negative_numbers = true)]
         values: Vec<String>,
+        /// Confirm: this cannot be undone, and the table loses its earlier snapshots
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Apply a `mask` that was added after its column was loaded to all that is stored, for good
+    Mask {
+        table: String,
         /// Confirm: this cannot be undone, and the table loses its earlier snapshots
         #[arg(long, short)]
         yes: bool,
@@ -200,7 +207,7 @@ pub enum Format {
 #[derive(Args)]
 pub struct Target {
     pub table: String,
-    /// Go ahead even though the table has no key
+    /// Go ahead even though rows may be doubled, or a stream's table emptied
     #[arg(long, short)]
     pub yes: bool,
 }
@@ -209,7 +216,7 @@ pub struct Target {
 pub enum BookmarkCommand {
     /// Show bookmarks
     Show(Tables),
-    /// Go on loading changes, but leave the bookmark where it is
+    /// Leave the bookmark where it is. Runs go on loading changes, except under `cdc` and `unload`
     Pause { table: String },
     /// Let the bookmark advance again
     Resume { table: String },
@@ -232,7 +239,7 @@ pub enum BookmarkCommand {
     Reset {
         #[command(flatten)]
         target: Target,
-        /// Replace the curated table with those rows, instead of merging them into it
+        /// Replace the curated table with those rows. Rows that the source no longer has go; `rollback` undoes that
         #[arg(long)]
         reload: bool,
     },
@@ -242,7 +249,7 @@ pub enum BookmarkCommand {
 
 #[derive(Subcommand)]
 pub enum BatchCommand {
-    /// Publish it as it is
+    /// Publish it as it is, even if it was skipped
     Release { table: String, batch: u64 },
     /// Leave its rows out of the curated table. They stay in the raw zone
     Skip { table: String, batch: u64 },

@@ -29,6 +29,7 @@ const EXAMPLES: &[&str] = &[
     "rollback shop.orders 17",
     "rebuild shop.orders",
     "erase shop.customers 1042 --yes",
+    "mask shop.customers --yes",
     "maintain shop",
     "log drop shop",
     "verify shop.orders --repair",

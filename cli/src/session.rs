@@ -9,7 +9,7 @@ use tidemark_core::ports::Services;
 use tidemark_core::{Error, Result};
 use tidemark_expressions::DataFusion;
 use tidemark_jobs::Context;
-use tidemark_jobs::drive::{Driver, Venue};
+use tidemark_jobs::commands::drive::{Driver, Venue};
 use tidemark_local::Folders;
 use tidemark_sources::Databases;
 

@@ -5,8 +5,7 @@ use tidemark_aws::Stack;
 use tidemark_core::definition::{Auth, BulkEngine, Connection, Definition, Engine, Table};
 use tidemark_core::names::lake_name;
 use tidemark_core::{Error, Result, layout};
-use tidemark_jobs::Context;
-use tidemark_jobs::extract::log_name;
+use tidemark_jobs::{Context, log_name};
 
 use crate::output::{Output, count};
 use crate::session::{connect_to_stack, read_definition, required_stack};
@@ -135,7 +134,7 @@ fn warnings(definition: &Definition, allowed: &str) -> Vec<String> {
     let unscheduled: Vec<&str> = definition
         .tables
         .iter()
-        .filter(|t| t.schedule.is_none() && t.after.is_empty() && !t.strategy.is_fed())
+        .filter(|t| t.schedule.is_none() && t.after.is_empty() && !t.strategy.is_ingested())
         .map(|t| t.name.as_str())
         .collect();
     if !unscheduled.is_empty() {

@@ -1,13 +1,14 @@
 use serde_json::json;
+use tidemark_core::Result;
 use tidemark_core::bookmark::Value;
-use tidemark_core::definition::{Strategy, Table};
+use tidemark_core::definition::Table;
+use tidemark_core::policy::{Command, Reader};
 use tidemark_core::run::{Action, Run};
 use tidemark_core::state::Backfill;
-use tidemark_core::{Error, Result};
-use tidemark_jobs::control::{Command, execute};
-use tidemark_jobs::drive::Request;
-use tidemark_jobs::rebuild::rebuild;
-use tidemark_jobs::status::BookmarkView;
+use tidemark_jobs::commands::control::execute;
+use tidemark_jobs::commands::drive::Request;
+use tidemark_jobs::commands::recover::recover_state;
+use tidemark_jobs::commands::status::BookmarkView;
 
 use super::{run, status};
 use crate::arguments::{BookmarkCommand, Target};
@@ -20,7 +21,7 @@ pub async fn bookmark(session: &Session, command: BookmarkCommand, output: Outpu
         BookmarkCommand::Show(tables) => return status::bookmarks(session, &tables, output).await,
         BookmarkCommand::Rebuild { table } => {
             let table = session.definition.select_one(&table)?;
-            let run = rebuild(&session.context, &table.id).await.map_err(|error| error.at(&table.name))?;
+            let run = recover_state(&session.context, table).await.map_err(|error| error.at(&table.name))?;
             return Ok(report(table, &run, output));
         }
         BookmarkCommand::Pause { table } => (harmless(table), Command::Pause),
@@ -44,7 +45,7 @@ pub async fn backfill(
 ) -> Result<bool> {
     let range = Backfill { from: from.as_deref().map(Value::typed), to: to.as_deref().map(Value::typed) };
     let (table, _) = give(session, target, &Command::Backfill(range), output).await?;
-    let request = Request { pass: Action::Backfill, stop_after_raw: false, max_batches: None };
+    let request = Request { action: Action::Backfill, stop_after_raw: false, max_batches: None };
     Ok(run::finish(&run::drive(session, &[table], request, output).await, output))
 }
 
@@ -55,38 +56,31 @@ async fn give<'a>(
     output: Output,
 ) -> Result<(&'a Table, Run)> {
     let table = session.definition.select_one(&target.table)?;
-    let giving = async {
-        let state = session.context.records(&table.id).state().await?.unwrap_or_default();
-        match command.consequence(&state) {
-            Some(consequence) if target.yes => output.problems(&table.name, &[consequence.to_owned()], None),
-            Some(consequence) => {
-                return Err(
-                    Error::invalid(consequence).remedy("Add --yes to go ahead, or use `bookmark reset --reload`.")
-                );
-            }
-            None => {}
-        }
-        execute(&session.context, table, command).await
-    };
-    Ok((table, giving.await.map_err(|error| error.at(&table.name))?))
+    let run = execute(&session.context, table, command, target.yes).await.map_err(|error| error.at(&table.name))?;
+    output.problems(&table.name, &run.warnings, None);
+    Ok((table, run))
 }
 
 fn report(table: &Table, run: &Run, output: Output) -> bool {
-    let next = match (run.action, &run.bookmark_after.settled) {
-        (Action::Pause, _) => "runs go on loading changes, and the bookmark stays where it is".to_owned(),
+    let is_stream = table.strategy.reader() == Reader::Stream;
+    let next = match (run.action, &run.bookmark_after.low_watermark) {
+        (Action::Pause, _) => table.defined_mode().while_paused().to_owned(),
         (Action::Resume, _) => "the bookmark advances again".to_owned(),
+        (Action::Reload, _) if is_stream => "the next records to arrive replace the curated table".to_owned(),
         (Action::Reload, _) => "the next run reads every row, and replaces the curated table".to_owned(),
-        (Action::Rebuild, _) if table.strategy.is_fed() => "the state is as the last batch left it".to_owned(),
-        (Action::Rewind, _) if table.strategy.is_fed() => "the next run reads the later files again".to_owned(),
-        (_, Some(mark)) if table.strategy.is_fed() => format!("the next run reads the files {mark}"),
-        (_, None) if table.strategy == Strategy::Stream => {
-            "records that are delivered again will be loaded again".to_owned()
+        (Action::RecoverState, _) if table.strategy.is_ingested() => {
+            "the state is as the last batch left it".to_owned()
         }
+        (Action::Rewind, _) if table.strategy.is_ingested() => "the next run reads the later files again".to_owned(),
+        (_, Some(mark)) if table.strategy.is_ingested() => format!("the next run reads the files {mark}"),
+        (_, None) if is_stream => "records that are delivered again will be loaded again".to_owned(),
         (_, Some(mark)) => format!("the next run reads rows {mark}"),
         (_, None) => "the next run reads every row".to_owned(),
     };
     output.line(printable(&format!("{}: {next}", table.name)));
     let bookmark = BookmarkView::of(&run.bookmark_after);
-    output.tables(&[json!({"name": table.name, "status": "ok", "run": run.number, "bookmark": bookmark})]);
+    output.tables(&[
+        json!({"name": table.name, "status": "ok", "run": run.number, "bookmark": bookmark, "warnings": run.warnings}),
+    ]);
     true
 }

@@ -1,6 +1,6 @@
 use serde_json::json;
 use tidemark_core::Result;
-use tidemark_jobs::advice::Checkup;
+use tidemark_jobs::commands::checkup::Checkup;
 
 use crate::arguments::Tables;
 use crate::output::{Output, printable, word};

@@ -1,9 +1,10 @@
 //! Commands about curated tables.
 
 use serde_json::json;
+use tidemark_core::policy::Command;
 use tidemark_core::{Error, Result};
-use tidemark_jobs::control::Command;
-use tidemark_jobs::maintain::{self, Maintained};
+use tidemark_jobs::curate::maintain;
+use tidemark_jobs::curate::retention::Maintained;
 
 use crate::arguments::Tables;
 use crate::output::{Output, count, printable};
@@ -15,30 +16,36 @@ pub async fn order(session: &Session, name: &str, command: Command, output: Outp
     let done = match command {
         Command::Release(batch) => format!("batch {batch} is published"),
         Command::Skip(batch) => format!("batch {batch} is left out"),
-        Command::Rollback(to) if table.strategy.is_fed() => {
+        Command::Rollback(to) if table.strategy.is_ingested() => {
             format!("back at run {to}. What came later is not loaded again by itself")
         }
         Command::Rollback(to) => format!("back at run {to}. The next run reads what has changed since then again"),
         _ => "the curated table is made anew".to_owned(),
     };
     output.line(printable(&format!("{}: {done}", table.name)));
-    output.tables(&[json!({"name": table.name, "status": "ok", "run": run.number})]);
+    output.problems(&table.name, &run.warnings, None);
+    output.tables(&[json!({"name": table.name, "status": "ok", "run": run.number, "warnings": run.warnings})]);
     Ok(true)
 }
 
 pub async fn erase(session: &Session, name: &str, values: &[String], yes: bool, output: Output) -> Result<bool> {
     let table = session.definition.select_one(name)?;
-    if !yes {
-        let cause = "the key would be gone for good, and the table would lose its earlier snapshots";
-        return Err(Error::invalid(cause).remedy("Add --yes to go ahead.").at(&table.name));
-    }
-    let erasure = session.driver(table).erase(values).await.map_err(|error| error.at(&table.name))?;
+    let erasure = session.driver(table).erase(values, yes).await.map_err(|error| error.at(&table.name))?;
     let curated = count(erasure.curated_rows, "curated row");
     let raw = count(erasure.raw_rows, "raw row");
     output.line(printable(&format!("{}: erased {curated} and {raw}", table.name)));
     output.tables(&[
         json!({"name": table.name, "status": "ok", "curated_rows": erasure.curated_rows, "raw_rows": erasure.raw_rows}),
     ]);
+    Ok(true)
+}
+
+pub async fn mask(session: &Session, name: &str, yes: bool, output: Output) -> Result<bool> {
+    let table = session.definition.select_one(name)?;
+    let masking = session.driver(table).mask(yes).await.map_err(|error| error.at(&table.name))?;
+    let raw = count(masking.raw_rows, "raw row");
+    output.line(printable(&format!("{}: masked {raw}, and made the curated table anew", table.name)));
+    output.tables(&[json!({"name": table.name, "status": "ok", "raw_rows": masking.raw_rows})]);
     Ok(true)
 }
 
@@ -50,15 +57,15 @@ pub async fn maintain(session: &Session, tables: &Tables, output: Output) -> Res
         let error = outcome.as_ref().err().map(Error::for_operator);
         let done = outcome.unwrap_or_default();
         let status = if error.is_none() { "ok" } else { "failed" };
-        let Maintained { tended, batches_expired, runs_expired } = &done;
+        let Maintained { curated, batches_expired, runs_expired } = &done;
         output.line(printable(&format!(
             "{}  {status}  compacted {}; expired {}, {} and {}; deleted {}",
             table.name,
-            count(tended.files_compacted, "file"),
-            count(tended.snapshots_expired, "snapshot"),
+            count(curated.files_compacted, "file"),
+            count(curated.snapshots_expired, "snapshot"),
             count(*batches_expired, "raw batch"),
             count(*runs_expired, "run"),
-            count(tended.objects_deleted, "unused object"),
+            count(curated.objects_deleted, "unused object"),
         )));
         output.problems(&table.name, &[], error.as_ref());
         all_pass &= error.is_none();

@@ -2,12 +2,11 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use serde_json::json;
-use tidemark_core::definition::{Connection, Engine, Strategy};
+use tidemark_core::definition::{Connection, Engine, SyncStrategy};
 use tidemark_core::names::{free_name, lake_name};
-
 use tidemark_core::{Error, Result};
-use tidemark_jobs::errands::Errand;
-use tidemark_jobs::survey::{Recommendation, Survey, survey};
+use tidemark_jobs::commands::remote::RemoteRequest;
+use tidemark_jobs::commands::survey::{Recommendation, Survey, survey};
 
 use super::apply::check_deployable;
 use crate::output::{Output, count, printable};
@@ -32,7 +31,7 @@ pub async fn init(
         Some(name) => {
             check_deployable(&connection)
                 .map_err(|error| error.remedy("Use --secret for a password, or add --here."))?;
-            Errand::Survey { url: url.to_owned(), secret: secret.clone() }
+            RemoteRequest::Survey { url: url.to_owned(), secret: secret.clone() }
                 .carry_out(&connect_to_stack(name).await?.1, None)
                 .await?
         }
@@ -106,11 +105,11 @@ fn table_entry(entry: &str, relation: &str, recommendation: &Recommendation) -> 
         keys.push(format!("table: {}", value(relation)));
     }
     keys.push(match recommendation.strategy {
-        Strategy::Cursor => format!("cursor: [{}]", list(&recommendation.cursor)),
+        SyncStrategy::Cursor => format!("cursor: [{}]", list(&recommendation.cursor)),
         strategy => format!("strategy: {}", strategy.name()),
     });
     match (recommendation.strategy, !recommendation.has_key) {
-        (Strategy::Cursor | Strategy::Xmin, false) => keys.push("find_deletes: rate(1 day)".to_owned()),
+        (SyncStrategy::Cursor | SyncStrategy::Xmin, false) => keys.push("find_deletes: rate(1 day)".to_owned()),
         (_, true) => keys.push("# key: [...]  # it has no primary key".to_owned()),
         _ => {}
     }

@@ -3,7 +3,7 @@ use tidemark_core::definition::Table;
 use tidemark_core::run::Outcome;
 use tidemark_core::schema::TableSchema;
 use tidemark_core::{Error, Result};
-use tidemark_jobs::lineage::{self, RowVersion};
+use tidemark_jobs::curate::lineage::{self, RowVersion};
 
 use crate::output::{Output, moment, printable};
 use crate::session::Session;
@@ -52,7 +52,7 @@ pub async fn events(session: &Session, table: &Table, limit: usize, output: Outp
     let schema = schema(session, table).await?;
     let runs = session.context.records(&table.id).runs(limit).await?;
     for run in
-        runs.iter().rev().filter(|run| run.action.is_pass() && (run.batch.is_some() || run.outcome == Outcome::Failed))
+        runs.iter().rev().filter(|run| run.action.is_sync() && (run.batch.is_some() || run.outcome == Outcome::Failed))
     {
         lineage::run_events(&session.context, table, run, &schema).iter().for_each(|event| output.line(event));
     }

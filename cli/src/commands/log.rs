@@ -1,8 +1,7 @@
 use serde_json::json;
-
 use tidemark_core::names::lake_name;
 use tidemark_core::{Error, Result};
-use tidemark_jobs::errands::Errand;
+use tidemark_jobs::commands::remote::RemoteRequest;
 
 use crate::output::{Output, count};
 use crate::session::Session;
@@ -15,7 +14,8 @@ pub async fn drop(session: &Session, source: &str, yes: bool, output: Output) ->
         return Err(Error::invalid(cause).remedy("Take them out of the definition first, or add --yes."));
     }
     let here = session.reaches_sources.then_some((&session.databases as _, &session.definition));
-    let dropped: Vec<String> = Errand::DropLog { source: source.to_owned() }.carry_out(&session.context, here).await?;
+    let dropped: Vec<String> =
+        RemoteRequest::DropLog { source: source.to_owned() }.carry_out(&session.context, here).await?;
     dropped.iter().for_each(|what| output.line(format!("Dropped {what}.")));
     if dropped.is_empty() {
         output.line("Tidemark keeps nothing in this database.");

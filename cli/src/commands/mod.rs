@@ -19,7 +19,7 @@ mod verify;
 
 use tidemark_core::Result;
 use tidemark_core::definition::Definition;
-use tidemark_jobs::control::Command as Order;
+use tidemark_core::policy::Command as Order;
 
 use crate::arguments::{Arguments, BatchCommand, Command, LogCommand, TableCommand};
 use crate::help;
@@ -63,10 +63,12 @@ async fn on_tables(session: &Session, command: TableCommand, output: Output) -> 
         }
         TableCommand::Lineage { table, key, openlineage, limit } => {
             let table = session.definition.select_one(&table)?;
-            let traced = match () {
-                () if openlineage => lineage::events(session, table, limit, output).await,
-                () if key.is_empty() => lineage::columns(session, table, output).await,
-                () => lineage::row(session, table, &key, limit, output).await,
+            let traced = if openlineage {
+                lineage::events(session, table, limit, output).await
+            } else if key.is_empty() {
+                lineage::columns(session, table, output).await
+            } else {
+                lineage::row(session, table, &key, limit, output).await
             };
             traced.map_err(|error| error.at(&table.name))
         }
@@ -80,8 +82,9 @@ async fn on_tables(session: &Session, command: TableCommand, output: Output) -> 
             curate::order(session, &table, Order::Skip(batch), output).await
         }
         TableCommand::Rollback { table, run } => curate::order(session, &table, Order::Rollback(run), output).await,
-        TableCommand::Rebuild { table } => curate::order(session, &table, Order::Replay, output).await,
+        TableCommand::Rebuild { table } => curate::order(session, &table, Order::RebuildCurated, output).await,
         TableCommand::Erase { table, values, yes } => curate::erase(session, &table, &values, yes, output).await,
+        TableCommand::Mask { table, yes } => curate::mask(session, &table, yes, output).await,
         TableCommand::Maintain(tables) => curate::maintain(session, &tables, output).await,
         TableCommand::Bookmark(command) => bookmark::bookmark(session, command, output).await,
         TableCommand::Backfill { target, from, to } => bookmark::backfill(session, &target, from, to, output).await,

@@ -1,9 +1,10 @@
 use serde_json::json;
 use tidemark_core::Result;
+use tidemark_core::policy::Command;
 use tidemark_core::run::Action;
-use tidemark_jobs::control::{Command, execute};
-use tidemark_jobs::drive::Request;
-use tidemark_jobs::ingest::quarantine::{Item, list};
+use tidemark_jobs::commands::control::execute;
+use tidemark_jobs::commands::drive::Request;
+use tidemark_jobs::commands::quarantine::{Item, list};
 
 use super::run;
 use crate::arguments::{QuarantineCommand, Tables};
@@ -15,8 +16,10 @@ pub async fn quarantine(session: &Session, command: QuarantineCommand, output: O
         QuarantineCommand::List { tables, limit } => print(session, &tables, limit, output).await,
         QuarantineCommand::Retry { table, files } => {
             let table = session.definition.select_one(&table)?;
-            execute(&session.context, table, &Command::Retry(files)).await.map_err(|error| error.at(&table.name))?;
-            let request = Request { pass: Action::Extract, stop_after_raw: false, max_batches: None };
+            execute(&session.context, table, &Command::Retry(files), false)
+                .await
+                .map_err(|error| error.at(&table.name))?;
+            let request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
             Ok(run::finish(&run::drive(session, &[table], request, output).await, output))
         }
     }

@@ -1,9 +1,11 @@
 use futures::{StreamExt, stream};
 use tidemark_core::Result;
 use tidemark_core::definition::{Table, in_waves};
+use tidemark_core::policy::Command;
 use tidemark_core::run::Action;
-use tidemark_jobs::control::{Command, execute};
-use tidemark_jobs::drive::{Report, Request, Venue, Verdict};
+use tidemark_jobs::commands::control::execute;
+use tidemark_jobs::commands::drive::{Request, Venue};
+use tidemark_jobs::commands::report::{Report, Status};
 
 use crate::arguments::RunArguments;
 use crate::output::{Output, count, printable, word};
@@ -19,7 +21,7 @@ pub async fn run(session: &Session, arguments: &RunArguments, output: Output) ->
 pub async fn reports(session: &Session, arguments: &RunArguments, output: Output) -> Result<Vec<Report>> {
     let tables = session.definition.select(&arguments.tables.names)?;
     for table in tables.iter().filter(|_| arguments.allow_deletes) {
-        execute(&session.context, table, &Command::AllowDeletes).await.map_err(|error| error.at(&table.name))?;
+        execute(&session.context, table, &Command::AllowDeletes, false).await.map_err(|error| error.at(&table.name))?;
     }
     let request = Request {
         pass: Action::Extract,
@@ -69,5 +71,5 @@ pub async fn drive(session: &Session, tables: &[&Table], request: Request, outpu
 
 pub fn finish(reports: &[Report], output: Output) -> bool {
     output.tables(&reports);
-    reports.iter().all(|report| matches!(report.status, Verdict::Ok | Verdict::Partial))
+    reports.iter().all(|report| matches!(report.status, Status::Ok | Status::Partial))
 }

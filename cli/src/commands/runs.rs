@@ -2,9 +2,9 @@ use serde_json::{Value, json};
 use tidemark_core::Result;
 use tidemark_core::receipt::Receipt;
 use tidemark_core::run::Run;
-use tidemark_jobs::status::BookmarkView;
+use tidemark_jobs::commands::status::BookmarkView;
 
-use super::status::{position, settled};
+use super::status::{low_watermark, position};
 use crate::arguments::Tables;
 use crate::output::{Output, moment, word};
 use crate::session::Session;
@@ -50,7 +50,9 @@ fn cells(table: &str, run: &Run) -> Vec<String> {
         run.rows_read.to_string(),
         run.rows_extracted().to_string(),
         run.files.len().to_string(),
-        run.error.clone().unwrap_or_else(|| format!("{} .. {}", settled(before.as_ref()), position(after.as_ref()))),
+        run.error
+            .clone()
+            .unwrap_or_else(|| format!("{} .. {}", low_watermark(before.as_ref()), position(after.as_ref()))),
     ]
 }
 

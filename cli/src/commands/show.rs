@@ -7,7 +7,7 @@ use arrow_cast::display::array_value_to_string;
 use arrow_schema::{DataType, Schema};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
-use tidemark_core::intake::PROVENANCE;
+use tidemark_core::ingest::PROVENANCE;
 use tidemark_core::{Error, Result};
 
 use crate::arguments::Format;

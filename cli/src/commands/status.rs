@@ -2,8 +2,8 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 use tidemark_core::Result;
 use tidemark_core::definition::Table;
-use tidemark_jobs::launch;
-use tidemark_jobs::status::{BookmarkView, Health, TableStatus};
+use tidemark_jobs::commands::status::{BookmarkView, Health, TableStatus};
+use tidemark_runtime::launch;
 
 use crate::arguments::Tables;
 use crate::output::{Output, count, moment, printable, word};
@@ -68,7 +68,7 @@ pub async fn bookmarks(session: &Session, tables: &Tables, output: Output) -> Re
     grid(&statuses, output, &["TABLE", "POSITION", "SETTLED", "OPEN ROWS", "PAUSED"], |table| {
         let bookmark = table.bookmark.as_ref();
         let paused = if table.paused { "yes" } else { "no" };
-        vec![position(bookmark), settled(bookmark), table.open_rows.to_string(), paused.to_owned()]
+        vec![position(bookmark), low_watermark(bookmark), table.open_rows.to_string(), paused.to_owned()]
     });
     statuses.iter().for_each(|table| output.problems(&table.name, &table.warnings, table.error.as_ref()));
     output.tables(&statuses);
@@ -76,7 +76,7 @@ pub async fn bookmarks(session: &Session, tables: &Tables, output: Output) -> Re
 }
 
 pub async fn statuses(session: &Session, tables: &[&Table]) -> Vec<TableStatus> {
-    let reading = stream::iter(tables).map(|table| tidemark_jobs::status::status(&session.context, table));
+    let reading = stream::iter(tables).map(|table| tidemark_jobs::commands::status::status(&session.context, table));
     reading.buffered(TABLES_AT_ONCE).collect().await
 }
 
@@ -85,10 +85,10 @@ fn grid(statuses: &[TableStatus], output: Output, header: &[&str], cells: impl F
 }
 
 pub fn position(bookmark: Option<&BookmarkView>) -> String {
-    let Some(values) = bookmark.and_then(|bookmark| bookmark.position.as_ref()) else { return settled(bookmark) };
+    let Some(values) = bookmark.and_then(|bookmark| bookmark.position.as_ref()) else { return low_watermark(bookmark) };
     values.iter().map(|value| value.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join(", ")
 }
 
-pub fn settled(bookmark: Option<&BookmarkView>) -> String {
-    bookmark.and_then(|bookmark| bookmark.settled.clone()).unwrap_or_else(|| "-".to_owned())
+pub fn low_watermark(bookmark: Option<&BookmarkView>) -> String {
+    bookmark.and_then(|bookmark| bookmark.low_watermark.clone()).unwrap_or_else(|| "-".to_owned())
 }

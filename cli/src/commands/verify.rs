@@ -1,8 +1,9 @@
 use serde::Serialize;
 use tidemark_core::Result;
 use tidemark_core::definition::Table;
-use tidemark_jobs::control::{Command, execute};
-use tidemark_jobs::extract::Comparison;
+use tidemark_core::policy::Command;
+use tidemark_jobs::commands::control::execute;
+use tidemark_jobs::sync::comparison::Comparison;
 
 use crate::arguments::Tables;
 use crate::output::{Output, count, printable, word};
@@ -29,13 +30,13 @@ pub async fn verify(
 ) -> Result<bool> {
     let compare = async |table: &Table| {
         if allow_deletes {
-            execute(&session.context, table, &Command::AllowDeletes).await?;
+            execute(&session.context, table, &Command::AllowDeletes, false).await?;
         }
         watch(&table.name, &session.context.meter, output, session.driver(table).verify(repair)).await
     };
     let mut verifications = Vec::new();
     for table in session.definition.select(&tables.names)? {
-        if table.strategy.is_fed() {
+        if table.strategy.is_ingested() {
             output.line(printable(&format!("{}  skipped  only a database's table can be compared", table.name)));
             verifications.push(Verification { name: &table.name, status: "skipped", comparison: None, error: None });
             continue;

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use tidemark_aws::events::Hint;
 use tidemark_aws::lambda::{Invocation, for_each_hint, own_key, serve};
 use tidemark_core::{Error, Result, layout};
-use tidemark_jobs::{Context, register};
+use tidemark_jobs::Context;
+use tidemark_jobs::curate::register;
 use tidemark_sources::Databases;
 
 #[tokio::main]

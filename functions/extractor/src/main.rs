@@ -5,10 +5,11 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use tidemark_aws::events::Hint;
 use tidemark_aws::lambda::{Invocation, for_each_hint, serve};
-use tidemark_core::ports::Task;
+use tidemark_core::ports::{Task, TaskKind};
 use tidemark_core::{Error, Result};
-use tidemark_jobs::extract::{Dispatcher, TABLE_ARGUMENT};
-use tidemark_jobs::{Budget, Context, errands};
+use tidemark_jobs::commands::remote;
+use tidemark_jobs::sync::dispatch::Dispatcher;
+use tidemark_jobs::{Budget, Context, TABLE_ARGUMENT};
 use tidemark_sources::Databases;
 
 #[global_allocator]
@@ -30,8 +31,8 @@ async fn handle(invocation: Invocation) -> Result<Value> {
         };
         let context = &context.following(task.run_id.as_deref());
         let budget = Budget::new(context, invocation.deadline);
-        if let Some(id) = &task.errand {
-            return errands::handle(context, &connector, id, &budget).await.map(|()| json!({"status": "ok"}));
+        if let TaskKind::RemoteRequest(id) = &task.kind {
+            return remote::handle(context, &connector, id, &budget).await.map(|()| json!({"status": "ok"}));
         }
         let definition = context.required_definition().await?;
         let dispatcher = Dispatcher { context, connector: &connector, definition: &definition };

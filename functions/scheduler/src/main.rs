@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tidemark_aws::events::typed;
 use tidemark_aws::lambda::{Invocation, serve};
 use tidemark_core::Result;
-use tidemark_jobs::{Context, schedule};
+use tidemark_runtime::{Context, schedule};
 
 /// Other fields are ignored, since each kind of schedule sends its own.
 #[derive(Deserialize)]

@@ -10,12 +10,15 @@ use tidemark_aws::events::{self, Hint};
 use tidemark_aws::lambda::{Invocation, Reply, own_bucket, own_key, serve};
 use tidemark_aws::streams::{self, StreamEvent};
 use tidemark_core::definition::{Connection, Definition, Engine, Location};
-use tidemark_core::ports::{Look, Task};
+use tidemark_core::ports::{FileSearch, Task, TaskKind};
 use tidemark_core::run::Run;
 use tidemark_core::{Error, Result, TableId, layout};
 use tidemark_expressions::DataFusion;
-use tidemark_jobs::ingest::{Ingester, deliver_records, tables_of_object};
-use tidemark_jobs::{Budget, Context, launch, process};
+use tidemark_jobs::curate::process;
+use tidemark_jobs::sync::files::{Ingester, tables_of_object};
+use tidemark_jobs::sync::stream::deliver_records;
+use tidemark_jobs::{Budget, Context};
+use tidemark_runtime::launch;
 use tokio::sync::OnceCell;
 
 #[global_allocator]
@@ -80,7 +83,7 @@ async fn handle(mut invocation: Invocation) -> Result<Value> {
         }
     }
     for (table, Arrivals { names, messages }) in arrivals {
-        reply.add(processor.task(Task { look: Some(Look::Files(names)), ..Task::new(&table) }).await, &messages);
+        reply.add(processor.task(Task::of_kind(&table, TaskKind::Files(FileSearch::Files(names)))).await, &messages);
     }
     reply.finish()
 }
@@ -102,7 +105,7 @@ impl Processor {
                 .await?
                 .table(&task.table)
                 .ok_or_else(|| Error::stopped("it is not in the definition"))?;
-            let Some(look) = task.look.clone() else {
+            let TaskKind::Files(look) = task.kind.clone() else {
                 let waiting = process::handle(context, table, &task, &self.budget()).await?;
                 return Ok(json!({"name": task.table, "status": "ok", "batches_waiting": waiting}));
             };

@@ -23,11 +23,13 @@ pub struct Error {
     cause: String,
     private_detail: Option<String>,
     remedy: Option<String>,
+    /// Whether loading the table anew would get past it. Only `policy` knows whether that may be advised.
+    needs_reload: bool,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
-        Self { kind, cause: cause.to_string(), private_detail: None, remedy: None }
+        Self { kind, cause: cause.to_string(), private_detail: None, remedy: None, needs_reload: false }
     }
 
     pub fn invalid(cause: impl fmt::Display) -> Self {
@@ -48,7 +50,26 @@ impl Error {
 
     pub fn remedy(mut self, remedy: impl fmt::Display) -> Self {
         self.remedy = Some(remedy.to_string());
+        self.needs_reload = false;
         self
+    }
+
+    /// Says that a reload is a remedy too. No remedy names a reload by itself, since one can destroy rows.
+    pub fn or_reload(self) -> Self {
+        Self { needs_reload: true, ..self }
+    }
+
+    pub fn needs_reload(&self) -> bool {
+        self.needs_reload
+    }
+
+    /// Adds what is to be said of a reload, if one is a remedy.
+    pub fn advise_reload(self, advice: &str) -> Self {
+        if !self.needs_reload {
+            return self;
+        }
+        let remedy = self.remedy.as_ref().map_or_else(|| advice.to_owned(), |first| format!("{first} {advice}"));
+        self.remedy(remedy)
     }
 
     /// Adds something that must stay out of logs, such as a row's key.

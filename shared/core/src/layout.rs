@@ -32,7 +32,7 @@ pub fn scratch(table: &TableId) -> String {
     folder("scratch", table)
 }
 
-pub fn errand(id: &str, part: &str) -> String {
+pub fn remote_request(id: &str, part: &str) -> String {
     format!("scratch/errands/{id}.{part}.json")
 }
 
@@ -40,7 +40,7 @@ pub fn curated(table: &TableId) -> String {
     folder("curated", table)
 }
 
-pub fn digests(table: &TableId) -> String {
+pub fn hash_indexes(table: &TableId) -> String {
     folder("digests", table)
 }
 
@@ -53,8 +53,8 @@ pub fn rejected_rows(table: &TableId, sequence: u64) -> String {
     format!("{}/batches/{sequence:012}.parquet", quarantine(table))
 }
 
-pub fn graves(table: &TableId) -> String {
-    format!("{}/deleted", digests(table))
+pub fn tombstone_index(table: &TableId) -> String {
+    format!("{}/deleted", hash_indexes(table))
 }
 
 pub fn erased(table: &TableId) -> String {

@@ -1,24 +1,26 @@
-//! Tidemark's model, and the ports through which its jobs reach the world. Nothing here does I/O.
+//! Tidemark's model, its rules, and the ports through which its jobs reach the world. Nothing here does I/O.
+//!
+//! From the top: `ports`, `definition`, `wire`, `policy`, `model`. Each imports only those below it.
 
-pub mod batch;
-pub mod bookmark;
 pub mod definition;
 pub mod error;
-pub mod intake;
 pub mod layout;
 pub mod metric;
+mod model;
 pub mod names;
+pub mod policy;
 pub mod ports;
-pub mod pulse;
-pub mod query;
-pub mod receipt;
-pub mod run;
 pub mod schedule;
-pub mod schema;
-pub mod state;
-pub mod stored;
+mod wire;
 
 pub use error::{Error, ErrorKind, Result};
+pub use model::{batch, bookmark, health, ingest, mode, query, receipt, run, schema, settings, state, task};
 pub use names::TableId;
+pub use wire::stored;
 
 pub type Timestamp = chrono::DateTime<chrono::Utc>;
+
+/// For a stored field that is left out when it has its default.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

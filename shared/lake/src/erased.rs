@@ -24,7 +24,7 @@ pub struct Erased {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Document {
+pub struct ErasedList {
     key: Vec<String>,
     hashes: Vec<String>,
 }
@@ -34,7 +34,7 @@ impl Erased {
         let key = layout::erased(table);
         let remedy = "Restore it, or delete it and erase its keys again.";
         let Some(bytes) = objects.get(&key).await? else { return Ok(Self::default()) };
-        let document: Document = stored::decode(&bytes, &key, remedy)?;
+        let document: ErasedList = stored::decode(&bytes, &key, remedy)?;
         let hashes = document.hashes.iter().map(|hash| Hash::from_str_radix(hash, 16)).collect::<Result<_, _>>();
         let hashes = hashes.map_err(|_| Error::stopped(format!("{key} is unreadable")).remedy(remedy))?;
         Ok(Self { key: document.key, hashes })
@@ -42,7 +42,7 @@ impl Erased {
 
     pub async fn save(&self, objects: &Objects, table: &TableId) -> Result<()> {
         let hashes = self.hashes.iter().map(|hash| format!("{hash:032x}")).collect();
-        objects.put(&layout::erased(table), stored::encode(&Document { key: self.key.clone(), hashes })?.into()).await
+        objects.put(&layout::erased(table), stored::encode(&ErasedList { key: self.key.clone(), hashes })?.into()).await
     }
 
     pub fn is_empty(&self) -> bool {

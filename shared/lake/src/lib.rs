@@ -1,12 +1,15 @@
 //! What lies in a lake: raw batches, digests and Iceberg tables, all over the object store port.
 
+pub mod catalog;
 pub mod curated;
-pub mod digest;
 pub mod erased;
+mod error;
 pub mod hash;
+pub mod hash_index;
 pub mod known;
 mod parquet_file;
 pub mod raw;
+mod schema;
 
 use std::sync::Arc;
 

@@ -7,10 +7,11 @@ use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
-use tidemark_core::Result;
 use tidemark_core::batch::RawFile;
-use tidemark_core::intake::FILE;
+use tidemark_core::ingest::FILE;
 use tidemark_core::schema::{TableSchema, with_id};
+use tidemark_core::{Error, Result};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::hash::hash_columns;
 use crate::parquet_file::{Match, ParquetReader, ParquetWriter, conform};
@@ -97,6 +98,46 @@ pub fn read(objects: &Objects, files: &[RawFile], fields: impl IntoIterator<Item
         }
     };
     stream::iter(files.to_vec()).then(open).try_flatten().boxed()
+}
+
+/// Fails unless each file is the one that its batch was committed with. One that another engine wrote has no checksum.
+pub async fn verify_all(objects: &Objects, files: &[RawFile]) -> Result<()> {
+    const BLOCK_BYTES: u64 = 4 << 20;
+    const BLOCKS_AT_ONCE: usize = 4;
+    for file in files.iter().filter(|file| !file.checksum.is_empty()) {
+        let ranges =
+            (0..file.bytes).step_by(BLOCK_BYTES as usize).map(|start| start..file.bytes.min(start + BLOCK_BYTES));
+        let reads: Vec<_> = ranges.map(|range| objects.get_range(&file.key, range)).collect();
+        let mut blocks = stream::iter(reads).buffered(BLOCKS_AT_ONCE);
+        let mut checksum = Xxh3::new();
+        while let Some(block) = blocks.try_next().await? {
+            checksum.update(&block);
+        }
+        if format!("{:032x}", checksum.digest128()) != file.checksum {
+            let cause = format!("{} does not match the checksum in its manifest", objects.url(&file.key));
+            return Err(Error::stopped(cause)
+                .remedy("Restore it, or leave its batch out with `tidemark batch skip` and read its rows again.")
+                .or_reload());
+        }
+    }
+    Ok(())
+}
+
+/// Writes a file of any columns anew, in its place, without some of them.
+pub async fn drop_columns(objects: &Objects, key: &str, bytes: u64, names: &[String]) -> Result<()> {
+    let reader = ParquetReader::open(objects, key, bytes).await?;
+    let fields = reader.schema().fields();
+    let kept: Vec<usize> = (0..fields.len()).filter(|place| !names.contains(fields[*place].name())).collect();
+    if kept.len() == fields.len() {
+        return Ok(());
+    }
+    let schema = Arc::new(reader.schema().project(&kept)?);
+    let mut copy = ParquetWriter::create(objects, key.to_owned(), schema.clone()).await?;
+    let mut all = reader.read(schema, Match::ByName);
+    while let Some(rows) = all.try_next().await? {
+        copy.write(&rows).await?;
+    }
+    copy.finish().await.map(|_| ())
 }
 
 /// For a file that another engine wrote: whether its footer shows this many rows, and these columns.

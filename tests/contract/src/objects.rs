@@ -30,12 +30,12 @@ pub async fn only_one_of_several_new_puts_wins(Adapters { ports, name, .. }: &Ad
 
 pub async fn an_upload_appears_only_when_it_is_finished(Adapters { ports, name, .. }: &Adapters) {
     // The larger takes three parts on S3.
-    for (pieces, finish) in [(0, true), (2, true), (20, true), (20, false)] {
-        let key = format!("{name}/{pieces}-{finish}");
-        let pieces: Vec<Vec<u8>> = (0..pieces).map(|piece| vec![piece; 1 << 20]).collect();
+    for (splits, finish) in [(0, true), (2, true), (20, true), (20, false)] {
+        let key = format!("{name}/{splits}-{finish}");
+        let splits: Vec<Vec<u8>> = (0..splits).map(|split| vec![split; 1 << 20]).collect();
         let mut upload = ports.objects.upload(&key).await.unwrap();
-        for piece in &pieces {
-            upload.write(piece.clone().into()).await.unwrap();
+        for split in &splits {
+            upload.write(split.clone().into()).await.unwrap();
         }
         assert!(!ports.objects.list(name).await.unwrap().contains(&key));
         if finish {
@@ -43,7 +43,7 @@ pub async fn an_upload_appears_only_when_it_is_finished(Adapters { ports, name, 
         } else {
             drop(upload);
         }
-        assert!(ports.objects.get(&key).await.unwrap() == finish.then(|| pieces.concat().into()), "{key}");
+        assert!(ports.objects.get(&key).await.unwrap() == finish.then(|| splits.concat().into()), "{key}");
     }
 }
 

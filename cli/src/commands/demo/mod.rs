@@ -3,7 +3,7 @@ use std::path::Path;
 use rusqlite::Connection;
 use serde_json::json;
 use tidemark_core::{Error, Result};
-use tidemark_jobs::drive::Verdict;
+use tidemark_jobs::commands::drive::Status;
 
 use super::{run, show};
 use crate::arguments::{Format, RunArguments};
@@ -44,7 +44,7 @@ pub async fn demo(folder: &Path, output: Output) -> Result<bool> {
         .iter()
         .for_each(|next| output.line(format!("  tidemark -c {config} {next}")));
     output.object(&json!({"config": config.to_string(), "runs": runs.iter().map(|tables| json!({"tables": tables})).collect::<Vec<_>>()}));
-    Ok(runs.iter().flatten().all(|report| report.status == Verdict::Ok))
+    Ok(runs.iter().flatten().all(|report| report.status == Status::Ok))
 }
 
 fn prepare(folder: &Path) -> Result<()> {

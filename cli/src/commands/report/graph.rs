@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use tidemark_core::TableId;
 use tidemark_core::definition::{EtlJob, Rule, Table};
-use tidemark_jobs::status::TableStatus;
+use tidemark_jobs::commands::status::TableStatus;
 
 use crate::output::{shortened, word};
 

@@ -6,7 +6,7 @@ use tidemark_core::run::Run;
 use tidemark_core::schema::TableSchema;
 use tidemark_core::{Result, Timestamp};
 use tidemark_jobs::Context;
-use tidemark_jobs::lineage::{self, ColumnLineage};
+use tidemark_jobs::curate::lineage::{self, ColumnLineage};
 
 pub const RUNS_SHOWN: usize = 40;
 
@@ -30,7 +30,7 @@ impl<'a> History<'a> {
 
     async fn fill(&mut self, context: &Context) -> Result<()> {
         let records = context.records(&self.table.id);
-        self.runs = records.runs(RUNS_SHOWN).await?.into_iter().rev().filter(|run| run.action.is_pass()).collect();
+        self.runs = records.runs(RUNS_SHOWN).await?.into_iter().rev().filter(|run| run.action.is_sync()).collect();
         let state = records.state().await?.unwrap_or_default();
         self.columns = lineage::columns(context.expressions.as_deref(), self.table, &state.progress.schema);
         let first = state.sequence.saturating_sub(RUNS_SHOWN as u64).max(records.expiry().await?.batch_records) + 1;

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tidemark_core::Timestamp;
 use tidemark_core::definition::{Check, EtlJob};
-use tidemark_jobs::status::TableStatus;
+use tidemark_jobs::commands::status::TableStatus;
 use tidemark_jobs::{Context, lineage};
 
 use super::history::History;

@@ -26,7 +26,7 @@ pub struct Connection {
     /// For one run.
     pub connections: usize,
     /// How many runs may read the source at once, and how fast each of them.
-    pub seats: Option<usize>,
+    pub permits: Option<usize>,
     pub rows_per_second: Option<f64>,
     /// Where relative paths in the URL start.
     pub folder: PathBuf,
@@ -74,7 +74,7 @@ impl Connection {
             unload_role: None,
             hold_log: DEFAULT_HOLD_LOG,
             connections: 1,
-            seats: None,
+            permits: None,
             rows_per_second: None,
             folder,
         }
@@ -108,6 +108,11 @@ impl Connection {
             return Err(Error::invalid("the URL names no database").remedy(remedy));
         }
         Ok(connection)
+    }
+
+    /// Whether the server keeps its log for as long as Tidemark asks it to.
+    pub fn has_slot(&self) -> bool {
+        matches!(self.engine, Engine::Postgres(_))
     }
 
     pub fn parameter(&self, name: &str) -> Option<String> {

@@ -4,10 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::mode::Keeps;
 use crate::schema::{Column, ColumnType};
+use crate::settings::{OnFailure, PartitionTerm};
 use crate::{Error, Result, TableId};
 
 #[derive(Debug, Clone, Default)]
@@ -15,7 +16,7 @@ pub struct Curation {
     pub recipe: Recipe,
     /// Whether a change of columns stops the curated table.
     pub is_frozen: bool,
-    pub replaces_partitions: bool,
+
     pub waits_for_success: bool,
     pub checks: Vec<Check>,
     pub retain: Retention,
@@ -29,16 +30,6 @@ pub struct Recipe {
     pub transform: Transform,
     pub partition_by: Vec<PartitionTerm>,
     pub ignores_new_columns: bool,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Keeps {
-    #[default]
-    Current,
-    /// Also the last version of each deleted row, with a flag.
-    Deleted,
-    History,
 }
 
 /// The steps, in their order.
@@ -62,50 +53,6 @@ impl Transform {
         let name = self.name_of(column);
         let mut altered = self.cast.keys().chain(self.derive.iter().map(|(name, _)| name)).chain(&self.drop);
         altered.all(|altered| altered != name)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct PartitionTerm {
-    pub column: String,
-    pub grain: Grain,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Grain {
-    Identity,
-    Year,
-    Month,
-    Day,
-    Hour,
-    Bucket(u32),
-    Truncate(u32),
-}
-
-impl PartitionTerm {
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        let call = || {
-            let (function, arguments) = text.strip_suffix(')')?.split_once('(')?;
-            let size = |text: &str| text.parse().ok().filter(|size| (1..=i32::MAX as u32).contains(size));
-            let (grain, column) = match (function.trim(), &arguments.split(',').map(str::trim).collect::<Vec<_>>()[..])
-            {
-                ("year", [column]) => (Grain::Year, *column),
-                ("month", [column]) => (Grain::Month, *column),
-                ("day", [column]) => (Grain::Day, *column),
-                ("hour", [column]) => (Grain::Hour, *column),
-                ("bucket", [count, column]) => (Grain::Bucket(size(count)?), *column),
-                ("truncate", [width, column]) => (Grain::Truncate(size(width)?), *column),
-                _ => return None,
-            };
-            Some(Self { column: column.to_owned(), grain })
-        };
-        let plain = (!text.contains(['(', ')'])).then(|| Self { column: text.to_owned(), grain: Grain::Identity });
-        plain.or_else(call).ok_or_else(|| {
-            Error::invalid(format!("`{text}` is not a way to partition")).remedy(
-                "Write a column, year(c), month(c), day(c), hour(c), or in quotes \"bucket(16, c)\" or \"truncate(4, c)\".",
-            )
-        })
     }
 }
 
@@ -147,15 +94,6 @@ pub enum Rule {
     },
     /// Within this factor of the median of recent batches.
     UsualRows(u64),
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OnFailure {
-    Warn,
-    Quarantine,
-    #[default]
-    Block,
 }
 
 /// None is for ever.

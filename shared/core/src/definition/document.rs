@@ -13,8 +13,9 @@ use serde_saphyr::Spanned;
 
 use super::{
     Auth, BulkEngine, Changes, DateOrder, DecimalMark, Direction, Format, JobBookmark, OnChange, OnFailure, OutOfRange,
-    Overlap, Quoting, Strategy,
+    Overlap, Quoting, SyncStrategy,
 };
+use crate::mode::{OnDelete, WriteMode};
 
 pub(super) const BLANK: &str = "a key has no value";
 
@@ -117,7 +118,7 @@ optional_keys!(TableEntry {
     columns: Names,
     filter: String,
     key: Names,
-    strategy: Strategy,
+    strategy: SyncStrategy,
     cursor: Names,
     order: Direction,
     start: String,
@@ -166,6 +167,32 @@ optional_keys!(TableEntry {
     athena_above: String,
 });
 
+impl TableEntry {
+    /// What `write` and `deletes` say together. None leaves it to the strategy and the key.
+    pub fn write_mode(&self) -> Option<WriteMode> {
+        let on_delete = match self.deletes.as_ref().map(|deletes| deletes.value) {
+            Some(Deletes::Flag) => Some(OnDelete::Flag),
+            Some(Deletes::Remove) | None => None,
+        };
+        match self.write.as_ref().map(|write| write.value) {
+            None => on_delete.map(WriteMode::Merge),
+            Some(Write::Merge) => Some(WriteMode::Merge(on_delete.unwrap_or(OnDelete::Remove))),
+            Some(Write::Append) => Some(WriteMode::Append),
+            Some(Write::History) => Some(WriteMode::History),
+            Some(Write::ReplacePartitions) => Some(WriteMode::ReplacePartitions),
+        }
+    }
+
+    pub fn has_misplaced_flag(&self) -> bool {
+        let flags = matches!(self.deletes, Some(Lined { value: Deletes::Flag, .. }));
+        flags && !matches!(self.write_mode(), Some(WriteMode::Merge(_)))
+    }
+
+    pub fn replaces_partitions(&self) -> bool {
+        self.write_mode().is_some_and(|write| write.traits().replaces_partitions)
+    }
+}
+
 optional_keys!(JobEntry {
     schedule: String,
     schedule_timezone: String,
@@ -202,7 +229,7 @@ optional_keys!(CheckEntry {
 
 optional_keys!(RetainEntry { raw: String, quarantine: String, runs: String, snapshots: String });
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Write {
     Append,
@@ -211,7 +238,7 @@ pub(super) enum Write {
     ReplacePartitions,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Deletes {
     Remove,

@@ -174,7 +174,7 @@ fn encoding_name<S: serde::Serializer>(encoding: &Option<&'static Encoding>, ser
 
 /// The settings that only a table of files or of a stream has.
 #[derive(Debug, Clone)]
-pub struct Feed {
+pub struct IngestSpec {
     pub pattern: Pattern,
     pub parsing: Parsing,
     pub order_by: Vec<String>,

@@ -3,109 +3,36 @@
 mod connection;
 mod curation;
 mod document;
+mod file;
 mod files;
 mod resolve;
 mod resolve_checks;
 mod resolve_curation;
-mod resolve_feed;
+mod resolve_ingest;
 mod resolve_scaling;
 mod resolve_source;
 mod scaling;
+mod table;
 #[cfg(test)]
 mod tests;
 mod values;
 mod yaml;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use chrono_tz::Tz;
 pub use connection::{Auth, Connection, Engine};
-pub use curation::{Check, Curation, Grain, Keeps, Mask, OnFailure, PartitionTerm, Recipe, Retention, Rule, Transform};
-pub use files::{Changes, DateOrder, DecimalMark, Feed, Format, Location, OnChange, Parsing, Pattern, Quoting};
-use indexmap::IndexMap;
+pub use curation::{Check, Curation, Mask, Recipe, Retention, Rule, Transform};
+pub use files::{Changes, DateOrder, DecimalMark, Format, IngestSpec, Location, OnChange, Parsing, Pattern, Quoting};
+
+pub use resolve::Variables;
 pub use resolve_scaling::in_waves;
-pub use scaling::{BulkEngine, EtlJob, JobBookmark, Scaling};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+pub use scaling::{Arguments, BulkEngine, EtlJob, JobBookmark, Scaling};
+pub use table::{OutOfRange, Overlap, Relation, Table};
 
 use crate::error::suggest;
-use crate::schedule::Schedule;
-use crate::schema::ColumnType;
+pub use crate::mode::{Keeps, RowMatch, SyncStrategy, WriteMode};
+pub use crate::settings::{DeleteMarker, Direction, Grain, OnFailure, PartitionTerm};
 use crate::{Error, Result, TableId};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Strategy {
-    Cursor,
-    Xmin,
-    Hash,
-    Full,
-    Cdc,
-    Unload,
-    /// These two follow from the source, and are not written.
-    #[schemars(skip)]
-    Files,
-    #[schemars(skip)]
-    Stream,
-}
-
-impl Strategy {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cursor => "cursor",
-            Self::Xmin => "xmin",
-            Self::Hash => "hash",
-            Self::Full => "full",
-            Self::Cdc => "cdc",
-            Self::Unload => "unload",
-            Self::Files => "files",
-            Self::Stream => "stream",
-        }
-    }
-
-    pub fn has_cursor(self) -> bool {
-        matches!(self, Self::Cursor | Self::Unload)
-    }
-
-    /// Whether rows are brought to the table, and not read from a database.
-    pub fn is_fed(self) -> bool {
-        matches!(self, Self::Files | Self::Stream)
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    #[default]
-    Asc,
-    Desc,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WriteMode {
-    Append,
-    /// By key; for a table with none, by the whole row.
-    Merge,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Overlap {
-    #[default]
-    Settled,
-    None,
-}
-
-/// What becomes of a value that the lake's type cannot hold, such as an infinite date.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OutOfRange {
-    #[default]
-    Nullify,
-    Fail,
-}
 
 #[derive(Debug, Clone)]
 pub struct Definition {
@@ -116,88 +43,13 @@ pub struct Definition {
     resolved: document::Document,
 }
 
-#[derive(Debug, Clone)]
-pub struct Table {
-    pub id: TableId,
-    /// `source.table`, as the definition spells them.
-    pub name: String,
-    pub connection: Connection,
-    pub relation: Relation,
-    pub columns: Option<Vec<String>>,
-    pub filter: Option<String>,
-    pub key: Option<Vec<String>>,
-    pub strategy: Strategy,
-    pub cursor: Vec<String>,
-    pub direction: Direction,
-    pub start: Option<String>,
-    pub overlap: Overlap,
-    pub lookback: Option<Duration>,
-    pub timezone: Option<Tz>,
-    pub write: Option<WriteMode>,
-    pub delete_marker: Option<DeleteMarker>,
-    pub find_deletes: Option<Schedule>,
-    pub verify: Option<Schedule>,
-    pub repair: bool,
-    pub schedule: Option<Schedule>,
-    pub types: IndexMap<String, ColumnType>,
-    pub out_of_range: OutOfRange,
-    pub batch_rows: u64,
-    pub scaling: Scaling,
-    /// The tables that it runs after, in place of a schedule.
-    pub after: Vec<TableId>,
-    pub feed: Option<Feed>,
-    /// Old and new names of columns, for a source that does not show a rename.
-    pub renamed: IndexMap<String, String>,
-    pub masks: IndexMap<String, Mask>,
-    pub curation: Curation,
-}
-
-impl Table {
-    pub fn reload_remedy(&self) -> String {
-        format!("Run `tidemark bookmark reset {} --reload` to load the table again.", self.id)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Relation {
-    Named(String),
-    Query(String),
-}
-
-impl Relation {
-    pub fn text(&self) -> &str {
-        match self {
-            Self::Named(text) | Self::Query(text) => text,
-        }
-    }
-}
-
-/// A column that marks a row as a delete.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DeleteMarker {
-    /// Deleted when the column is set.
-    SoftDelete(String),
-    /// Deleted when the column says `D` or `DELETE`.
-    Operation(String),
-}
-
-impl DeleteMarker {
-    pub fn column(&self) -> &str {
-        match self {
-            Self::SoftDelete(column) | Self::Operation(column) => column,
-        }
-    }
-}
-
-/// Gives the value of `${NAME}`.
-pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
-
 impl Definition {
     /// `path` names the file in errors, and relative paths start at its folder.
     /// With no `variables`, the text has been resolved before and is taken as it stands.
     pub fn parse(text: &str, path: &Path, variables: Option<Variables>) -> Result<Self> {
-        resolve::definition(yaml::parse(text, path)?, path, variables)
+        let mut resolved = yaml::parse(text, path)?;
+        let resolve::Contents { lake, connections, tables, jobs } = resolve::contents(&mut resolved, path, variables)?;
+        Ok(Self { lake, connections, tables, jobs, resolved })
     }
 
     /// A JSON Schema of the file, for editors. It knows the keys, and not the rules between them.
@@ -223,7 +75,7 @@ impl Definition {
 
     /// The tables that are read from the log of a source, which is given by its name in the lake.
     pub fn captured(&self, source: &str) -> Vec<&Table> {
-        self.tables.iter().filter(|table| table.strategy == Strategy::Cdc && table.id.source() == source).collect()
+        self.tables.iter().filter(|table| table.strategy.reads_log() && table.id.source() == source).collect()
     }
 
     /// The tables meant by `names`, each a table's full name, a source, or a table's own name. None means all.

@@ -1,16 +1,17 @@
 //! From the written definition to the checked one: variables, defaults and the rules between keys.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use chrono_tz::Tz;
 use indexmap::IndexMap;
 
-use super::document::{Document, JobEntry, Key, Lined, Names, SourceEntry, TableEntry, Write};
+use super::document::{Document, JobEntry, Key, Lined, SourceEntry, TableEntry};
+use super::file::{File, line, parse_names, value};
 use super::resolve_scaling::in_waves;
 use super::values::{parse_duration, parse_lake, parse_type, parse_zone};
-use super::{Connection, Definition, DeleteMarker, Engine, Overlap, Relation, Strategy, Table, Variables, WriteMode};
-
+use super::{Connection, DeleteMarker, Engine, EtlJob, Overlap, Relation, SyncStrategy, Table, WriteMode};
+use crate::policy::{Reader, check_pair};
 use crate::schedule::Schedule;
 use crate::schema::ColumnType;
 use crate::stored::FORMAT_VERSION;
@@ -20,13 +21,24 @@ const DEFAULT_BATCH_ROWS: u64 = 10_000_000;
 
 const DEFAULT_SWEEP: &str = "rate(5 minutes)";
 
-pub(super) fn definition(mut document: Document, path: &Path, variables: Option<Variables>) -> Result<Definition> {
+/// Gives the value of `${NAME}`.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(super) struct Contents {
+    pub lake: PathBuf,
+    pub connections: Vec<Connection>,
+    pub tables: Vec<Table>,
+    pub jobs: Vec<EtlJob>,
+}
+
+/// Leaves the document with its variables resolved.
+pub(super) fn contents(document: &mut Document, path: &Path, variables: Option<Variables>) -> Result<Contents> {
     let names = |(source, entry): (&String, &Lined<SourceEntry>)| {
         entry.value.tables.keys().map(|table| format!("{source}.{table}")).collect::<Vec<_>>()
     };
     let file = File { path, table_names: document.sources.iter().flat_map(names).collect() };
     if let Some(variables) = variables {
-        for text in texts(&mut document) {
+        for text in texts(document) {
             text.value = expand(&text.value, variables).map_err(|error| file.at(text.line, error))?;
         }
     }
@@ -57,7 +69,7 @@ pub(super) fn definition(mut document: Document, path: &Path, variables: Option<
     let lake = file.folder().join(lake.unwrap_or_else(|| "lake".to_owned()));
     in_waves(&tables.iter().collect::<Vec<_>>()).map_err(|error| error.at(path.display()))?;
     let jobs = document.jobs.iter().map(|(name, entry)| file.job(name, entry)).collect::<Result<_>>()?;
-    Ok(Definition { lake, connections, tables, jobs, resolved: document })
+    Ok(Contents { lake, connections, tables, jobs })
 }
 
 /// Every value in which a variable may stand.
@@ -120,43 +132,7 @@ fn expand(text: &str, variables: Variables) -> Result<String> {
     Ok(expanded + rest)
 }
 
-pub(super) fn value<T: Clone>(key: &Key<T>) -> Option<T> {
-    key.as_ref().map(|lined| lined.value.clone())
-}
-
-pub(super) fn line<T>(key: &Key<T>) -> Option<u64> {
-    key.as_ref().map(|lined| lined.line)
-}
-
-pub(super) struct File<'a> {
-    path: &'a Path,
-    pub table_names: Vec<String>,
-}
-
 impl File<'_> {
-    pub(super) fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(Path::new(""))
-    }
-
-    pub(super) fn at(&self, line: u64, error: Error) -> Error {
-        error.at(format!("{}:{line}", self.path.display()))
-    }
-
-    pub(super) fn parse<T, U>(&self, key: Option<&Lined<T>>, parse: impl FnOnce(&T) -> Result<U>) -> Result<Option<U>> {
-        key.map(|key| parse(&key.value).map_err(|error| self.at(key.line, error))).transpose()
-    }
-
-    pub(super) fn refuse(&self, line: Option<u64>, broken: bool, cause: &str, remedy: &str) -> Result<()> {
-        match line {
-            Some(line) if broken => Err(self.at(line, Error::invalid(cause).remedy(remedy))),
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn clash(&self, key: &str, line: Option<u64>, broken: bool, other: &str) -> Result<()> {
-        self.refuse(line, broken, &format!("`{key}` does not go with `{other}`"), "Remove one of them.")
-    }
-
     fn table(
         &self,
         name: &str,
@@ -166,17 +142,20 @@ impl File<'_> {
     ) -> Result<Table> {
         let entry_line = entry.line;
         let entry = &entry.value.clone().unwrap_or_default();
-        let strategy = match (&connection.engine, value(&entry.strategy).filter(|given| !given.is_fed())) {
-            (Engine::Files(_), _) => Strategy::Files,
-            (Engine::Stream(_), _) => Strategy::Stream,
+        let strategy = match (&connection.engine, value(&entry.strategy).filter(|given| !given.is_ingested())) {
+            (Engine::Files(_), _) => SyncStrategy::Files,
+            (Engine::Stream(_), _) => SyncStrategy::Stream,
             (_, Some(given)) => given,
-            _ if entry.cursor.is_some() => Strategy::Cursor,
-            _ => Strategy::Hash,
+            _ => SyncStrategy::default_for(entry.cursor.is_some()),
         };
-        let feed = self.feed(entry, entry_line, source, strategy)?;
-        if feed.is_none() {
+        let ingest = self.ingest(entry, entry_line, source, strategy)?;
+        if ingest.is_none() {
             self.check_rules(entry, strategy)?;
             self.check_strategy(entry, strategy, &connection.engine)?;
+        }
+
+        if let Some(write) = entry.write_mode() {
+            check_pair(strategy, write).map_err(|error| self.at(line(&entry.write).unwrap_or(entry_line), error))?;
         }
 
         let zone = |own: &Key<String>, inherited: &Key<String>| {
@@ -187,7 +166,7 @@ impl File<'_> {
         let types = self.parse(entry.types.as_ref(), |types| {
             types
                 .iter()
-                .map(|(column, declared)| Ok((column.clone(), parse_type(declared, strategy.is_fed())?)))
+                .map(|(column, declared)| Ok((column.clone(), parse_type(declared, strategy.is_ingested())?)))
                 .collect()
         })?;
         let batch_rows = self.parse(entry.batch_rows.as_ref(), |rows| match rows {
@@ -196,11 +175,12 @@ impl File<'_> {
         })?;
         let masks = self.masks(entry, strategy)?;
         let mut types: IndexMap<_, _> = types.unwrap_or_default();
-        if strategy.is_fed() {
+        if strategy.is_ingested() {
             // Any value is text, so none is refused and quoted for not fitting a type.
             types.extend(masks.keys().map(|name| (name.clone(), ColumnType::String)));
         }
-        let sweep = (strategy == Strategy::Files).then(|| Lined { value: DEFAULT_SWEEP.to_owned(), line: entry_line });
+        let sweep =
+            (strategy.reader() == Reader::Files).then(|| Lined { value: DEFAULT_SWEEP.to_owned(), line: entry_line });
         Ok(Table {
             id: TableId::new(&connection.source, name),
             name: format!("{}.{name}", connection.source),
@@ -219,11 +199,7 @@ impl File<'_> {
             overlap: value(&entry.overlap).unwrap_or_default(),
             lookback: self.parse(entry.lookback.as_ref(), |text| parse_duration(text))?,
             timezone: zone(&entry.timezone, &source.timezone)?,
-            write: value(&entry.write).and_then(|write| match write {
-                Write::Append => Some(WriteMode::Append),
-                Write::Merge | Write::History => Some(WriteMode::Merge),
-                Write::ReplacePartitions => strategy.is_fed().then_some(WriteMode::Append),
-            }),
+            write: entry.write_mode(),
             delete_marker: value(&entry.soft_delete)
                 .map(DeleteMarker::SoftDelete)
                 .or(value(&entry.operation).map(DeleteMarker::Operation)),
@@ -243,7 +219,7 @@ impl File<'_> {
             batch_rows: batch_rows.unwrap_or(DEFAULT_BATCH_ROWS),
             scaling: self.scaling(entry, source, connection, strategy)?,
             after: self.after(entry, strategy)?,
-            feed,
+            ingest,
             renamed: value(&entry.renamed).unwrap_or_default(),
             masks,
             curation: self.curation(entry, source, strategy)?,
@@ -251,17 +227,17 @@ impl File<'_> {
     }
 
     /// A key that would have no effect is an error too: it shows that its writer expects something else.
-    fn check_rules(&self, entry: &TableEntry, strategy: Strategy) -> Result<()> {
+    fn check_rules(&self, entry: &TableEntry, strategy: SyncStrategy) -> Result<()> {
         let refuse = |line, broken, cause: &str, remedy: &str| self.refuse(line, broken, cause, remedy);
         let clash = |key: &str, line, broken, other: &str| self.clash(key, line, broken, other);
         let strategy_line = line(&entry.strategy);
         let is_cursor = strategy.has_cursor();
         let needs = &format!("`strategy: {}` needs a cursor", strategy.name());
         refuse(strategy_line, is_cursor && entry.cursor.is_none(), needs, "Add, for example, `cursor: updated_at`.")?;
-        let is_fed = value(&entry.strategy).is_some_and(Strategy::is_fed);
+        let is_ingested = value(&entry.strategy).is_some_and(SyncStrategy::is_ingested);
         refuse(
             strategy_line,
-            is_fed,
+            is_ingested,
             "that is no strategy for a database",
             "Give the source `files` or `stream` for its `url`.",
         )?;
@@ -276,13 +252,13 @@ impl File<'_> {
         ] {
             refuse(line, !is_cursor, &format!("`{key}` needs a cursor"), "Add `cursor`, or remove it.")?;
         }
-        let sees_deletes = matches!(strategy, Strategy::Hash | Strategy::Full);
+        let sees_deletes = strategy.traits().sees_deletes && strategy.traits().scans_table;
         let needless = format!("`strategy: {}` finds deletes on every run", strategy.name());
         refuse(line(&entry.find_deletes), sees_deletes, &needless, "Remove `find_deletes`.")?;
         clash("query", line(&entry.query), entry.table.is_some(), "table")?;
 
         clash("lookback", line(&entry.lookback), value(&entry.overlap) == Some(Overlap::None), "overlap: none")?;
-        let appends = value(&entry.write) == Some(Write::Append);
+        let appends = entry.write_mode().is_some_and(WriteMode::only_appends);
 
         for (key, line) in [("soft_delete", line(&entry.soft_delete)), ("find_deletes", line(&entry.find_deletes))] {
             clash(key, line, appends, "write: append")?;
@@ -293,15 +269,5 @@ impl File<'_> {
         refuse(line(&entry.repair), entry.verify.is_none(), "`repair` needs a schedule", "Add `verify: rate(1 day)`.")?;
         let unkeyed = "`operation` needs the key of the table whose changes these are";
         refuse(line(&entry.operation), entry.key.is_none(), unkeyed, "Add `key`.")
-    }
-}
-
-pub(super) fn parse_names(Names(names): &Names, fewest: usize) -> Result<Vec<String>> {
-    if names.len() < fewest {
-        return Err(Error::invalid("the list is empty").remedy("Name a column, or remove the key."));
-    }
-    match names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
-        Some((_, name)) => Err(Error::invalid(format!("`{name}` is listed twice")).remedy("Remove one.")),
-        None => Ok(names.clone()),
     }
 }

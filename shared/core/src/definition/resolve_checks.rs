@@ -1,10 +1,9 @@
 //! The entries of `checks`.
 
 use super::document::{CheckEntry, Key, Lined, Names, TableEntry};
-use super::resolve::{File, parse_names, value};
+use super::file::{File, parse_names, value};
 use super::resolve_curation::parse_expression;
 use super::{Check, OnFailure, Rule};
-
 use crate::{Error, Result};
 
 const RULES: &str = "Give one of not_null, unique, condition, min_rows and max_rows, or usual_rows; or else `column` \

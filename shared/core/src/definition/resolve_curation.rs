@@ -2,46 +2,44 @@
 
 use indexmap::IndexMap;
 
-use super::document::{Deletes, Key, SchemaChanges, SourceEntry, TableEntry, TransformEntry, Write};
-use super::resolve::{File, line, parse_names, value};
+use super::document::{Key, SchemaChanges, SourceEntry, TableEntry, TransformEntry};
+use super::file::{File, line, parse_names, value};
 use super::values::{parse_duration, parse_type};
-use super::{Curation, Grain, Keeps, Mask, PartitionTerm, Recipe, Retention, Strategy, Transform};
+use super::{Curation, Grain, Mask, PartitionTerm, Recipe, Retention, SyncStrategy, Transform};
 use crate::names::lake_name;
+use crate::policy::Reader;
 use crate::{Error, Result};
 
 const LONGEST_EXPRESSION: usize = 10_000;
 
 impl File<'_> {
-    pub(super) fn curation(&self, entry: &TableEntry, source: &SourceEntry, strategy: Strategy) -> Result<Curation> {
-        let write = value(&entry.write);
+    pub(super) fn curation(
+        &self,
+        entry: &TableEntry,
+        source: &SourceEntry,
+        strategy: SyncStrategy,
+    ) -> Result<Curation> {
         let schema_changes = value(&entry.schema_changes);
-        let flags = value(&entry.deletes) == Some(Deletes::Flag);
-        let merges = write.is_none_or(|write| write == Write::Merge);
-        self.refuse(line(&entry.deletes), flags && !merges, "`deletes: flag` needs `write: merge`", "Remove one.")?;
+        let cause = "`deletes: flag` needs `write: merge`";
+        self.refuse(line(&entry.deletes), entry.has_misplaced_flag(), cause, "Remove one.")?;
         let partition_by = self.parse(entry.partition_by.as_ref(), |terms| {
             parse_names(terms, 1)?.iter().map(|term| PartitionTerm::parse(term)).collect()
         })?;
         let recipe = Recipe {
-            keeps: match () {
-                () if write == Some(Write::History) => Keeps::History,
-                () if flags => Keeps::Deleted,
-                () => Keeps::Current,
-            },
+            keeps: entry.write_mode().map(|write| write.traits().keeps).unwrap_or_default(),
             transform: self.transform(&value(&entry.transform).unwrap_or_default())?,
             partition_by: partition_by.unwrap_or_default(),
             ignores_new_columns: schema_changes == Some(SchemaChanges::Ignore),
         };
-        let replaces_partitions = write == Some(Write::ReplacePartitions);
-        if replaces_partitions {
+        if entry.replaces_partitions() {
             self.check_replacing(entry, &recipe, strategy)?;
         }
-        let has_folders = replaces_partitions && strategy == Strategy::Files;
+        let has_folders = entry.replaces_partitions() && strategy.reader() == Reader::Files;
         let cause = "`wait_for_success` is only for files with `write: replace_partitions`";
         self.refuse(line(&entry.wait_for_success), !has_folders, cause, "Remove it.")?;
         Ok(Curation {
             recipe,
             is_frozen: schema_changes == Some(SchemaChanges::Freeze),
-            replaces_partitions,
             waits_for_success: value(&entry.wait_for_success).unwrap_or(false),
             checks: self.checks(entry)?,
             retain: self.retention(entry, source)?,
@@ -67,15 +65,14 @@ impl File<'_> {
         })
     }
 
-    fn check_replacing(&self, entry: &TableEntry, recipe: &Recipe, strategy: Strategy) -> Result<()> {
+    fn check_replacing(&self, entry: &TableEntry, recipe: &Recipe, strategy: SyncStrategy) -> Result<()> {
         let refuse = |broken, needs: &str, remedy| {
             self.refuse(line(&entry.write), broken, &format!("`write: replace_partitions` needs {needs}"), remedy)
         };
-        let is_offered = matches!(strategy, Strategy::Cursor | Strategy::Files);
-        refuse(!is_offered, "files, or a cursor that shows which partitions have changed", "Use `write: merge`.")?;
+
         refuse(recipe.partition_by.is_empty(), "partitions", "Add, for example, `partition_by: day(created_at)`.")?;
         let is_range = |term: &PartitionTerm| !matches!(term.grain, Grain::Bucket(_) | Grain::Truncate(_));
-        let can_be_asked = strategy == Strategy::Files || recipe.partition_by.iter().all(is_range);
+        let can_be_asked = strategy.reader() == Reader::Files || recipe.partition_by.iter().all(is_range);
         refuse(!can_be_asked, "partitions that the source can select", "Use no bucket and no truncate.")?;
         for (key, line) in [("operation", line(&entry.operation)), ("on_change", line(&entry.on_change))] {
             self.clash(key, line, true, "write: replace_partitions")?;
@@ -96,9 +93,14 @@ impl File<'_> {
         Ok(retention)
     }
 
-    pub(super) fn masks(&self, entry: &TableEntry, strategy: Strategy) -> Result<IndexMap<String, Mask>> {
+    pub(super) fn masks(&self, entry: &TableEntry, strategy: SyncStrategy) -> Result<IndexMap<String, Mask>> {
         let cause = "Redshift writes the files of `strategy: unload` itself, so `mask` cannot reach them";
-        self.refuse(line(&entry.mask), strategy == Strategy::Unload, cause, "Mask the columns in a `query`.")?;
+        self.refuse(
+            line(&entry.mask),
+            strategy.traits().is_written_by_source,
+            cause,
+            "Mask the columns in a `query`.",
+        )?;
         let masks = self.parse(entry.mask.as_ref(), |masks| {
             // YAML reads `null` as no value.
             let mask = |text: &Option<String>| text.as_deref().map_or(Ok(Mask::Null), Mask::parse);

@@ -2,11 +2,12 @@
 
 use chrono_tz::Tz;
 
-use super::document::{JobEntry, Key, Lined, Names, SourceEntry, TableEntry, Write};
-use super::resolve::{File, line, parse_names, value};
+use super::document::{JobEntry, Key, Lined, Names, SourceEntry, TableEntry};
+use super::file::{File, line, parse_names, value};
 use super::values::{parse_size, parse_zone};
-use super::{Auth, BulkEngine, Connection, Engine, EtlJob, Location, Pattern, Scaling, Strategy, Table};
+use super::{Auth, BulkEngine, Connection, Engine, EtlJob, Location, Pattern, Scaling, SyncStrategy, Table};
 use crate::error::suggest;
+use crate::policy::Reader;
 use crate::schedule::Schedule;
 use crate::{Error, Result, TableId};
 
@@ -29,9 +30,9 @@ impl File<'_> {
         let rate = self.count("rows_per_second", &source.rows_per_second, 1_000_000_000)?;
         let wanted = self.count("connections", &source.connections, MOST_CONNECTIONS)?.unwrap_or(DEFAULT_CONNECTIONS);
         let connections = wanted.min(most.unwrap_or(wanted));
-        let seats = most.map(|most| most / connections).or(rate.map(|_| 1));
-        let rows_per_second = rate.zip(seats).map(|(rate, seats)| rate as f64 / seats as f64);
-        Ok(Connection { connections, seats, rows_per_second, ..connection })
+        let permits = most.map(|most| most / connections).or(rate.map(|_| 1));
+        let rows_per_second = rate.zip(permits).map(|(rate, permits)| rate as f64 / permits as f64);
+        Ok(Connection { connections, permits, rows_per_second, ..connection })
     }
 
     pub(super) fn scaling(
@@ -39,32 +40,33 @@ impl File<'_> {
         entry: &TableEntry,
         source: &SourceEntry,
         connection: &Connection,
-        strategy: Strategy,
+        strategy: SyncStrategy,
     ) -> Result<Scaling> {
         let engine = value(&entry.engine).unwrap_or_default();
         let spark = line(&entry.engine).filter(|_| engine == BulkEngine::Glue);
-        let is_offered =
-            matches!((&connection.engine, strategy), (Engine::Postgres(_), Strategy::Cursor | Strategy::Cdc));
+        let is_offered = matches!(connection.engine, Engine::Postgres(_)) && strategy.traits().allows_spark;
         self.refuse(spark, !is_offered, "`engine: glue` is for PostgreSQL, with a cursor or `cdc`", "Remove it.")?;
         for (other, is_set) in [
             ("mask", entry.mask.is_some()),
             ("soft_delete", entry.soft_delete.is_some()),
             ("operation", entry.operation.is_some()),
-            ("write: replace_partitions", value(&entry.write) == Some(Write::ReplacePartitions)),
+            ("write: replace_partitions", entry.replaces_partitions()),
             ("auth: iam", connection.auth == Auth::Iam),
             ("rows_per_second", source.rows_per_second.is_some()),
         ] {
             self.clash("engine: glue", spark, is_set, other)?;
         }
-        let only_merges = value(&entry.write).is_none_or(|write| write == Write::Merge) && entry.deletes.is_none();
-        let is_plain = only_merges && entry.transform.is_none() && entry.checks.is_none() && !strategy.is_fed();
+        let merges_plainly =
+            entry.write_mode().is_none_or(|write| write.only_merges() && !write.traits().keeps.has_history());
+        let only_merges = merges_plainly && entry.deletes.is_none();
+        let is_plain = only_merges && entry.transform.is_none() && entry.checks.is_none() && !strategy.is_ingested();
         let cause = "Athena merges only a database's table, with no `transform`, `checks`, `deletes` or other `write`";
         self.refuse(line(&entry.athena_above), !is_plain, cause, "Remove `athena_above`.")?;
 
         let own = self.count("workers", &entry.workers, MOST_WORKERS)?;
         let workers = own.or(self.count("workers", &source.workers, MOST_WORKERS)?).unwrap_or(DEFAULT_WORKERS);
         Ok(Scaling {
-            workers: workers.min(connection.seats.unwrap_or(workers)),
+            workers: workers.min(connection.permits.unwrap_or(workers)),
             athena_above: self.parse(entry.athena_above.as_ref(), |text| parse_size(text))?,
             engine,
         })
@@ -86,9 +88,9 @@ impl File<'_> {
         ids.map(Option::unwrap_or_default)
     }
 
-    pub(super) fn after(&self, entry: &TableEntry, strategy: Strategy) -> Result<Vec<TableId>> {
+    pub(super) fn after(&self, entry: &TableEntry, strategy: SyncStrategy) -> Result<Vec<TableId>> {
         self.clash("after", line(&entry.after), entry.schedule.is_some(), "schedule")?;
-        let is_pushed = matches!(strategy, Strategy::Cdc | Strategy::Files | Strategy::Stream);
+        let is_pushed = strategy.reader() != Reader::Query;
         self.refuse(line(&entry.after), is_pushed, "`after` is only for a table that is polled", "Remove it.")?;
         self.table_ids(&entry.after)
     }

@@ -1,9 +1,10 @@
 //! The keys of a source, and the strategies that its kind allows.
 
-use super::document::{Lined, SourceEntry, TableEntry, Write};
-use super::resolve::{File, line, value};
+use super::document::{Lined, SourceEntry, TableEntry};
+use super::file::{File, line, value};
 use super::values::parse_size;
-use super::{Auth, Connection, Engine, Location, Strategy};
+use super::{Auth, Connection, Engine, Location, SyncStrategy};
+use crate::policy::Databases;
 use crate::{Error, Result};
 
 impl File<'_> {
@@ -50,28 +51,29 @@ impl File<'_> {
         )
     }
 
-    pub(super) fn check_strategy(&self, entry: &TableEntry, strategy: Strategy, engine: &Engine) -> Result<()> {
-        let (is_offered, owners) = match strategy {
-            Strategy::Xmin => (matches!(engine, Engine::Postgres(_)), "PostgreSQL has"),
-            Strategy::Cdc => (matches!(engine, Engine::Postgres(_) | Engine::Mysql(_)), "PostgreSQL and MySQL have"),
-            Strategy::Unload => (matches!(engine, Engine::Redshift(_)), "Redshift has"),
-            _ => (true, ""),
+    pub(super) fn check_strategy(&self, entry: &TableEntry, strategy: SyncStrategy, engine: &Engine) -> Result<()> {
+        let (is_offered, owners) = match strategy.traits().databases {
+            Databases::Postgres => (matches!(engine, Engine::Postgres(_)), "PostgreSQL has"),
+            Databases::PostgresAndMysql => {
+                (matches!(engine, Engine::Postgres(_) | Engine::Mysql(_)), "PostgreSQL and MySQL have")
+            }
+            Databases::Redshift => (matches!(engine, Engine::Redshift(_)), "Redshift has"),
+            Databases::Any => (true, ""),
         };
         let cause = format!("only {owners} `{}`", strategy.name());
         self.refuse(line(&entry.strategy), !is_offered, &cause, "Use `cursor` or `hash`.")?;
 
-        let own_schedule = line(&entry.schedule).filter(|_| strategy == Strategy::Cdc);
+        let own_schedule = line(&entry.schedule).filter(|_| strategy.reads_log());
         let cause = "the log is read for all of a source's tables at once";
         self.refuse(own_schedule, true, cause, "Give the source the `schedule`.")?;
-        let appends = line(&entry.write).filter(|_| value(&entry.write) == Some(Write::Append));
-        for (key, line, strategies) in [
-            ("query", line(&entry.query), &[Strategy::Xmin, Strategy::Cdc][..]),
-            ("write: append", appends, &[Strategy::Full, Strategy::Xmin, Strategy::Cdc]),
-            ("overlap", line(&entry.overlap), &[Strategy::Unload]),
-            ("soft_delete", line(&entry.soft_delete), &[Strategy::Unload]),
-            ("operation", line(&entry.operation), &[Strategy::Unload]),
+        let is_unloaded = strategy.traits().is_written_by_source;
+        for (key, line, is_refused) in [
+            ("query", line(&entry.query), strategy.tracks_writes()),
+            ("overlap", line(&entry.overlap), is_unloaded),
+            ("soft_delete", line(&entry.soft_delete), is_unloaded),
+            ("operation", line(&entry.operation), is_unloaded),
         ] {
-            self.clash(key, line, strategies.contains(&strategy), &format!("strategy: {}", strategy.name()))?;
+            self.clash(key, line, is_refused, &format!("strategy: {}", strategy.name()))?;
         }
         Ok(())
     }

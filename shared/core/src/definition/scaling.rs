@@ -1,11 +1,12 @@
 //! How a table's work is spread, what else may do it, and the user's own Glue jobs.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Location, Pattern};
 use crate::TableId;
-use crate::ports::Arguments;
 use crate::schedule::Schedule;
 
 #[derive(Debug, Clone)]
@@ -25,6 +26,8 @@ pub enum BulkEngine {
     Lambda,
     Glue,
 }
+
+pub type Arguments = BTreeMap<String, String>;
 
 #[derive(Debug, Clone)]
 pub struct EtlJob {

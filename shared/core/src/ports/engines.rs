@@ -1,11 +1,11 @@
 //! Engines that do work which outgrows a function, and outlive the invocation that starts them.
 
-use std::collections::BTreeMap;
-
 use async_trait::async_trait;
 use serde::Serialize;
 
 use crate::{Result, Timestamp};
+
+pub use crate::definition::Arguments;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Execution {
@@ -14,8 +14,6 @@ pub enum Execution {
     /// The engine's message can quote a row's values.
     Failed(String),
 }
-
-pub type Arguments = BTreeMap<String, String>;
 
 #[derive(Debug, Clone)]
 pub struct JobRun {

@@ -2,6 +2,7 @@
 
 mod account;
 mod catalog;
+mod connector;
 mod engines;
 mod expressions;
 mod inbox;
@@ -16,17 +17,18 @@ use std::time::Duration;
 pub use account::*;
 use async_trait::async_trait;
 pub use catalog::*;
+pub use connector::*;
 pub use engines::*;
 pub use expressions::*;
 pub use inbox::*;
 pub use log::*;
 pub use objects::*;
-use serde::{Deserialize, Serialize};
+
 pub use source::*;
 pub use state::*;
 
-use crate::definition::{Strategy, Table};
 use crate::metric::Metric;
+pub use crate::task::{FileSearch, Job, Task, TaskKind};
 use crate::{Result, TableId, Timestamp};
 
 #[derive(Clone)]
@@ -61,60 +63,6 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> Timestamp {
         chrono::Utc::now()
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Job {
-    Extract,
-    Process,
-    Register,
-}
-
-/// A hint that a table may have work. Tasks can be doubled, delayed or lost without harm.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Task {
-    pub table: TableId,
-    /// How many invocations in a row have queued their own successor.
-    #[serde(default)]
-    pub hop: u32,
-    /// For a table of files: which to look for. With none, the task is about batches.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub look: Option<Look>,
-    /// One range of a load that is spread over several invocations.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub range: Option<u64>,
-    /// The id of an operator's request, which lies in the lake.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub errand: Option<String>,
-    /// For the logs of all that follows from the task.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run_id: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Look {
-    /// Those that events have named.
-    Files(Vec<String>),
-    /// The newest names, and the next stretch of the older ones. It also continues whatever is unfinished.
-    Sweep,
-    Everything,
-}
-
-impl Task {
-    pub fn new(table: &TableId) -> Self {
-        Self { table: table.clone(), hop: 0, look: None, range: None, errand: None, run_id: None }
-    }
-
-    /// What has a table's changes read. `look` is for a table of files; a stream cannot be asked.
-    pub fn to_read(table: &Table, look: Look) -> Option<(Job, Self)> {
-        match table.strategy {
-            Strategy::Stream => None,
-            Strategy::Files => Some((Job::Process, Self { look: Some(look), ..Self::new(&table.id) })),
-            _ => Some((Job::Extract, Self::new(&table.id))),
-        }
     }
 }
 

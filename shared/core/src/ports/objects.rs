@@ -51,8 +51,7 @@ pub trait ObjectStore: Send + Sync {
 }
 
 pub fn missing_object(url: &str) -> Error {
-    Error::stopped(format!("{url} is missing"))
-        .remedy("Restore it, or load the table again with `tidemark bookmark reset TABLE --reload`.")
+    Error::stopped(format!("{url} is missing")).remedy("Restore it.").or_reload()
 }
 
 /// An object written in pieces. Dropped unfinished, it never appears.

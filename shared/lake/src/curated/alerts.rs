@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use iceberg::spec::{Literal, PrimitiveLiteral, PrimitiveType, Struct, Transform};
 
 use super::files::{File, LiveFile};
-use super::layout::Layout;
 use super::locate::Located;
+use super::write_schema::WriteSchema;
 
 /// How many times the median a partition may hold, once there are enough others to judge by.
 const LARGE: u64 = 5;
@@ -14,7 +14,7 @@ const FEWEST_OTHERS: usize = 3;
 const MOST_ALERTS: usize = 10;
 
 /// Only a partition's time is named. Other values could be private.
-pub fn of_partitions(layout: &Layout, held: &[LiveFile], located: &Located, written: &[File]) -> Vec<String> {
+pub fn of_partitions(layout: &WriteSchema, held: &[LiveFile], located: &Located, written: &[File]) -> Vec<String> {
     let mut before = HashMap::<&Struct, u64>::new();
     let mut touched = indexmap::IndexMap::<&Struct, u64>::new();
     written.iter().for_each(|it| *touched.entry(it.file.partition()).or_default() += it.file.record_count());

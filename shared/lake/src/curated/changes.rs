@@ -9,37 +9,49 @@ use tidemark_core::Result;
 use tidemark_core::batch::Batch;
 use tidemark_core::schema::Column;
 
-use super::refinery::Refinery;
+use super::transformer::Transformer;
 use crate::{Objects, raw};
 
 pub struct Changes<'a> {
     pub objects: &'a Objects,
     pub batch: &'a Batch,
-    pub refinery: Refinery,
+    pub transformer: Transformer,
     /// Rows that `where` leaves out. Where there is a key, they delete it.
     pub filtered: RoaringTreemap,
     /// Rows that go to the quarantine, and have no effect.
     pub rejected: RoaringTreemap,
+    /// Rows that fail a check and that a later version supersedes. They have no effect either, and are not reported.
+    pub ignored: RoaringTreemap,
 }
 
 /// Some rows, each with its position.
 pub type Placed<'a> = BoxStream<'a, Result<(RecordBatch, Vec<u64>)>>;
 
 impl<'a> Changes<'a> {
-    pub async fn new(objects: &'a Objects, batch: &'a Batch, refinery: Refinery) -> Result<Self> {
-        let mut changes =
-            Self { objects, batch, refinery, filtered: RoaringTreemap::new(), rejected: RoaringTreemap::new() };
+    pub async fn new(objects: &'a Objects, batch: &'a Batch, transformer: Transformer) -> Result<Self> {
+        let mut changes = Self {
+            objects,
+            batch,
+            transformer,
+            filtered: RoaringTreemap::new(),
+            rejected: RoaringTreemap::new(),
+            ignored: RoaringTreemap::new(),
+        };
         let mut filtered = RoaringTreemap::new();
-        if changes.refinery.has_filter() {
+        if changes.transformer.has_filter() {
             let mut all = changes.raw(|_, is_tombstone| !is_tombstone);
             while let Some((rows, positions)) = all.try_next().await? {
-                let kept = changes.refinery.keeps(&rows)?;
+                let kept = changes.transformer.keeps(&rows)?;
                 filtered
                     .extend(positions.into_iter().zip(kept.values()).filter(|(_, is_kept)| !is_kept).map(|it| it.0));
             }
         }
         changes.filtered = filtered;
         Ok(changes)
+    }
+
+    pub fn invalid(&self) -> RoaringTreemap {
+        &self.rejected | &self.ignored
     }
 
     /// `takes` is given each row's position, and whether it is a tombstone.
@@ -71,10 +83,10 @@ impl<'a> Changes<'a> {
     }
 
     /// The rows to be written, refined, but for those that are `skipped`.
-    pub fn refined<'s>(&'s self, skipped: &RoaringTreemap) -> Placed<'s> {
-        let left_out = skipped | &self.filtered | &self.rejected;
+    pub fn transformed<'s>(&'s self, skipped: &RoaringTreemap) -> Placed<'s> {
+        let left_out = skipped | &self.filtered | self.invalid();
         self.raw(move |position, is_tombstone| !is_tombstone && !left_out.contains(position))
-            .map(|placed| placed.and_then(|(rows, positions)| Ok((self.refinery.refine(&rows)?, positions))))
+            .map(|placed| placed.and_then(|(rows, positions)| Ok((self.transformer.transform(&rows)?, positions))))
             .boxed()
     }
 }

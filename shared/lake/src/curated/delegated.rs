@@ -4,29 +4,23 @@
 //! source is then removed, so that a processor which has stalled cannot run it again over later rows.
 
 use iceberg::spec::{NestedField, PrimitiveType, Schema, TableMetadata, Type};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tidemark_core::batch::{Batch, RawFile};
 use tidemark_core::definition::Recipe;
 use tidemark_core::names::quote;
-use tidemark_core::ports::Zone;
 use tidemark_core::receipt::{Counts, Receipt};
 use tidemark_core::{Error, Result, layout};
 
-use super::checkpoint::Checkpoint;
-use super::commit::{Attempt, Committed};
+use super::checkpoint::{Checkpoint, Delegation};
+use super::commit::Committed;
 use super::files::{self, File};
-use super::layout::{Layout, built};
 use super::snapshot::{Purpose, SnapshotDraft};
-use super::{Curated, Order, Version, explain, locate, schema};
-use crate::raw::{DELETED, OWN_FIELD_IDS};
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Delegation {
-    pub batch: u64,
-    pub token: String,
-    pub sql: String,
-}
+use super::write_schema::{WriteSchema, built};
+use super::{ApplyRequest, Curated, Version, locate};
+use crate::curated::attempt::Attempt;
+use crate::error::explain;
+use crate::raw::{self, DELETED, OWN_FIELD_IDS};
+use crate::schema;
 
 fn source_name(token: &str) -> String {
     format!("_tm_merge_{token}")
@@ -34,33 +28,35 @@ fn source_name(token: &str) -> String {
 
 impl Curated {
     /// Whether one MERGE would leave the table as [`Curated::apply`] does.
-    pub fn can_delegate(&self, current: &Version, order: &Order) -> Result<bool> {
-        let batch = order.batch;
-        let curation = order.curation;
+    pub fn can_delegate(&self, current: &Version, request: &ApplyRequest) -> Result<bool> {
+        let batch = request.batch;
+        let curation = request.curation;
         let checkpoint = &current.checkpoint;
         let is_plain_batch = locate::is_merged_by_key(batch)
             && batch.unique_keys
-            && batch.replacement.is_none()
-            && batch.swaps.is_empty()
+            && batch.replacement().is_none()
+            && batch.overwritten_partitions().is_empty()
             && batch.files.iter().all(|file| !file.checksum.is_empty());
         let is_plain_table = curation.checks.is_empty()
             && curation.recipe == Recipe { partition_by: curation.recipe.partition_by.clone(), ..Recipe::default() };
-        let is_next = !checkpoint.staged && !order.rebuilds(Some(current)) && !order.verdicts.is_undone(batch.sequence);
+        let is_next =
+            !checkpoint.staged && !request.rebuilds(Some(current)) && !request.overrides.is_undone(batch.sequence);
         if !is_plain_batch || !is_plain_table || !is_next || checkpoint.taken_back == batch.sequence {
             return Ok(false);
         }
-        Ok(self.ground(Some(current), order)?.0.layout.schema == *current.metadata.current_schema())
+        Ok(self.commit_base(Some(current), request)?.0.layout.schema == *current.table.metadata.current_schema())
     }
 
     pub async fn delegate(&self, current: &Version, batch: &Batch) -> Result<Committed> {
+        raw::verify_all(&self.objects, &batch.files).await?;
         let token = self.create_source(batch).await?;
-        let sql = merge_sql(&self.table.catalog_name(), &source_name(&token), &current.published_layout()?, batch);
+        let sql = merge_sql(&self.table.catalog_name(), &source_name(&token), &current.published_schema()?, batch);
         let delegation = Some(Delegation { batch: batch.sequence, token: token.clone(), sql });
-        let builder = current.writable_metadata()?.into_builder(Some(current.location.clone()));
+        let builder = current.writable_metadata()?.into_builder(Some(current.table.location.clone()));
         let prepared = Ok((builder, Checkpoint { delegation, ..current.checkpoint.clone() }));
         let committed = self.commit(Some(current), prepared, Attempt::new(&self.table)).await?;
         if !committed.1 {
-            self.catalog.remove(Zone::Curated, &source_name(&token)).await?;
+            self.catalog.remove(&source_name(&token)).await?;
         }
         Ok(committed)
     }
@@ -70,11 +66,11 @@ impl Curated {
         let mut checkpoint = current.checkpoint.clone();
         let mut attempt = Attempt::new(&self.table);
         if let Some(Delegation { token, .. }) = checkpoint.delegation.take() {
-            self.catalog.remove(Zone::Curated, &source_name(&token)).await?;
+            self.catalog.remove(&source_name(&token)).await?;
         }
         let metadata = &current.writable_metadata()?;
-        let layout = &current.published_layout()?;
-        let builder = metadata.clone().into_builder(Some(current.location.clone()));
+        let layout = &current.published_schema()?;
+        let builder = metadata.clone().into_builder(Some(current.table.location.clone()));
         if !has_succeeded {
             return self
                 .commit(Some(current), Ok((builder, Checkpoint { taken_back: batch.sequence, ..checkpoint })), attempt)
@@ -83,7 +79,7 @@ impl Curated {
         checkpoint.sequence = batch.sequence;
         checkpoint.batch_id = batch.id.clone();
         // Athena writes many small files.
-        checkpoint.litter += 1 + batch.files.len() as u64;
+        checkpoint.maintenance_debt += 1 + batch.files.len() as u64;
         // A snapshot that names the batch, for a rollback to find.
         let base = current.head();
         let (added, removed) = Default::default();
@@ -123,19 +119,19 @@ impl Curated {
         let schema = metadata.current_schema().clone();
         let spec = metadata.default_partition_spec().clone();
         let file = |file: &RawFile| Ok(File { spec_id: 0, file: files::describe_raw(&self.objects, file)? });
-        let layout = &Layout { schema, inner, spec };
+        let layout = &WriteSchema { schema, inner, spec };
         let added = batch.files.iter().map(file).collect::<Result<_>>()?;
         let draft =
             SnapshotDraft { metadata, layout, base: None, purpose: Purpose::Batch, added, removed: Default::default() };
         let builder = metadata.clone().into_builder(None);
         let mut attempt = Attempt::in_folder(folder);
         let builder = draft.add_to(builder, &mut Checkpoint::default(), &self.objects, &mut attempt).await?;
-        let entry = self.write_metadata(None, &built(Ok(builder))?, &mut attempt).await?;
-        self.catalog.put(Zone::Curated, &source_name(&attempt.id), &entry, None).await.map(|_| attempt.id)
+        self.catalog.commit(&source_name(&attempt.id), None, &built(Ok(builder))?).await?;
+        Ok(attempt.id)
     }
 }
 
-fn merge_sql(target: &str, source: &str, layout: &Layout, batch: &Batch) -> String {
+fn merge_sql(target: &str, source: &str, layout: &WriteSchema, batch: &Batch) -> String {
     let mut names = Vec::new();
     let mut values = Vec::new();
     let mut sets = Vec::new();

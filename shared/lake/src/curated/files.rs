@@ -18,8 +18,8 @@ use tidemark_core::batch::RawFile;
 use tidemark_core::schema::with_id;
 use tidemark_core::{Error, Result};
 
-use super::explain;
 use crate::Objects;
+use crate::error::explain;
 use crate::parquet_file::{Bounds, Match, ParquetReader, ParquetWriter, Written};
 
 pub const READS_AT_ONCE: usize = 8;
@@ -32,13 +32,13 @@ pub struct File {
 
 /// What a snapshot holds.
 #[derive(Default)]
-pub struct Holdings {
+pub struct SnapshotFiles {
     pub data: Vec<LiveFile>,
     /// Each file of position deletes, with the data files that it names.
     pub deletes: Vec<(String, Vec<String>)>,
 }
 
-impl Holdings {
+impl SnapshotFiles {
     /// These data files, with the files of deletes that name no others.
     pub fn with_their_deletes(&self, mut paths: HashSet<String>) -> HashSet<String> {
         let staying: HashSet<&str> = self.data.iter().map(LiveFile::path).filter(|it| !paths.contains(*it)).collect();
@@ -95,7 +95,7 @@ pub async fn entries(objects: &Objects, manifest: &ManifestFile) -> Result<Vec<M
     Ok(entries.into_iter().filter(|entry| entry.is_alive()).map(Arc::unwrap_or_clone).map(whole).collect())
 }
 
-pub async fn holdings(objects: &Objects, snapshot: Option<&SnapshotRef>) -> Result<Holdings> {
+pub async fn of_snapshot(objects: &Objects, snapshot: Option<&SnapshotRef>) -> Result<SnapshotFiles> {
     let listed = |manifest: ManifestFile| async move {
         let file = |entry: ManifestEntry| File { spec_id: manifest.partition_spec_id, file: entry.data_file };
         Ok::<_, Error>(entries(objects, &manifest).await?.into_iter().map(file).collect())
@@ -111,11 +111,11 @@ pub async fn holdings(objects: &Objects, snapshot: Option<&SnapshotRef>) -> Resu
 
     // A path is never used twice, so a delete applies to the file that it names whatever their sequence numbers.
     let mut deleted = HashMap::<String, RoaringTreemap>::new();
-    let mut holdings = Holdings::default();
+    let mut held_files = SnapshotFiles::default();
     let read = |File { file, .. }| async move { read_deletes(objects, &file).await.map(|list| (file, list)) };
     let mut lists = stream::iter(deletes).map(read).buffered(READS_AT_ONCE);
     while let Some((file, list)) = lists.try_next().await? {
-        holdings.deletes.push((file.file_path().to_owned(), list.iter().map(|(path, _)| path.clone()).collect()));
+        held_files.deletes.push((file.file_path().to_owned(), list.iter().map(|(path, _)| path.clone()).collect()));
         list.into_iter().for_each(|(path, positions)| *deleted.entry(path).or_default() |= positions);
     }
     let live = |File { spec_id, file }| LiveFile {
@@ -123,7 +123,7 @@ pub async fn holdings(objects: &Objects, snapshot: Option<&SnapshotRef>) -> Resu
         spec_id,
         file,
     };
-    Ok(Holdings { data: data.into_iter().map(live).collect(), ..holdings })
+    Ok(SnapshotFiles { data: data.into_iter().map(live).collect(), ..held_files })
 }
 
 fn delete_schema() -> SchemaRef {

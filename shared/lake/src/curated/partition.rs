@@ -14,7 +14,7 @@ use tidemark_core::definition::{Grain, PartitionTerm};
 use tidemark_core::error::suggest;
 use tidemark_core::{Error, Result};
 
-use super::explain;
+use crate::error::explain;
 
 pub fn transform(grain: Grain) -> Transform {
     match grain {

@@ -11,12 +11,13 @@ use iceberg::spec::{
 };
 use tidemark_core::{Error, Result};
 
+use super::STAGING_BRANCH;
+use super::attempt::Attempt;
 use super::checkpoint::Checkpoint;
-use super::commit::Attempt;
-use super::files::{File, READS_AT_ONCE};
-use super::layout::Layout;
-use super::{STAGING_BRANCH, explain, files};
+use super::files::{self, File, READS_AT_ONCE};
+use super::write_schema::WriteSchema;
 use crate::Objects;
+use crate::error::explain;
 
 /// In a snapshot's summary: the last batch that it holds, and whether it holds only a part of a load.
 pub const BATCH: &str = "tidemark.batch";
@@ -32,14 +33,14 @@ const INHERITED_SEQUENCE: i64 = -1;
 pub enum Purpose {
     Batch,
     /// No row changes. Small manifests are merged too.
-    Upkeep,
+    Maintenance,
     /// Leaves no record of the files that go, since their bounds may quote what is erased.
     Erasure,
 }
 
 pub struct SnapshotDraft<'a> {
     pub metadata: &'a TableMetadata,
-    pub layout: &'a Layout,
+    pub layout: &'a WriteSchema,
     /// The snapshot whose files are kept. With none, the new files are all that the table holds.
     pub base: Option<&'a SnapshotRef>,
     pub purpose: Purpose,
@@ -112,7 +113,7 @@ impl SnapshotDraft<'_> {
             while let Some((manifest, entries)) = manifests.try_next().await? {
                 let is_wanted = match self.purpose {
                     Purpose::Batch => true,
-                    Purpose::Upkeep => entries.len() >= ENTRIES_IN_A_MANIFEST / 2,
+                    Purpose::Maintenance => entries.len() >= ENTRIES_IN_A_MANIFEST / 2,
                     Purpose::Erasure => false,
                 };
                 if is_wanted && !entries.iter().any(|entry| self.removed.contains(entry.file_path())) {
@@ -198,7 +199,7 @@ impl SnapshotDraft<'_> {
         let adds = |content| self.added.iter().any(|it| it.file.content_type() == content);
         let replaces_rows = self.base.is_none() && self.metadata.current_snapshot().is_some();
         let operation = match adds(DataContentType::PositionDeletes) || !self.removed.is_empty() {
-            _ if self.purpose == Purpose::Upkeep => Operation::Replace,
+            _ if self.purpose == Purpose::Maintenance => Operation::Replace,
             false if !replaces_rows => Operation::Append,
             true if !adds(DataContentType::Data) => Operation::Delete,
             _ => Operation::Overwrite,

@@ -2,33 +2,36 @@
 
 use iceberg::spec::{MAIN_BRANCH, SnapshotRef, SnapshotReference, SnapshotRetention};
 use tidemark_core::batch::Batch;
-use tidemark_core::receipt::Fate;
+use tidemark_core::receipt::BatchOutcome;
 use tidemark_core::{Error, Result};
 
-use super::apply::{Order, publish};
-use super::commit::{Attempt, Prepared};
+use super::apply::publish;
+use super::commit::Prepared;
+use super::request::ApplyRequest;
 use super::snapshot::{BATCH, Purpose, STAGED, SnapshotDraft};
-use super::{Curated, Version, explain};
+use super::{Curated, Version};
+use crate::curated::attempt::Attempt;
+use crate::error::explain;
 
 impl Version {
     /// Whether the table can go back to how this batch left it without a rebuild.
     pub fn can_restore(&self, batch: &Batch) -> bool {
         let is_there =
-            self.snapshot_after(batch.sequence).is_some_and(|(_, held)| held >= batch.progress.base_sequence);
+            self.snapshot_after(batch.sequence).is_some_and(|(_, held)| held >= batch.sync_state.base_sequence);
         // Graves are not kept by snapshot.
         is_there
             && !self.checkpoint.staged
-            && self.checkpoint.graves.is_empty()
+            && self.checkpoint.tombstone_index.is_empty()
             && batch.sequence <= self.checkpoint.sequence
     }
 
     /// With the last batch that it holds.
-    fn snapshot_after(&self, batch: u64) -> Option<(&SnapshotRef, u64)> {
+    pub(super) fn snapshot_after(&self, batch: u64) -> Option<(&SnapshotRef, u64)> {
         let noted = |snapshot: &SnapshotRef, name: &str| snapshot.summary().additional_properties.get(name).cloned();
         let mut ours = self.ancestry().filter_map(|snapshot| Some((snapshot, noted(snapshot, BATCH)?.parse().ok()?)));
         let (snapshot, held) = ours.find(|(_, held)| *held <= batch)?;
-        let then = snapshot.schema(&self.metadata).ok()?;
-        let now = self.metadata.current_schema();
+        let then = snapshot.schema(&self.table.metadata).ok()?;
+        let now = self.table.metadata.current_schema();
         let is_readable = then.as_struct().fields().iter().all(|field| now.field_by_id(field.id).is_some());
         (is_readable && noted(snapshot, STAGED).is_none()).then_some((snapshot, held))
     }
@@ -38,20 +41,21 @@ impl Curated {
     pub(super) async fn pass_over(
         &self,
         current: &Version,
-        order: &Order<'_>,
+        request: &ApplyRequest<'_>,
         attempt: &mut Attempt,
     ) -> Result<Prepared> {
-        let mut checkpoint = order.checkpoint(Some(current), attempt);
+        let mut checkpoint = request.checkpoint(Some(current), attempt);
         let metadata = current.writable_metadata()?;
-        let mut builder = metadata.clone().into_builder(Some(current.location.clone()));
-        checkpoint.litter += 1;
-        checkpoint.receipt.outcome = if order.batch.restores.is_some() { Fate::RolledBack } else { Fate::Skipped };
-        checkpoint.receipt.rows.passed_over = order.batch.rows();
-        match order.batch.restores {
+        let mut builder = metadata.clone().into_builder(Some(current.table.location.clone()));
+        checkpoint.maintenance_debt += 1;
+        checkpoint.receipt.outcome =
+            if request.batch.restores().is_some() { BatchOutcome::RolledBack } else { BatchOutcome::Skipped };
+        checkpoint.receipt.rows.passed_over = request.batch.rows();
+        match request.batch.restores() {
             // A rebuild has passed over the batches that were rolled back.
-            _ if order.batch.sequence < checkpoint.hidden_until => {}
-            _ if order.batch.sequence == checkpoint.hidden_until => {
-                let layout = &current.head_layout()?;
+            _ if request.batch.sequence < checkpoint.hidden_until => {}
+            _ if request.batch.sequence == checkpoint.hidden_until => {
+                let layout = &current.head_schema()?;
                 let base = current.head();
                 let (added, removed) = Default::default();
                 let draft =
@@ -66,7 +70,7 @@ impl Curated {
                 })?;
                 checkpoint.snapshot_id = snapshot.snapshot_id();
                 checkpoint.snapshot_sequence = snapshot.sequence_number();
-                checkpoint.graves.clear();
+                checkpoint.tombstone_index.clear();
                 let main = SnapshotReference::new(snapshot.snapshot_id(), SnapshotRetention::branch(None, None, None));
                 builder = builder.set_ref(MAIN_BRANCH, main).map_err(explain)?;
             }

@@ -9,12 +9,12 @@ use indexmap::IndexMap;
 use tidemark_core::batch::RawFile;
 use tidemark_core::{Error, Result};
 
-use super::commit::Attempt;
+use super::attempt::Attempt;
 use super::files::{self, File};
-use super::layout::Layout;
-use super::{partition, schema};
-use crate::Objects;
+use super::partition;
+use super::write_schema::WriteSchema;
 use crate::parquet_file::{Match, ParquetReader, ParquetWriter, Splicer, Written, conform};
+use crate::{Objects, schema};
 
 pub const TARGET_FILE_BYTES: u64 = 256 << 20;
 /// Rows wait in memory, up to this much, until their partition has enough for a row group.
@@ -25,7 +25,7 @@ const MOST_PARTITIONS: usize = 20_000;
 
 pub struct DataWriter<'a> {
     objects: &'a Objects,
-    layout: &'a Layout,
+    layout: &'a WriteSchema,
     /// The same fields, by their inner names and by their labels.
     inner: arrow_schema::SchemaRef,
     outer: arrow_schema::SchemaRef,
@@ -38,14 +38,15 @@ pub struct DataWriter<'a> {
 }
 
 impl<'a> DataWriter<'a> {
-    pub fn new(objects: &'a Objects, layout: &'a Layout) -> Result<Self> {
+    pub fn new(objects: &'a Objects, layout: &'a WriteSchema) -> Result<Self> {
         let inner = schema::arrow(&layout.inner, None);
         let outer = schema::arrow(&layout.schema, None);
         let term = |field: &iceberg::spec::PartitionField| {
             let name = layout.inner.name_by_field_id(field.source_id).unwrap_or_default();
             let place = inner.index_of(name).map_err(|_| {
                 Error::stopped(format!("the column of the partition `{}` has changed its type", field.name))
-                    .remedy("Give it its type in `types`, and run `tidemark bookmark reset TABLE --reload`.")
+                    .remedy("Give it its type in `types`.")
+                    .or_reload()
             })?;
             Ok((place, field.transform))
         };

@@ -16,9 +16,7 @@ const FORMAT_VERSION_KEY: &str = "tidemark.format_version";
 /// An error of the object store keeps its kind on the way through the Parquet library.
 fn explain(error: parquet::errors::ParquetError, key: &str) -> Error {
     let failure = |error: &dyn std::fmt::Display| {
-        Error::stopped(format!("{key} is not readable Parquet"))
-            .private_detail(error)
-            .remedy("Restore it, or load the table again with `tidemark bookmark reset TABLE --reload`.")
+        Error::stopped(format!("{key} is not readable Parquet")).private_detail(error).remedy("Restore it.").or_reload()
     };
     match error {
         parquet::errors::ParquetError::External(inner) => {

@@ -12,7 +12,7 @@ pub use describe::list_tables;
 use dialect::{Redshift, literal};
 use futures::{StreamExt, stream};
 use tidemark_core::bookmark::{Position, Value};
-use tidemark_core::definition::{Connection, Strategy, Table};
+use tidemark_core::definition::{Connection, Table};
 use tidemark_core::names::quote;
 use tidemark_core::ports::{
     Chunks, DataApi, Description, Horizon, Read, Sequence, Source, Statement, Unloader, Warehouse,
@@ -61,7 +61,7 @@ impl RedshiftTable {
         let pool = Arc::new(Pool::new(first));
         let source =
             Self { server, table: table.clone(), layout, pool, is_frozen: false.into(), data_api: data_api.clone() };
-        if table.strategy == Strategy::Unload {
+        if table.strategy.traits().is_written_by_source {
             warehouse(&table.connection)?;
             source.layout.description.columns.iter().try_for_each(|column| unloaded(column).map(|_| ()))?;
         }

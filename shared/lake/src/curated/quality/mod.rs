@@ -10,47 +10,48 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
-use tidemark_core::definition::{Check, OnFailure, Rule, Strategy};
+use tidemark_core::definition::{Check, OnFailure, Rule};
 use tidemark_core::receipt::{Finding, Receipt};
 use tidemark_core::schema::Column;
 use tidemark_core::{Error, Result, TableId, layout};
 
-use super::apply::Order;
 use super::changes::Changes;
 use super::checkpoint::Checkpoint;
-use super::locate::{Held, Located, is_merged_by_key};
-use super::refinery::{Formula, place_of};
+use super::locate::{Held, Located, is_merged_by_key, locate};
+use super::request::ApplyRequest;
 use super::scan::visit_file;
-use super::{Curated, past, schema};
+use super::transformer::{Formula, place_of};
+use super::{Curated, history};
 use crate::hash::{Hash, Round, hash_columns, hash_text};
 use crate::parquet_file::ParquetWriter;
+use crate::schema;
 
 /// In the quarantine, the check that a row failed.
 const CHECK: &str = "_tm_check";
 const BATCHES_REMEMBERED: usize = 20;
 const FEWEST_BATCHES_TO_JUDGE_BY: usize = 5;
 
-pub struct Inspector<'a> {
+pub struct Validator<'a> {
     curated: &'a Curated,
-    order: &'a Order<'a>,
+    request: &'a ApplyRequest<'a>,
     /// For each check, the rows that failed it.
     failed: Vec<RoaringTreemap>,
     /// The number of rows, for each check of it that failed.
     miscounts: HashMap<usize, u64>,
 }
 
-impl<'a> Inspector<'a> {
-    pub fn new(curated: &'a Curated, order: &'a Order<'a>) -> Self {
+impl<'a> Validator<'a> {
+    pub fn new(curated: &'a Curated, request: &'a ApplyRequest<'a>) -> Self {
         Self {
             curated,
-            order,
-            failed: vec![RoaringTreemap::new(); order.curation.checks.len()],
+            request,
+            failed: vec![RoaringTreemap::new(); request.curation.checks.len()],
             miscounts: HashMap::new(),
         }
     }
 
     fn checks(&self) -> impl Iterator<Item = (usize, &'a Check)> + use<'a> {
-        self.order.curation.checks.iter().enumerate()
+        self.request.curation.checks.iter().enumerate()
     }
 
     /// For each check that a row decides by itself.
@@ -60,50 +61,84 @@ impl<'a> Inspector<'a> {
             if let Some(sql) = condition(&check.rule, columns)? {
                 conditions.push((
                     index,
-                    Formula::condition(self.order.engine, format!("the check `{}`", check.name), &sql, columns)?,
+                    Formula::condition(self.request.engine, format!("the check `{}`", check.name), &sql, columns)?,
                 ));
             }
         }
         Ok(conditions)
     }
 
-    /// All but uniqueness.
-    pub async fn inspect_rows(&mut self, changes: &mut Changes<'_>, checkpoint: &mut Checkpoint) -> Result<()> {
-        self.count_rows(checkpoint);
-        let columns = &changes.refinery.outputs;
+    /// Blocks the batch, or locates it without the rows that go to the quarantine. Only rows that a reader would see
+    /// are judged, and not those that a later version of their key supersedes.
+    pub async fn locate_valid_rows(&mut self, changes: &mut Changes<'_>, held: &Held<'_>) -> Result<Located> {
+        let mut located = locate(changes, held).await?;
+        let mut unjudged =
+            if is_merged_by_key(changes.batch) { located.skipped.clone() } else { RoaringTreemap::new() };
+        self.failed = self.failures(changes, &unjudged).await?;
+        let mut earlier_failures = Vec::new();
+        loop {
+            let mut has_rejected_more = self.act(changes)?;
+            if !has_rejected_more {
+                self.check_uniqueness(changes, held, &located).await?;
+                has_rejected_more = self.act(changes)?;
+            }
+            if !has_rejected_more {
+                return Ok(located);
+            }
+            if !unjudged.is_empty() {
+                // An earlier version may now take a rejected row's place.
+                let mut judged = RoaringTreemap::new();
+                judged.insert_range(0..changes.batch.rows());
+                judged -= std::mem::take(&mut unjudged);
+                earlier_failures = self.failures(changes, &judged).await?;
+                for (index, _) in self.checks().filter(|(_, check)| check.action == OnFailure::Quarantine) {
+                    changes.ignored |= &earlier_failures[index];
+                }
+            }
+            located = locate(changes, held).await?;
+            for (failed, earlier) in self.failed.iter_mut().zip(&earlier_failures) {
+                *failed |= earlier - &located.skipped;
+            }
+        }
+    }
+
+    /// For each check but those of uniqueness and of the count: the rows that fail it, of those that are not `skipped`.
+    async fn failures(&self, changes: &Changes<'_>, skipped: &RoaringTreemap) -> Result<Vec<RoaringTreemap>> {
+        let mut failed = vec![RoaringTreemap::new(); self.request.curation.checks.len()];
+        let columns = &changes.transformer.outputs;
         let conditions = self.conditions(columns)?;
         for (index, check) in self.checks() {
             if let Rule::References { column, table, theirs } = &check.rule {
                 let ours = &columns[place_of(columns, column, "checks")?].name;
-                let place = format!("the check `{}`", check.name);
-                self.failed[index] = self.unmatched(changes, ours, table, theirs).await.map_err(|it| it.at(place))?;
+                let unmatched = self.unmatched(changes, ours, table, theirs).await;
+                failed[index] = unmatched.map_err(|error| error.at(format!("the check `{}`", check.name)))? - skipped;
             }
         }
-        let mut all = changes.refined(&RoaringTreemap::new());
-        while !conditions.is_empty()
-            && let Some((rows, positions)) = all.try_next().await?
-        {
+        if conditions.is_empty() {
+            return Ok(failed);
+        }
+        let mut all = changes.transformed(skipped);
+        while let Some((rows, positions)) = all.try_next().await? {
             for (index, condition) in &conditions {
                 let holds = condition.evaluate(rows.columns(), &rows, &changes.batch.key)?;
                 let failing = holds.as_boolean().iter().zip(&positions).filter(|(holds, _)| *holds == Some(false));
-                self.failed[*index].extend(failing.map(|(_, position)| *position));
+                failed[*index].extend(failing.map(|(_, position)| *position));
             }
         }
-        drop(all);
-        self.act(changes).map(|_| ())
+        Ok(failed)
     }
 
     /// A replacement counts as one batch. First loads and replays say nothing of what is usual.
-    fn count_rows(&mut self, checkpoint: &mut Checkpoint) {
-        let batch = self.order.batch;
-        let goes_on = batch.replacement.is_some_and(|replacement| !replacement.first);
+    pub fn count_rows(&mut self, checkpoint: &mut Checkpoint) {
+        let batch = self.request.batch;
+        let goes_on = batch.replacement().is_some_and(|replacement| !replacement.first);
         let rows = batch.rows() + if goes_on { checkpoint.replacement_rows } else { 0 };
         checkpoint.replacement_rows = rows;
-        let is_full = batch.progress.shape.as_ref().is_some_and(|shape| shape.strategy == Strategy::Full);
-        if batch.replacement.map_or(rows == 0, |replacement| !replacement.last) {
+        let is_full = batch.sync_state.identity().is_some_and(|identity| identity.strategy.traits().replaces_on_change);
+        if batch.replacement().map_or(rows == 0, |replacement| !replacement.last) {
             return;
         }
-        let is_ordinary = is_full || (batch.replacement.is_none() && !batch.replay);
+        let is_ordinary = is_full || (batch.replacement().is_none() && !batch.is_redelivery);
         let mut recent = checkpoint.recent_rows.clone();
         recent.sort_unstable();
         let usual = recent.get(recent.len() / 2).filter(|_| is_ordinary && recent.len() >= FEWEST_BATCHES_TO_JUDGE_BY);
@@ -135,27 +170,29 @@ impl<'a> Inspector<'a> {
         let ours = [ours.to_owned()];
         let theirs = [theirs.to_owned()];
         let is_own = *table == self.curated.table;
-        if !is_own && version.as_ref().is_none_or(|version| version.metadata.current_snapshot().is_none()) {
+        if !is_own && version.as_ref().is_none_or(|version| version.table.metadata.current_snapshot().is_none()) {
             return Err(Error::stopped(format!("{table} has not been loaded yet")).remedy("Run it first."));
         }
         for round in Round::all(changes.batch.rows(), Round::ROWS) {
             let mut sought = HashMap::<Hash, Vec<u64>>::new();
             let mut arriving = HashSet::new();
-            let mut all = changes.refined(&RoaringTreemap::new());
+            let mut all = changes.transformed(&RoaringTreemap::new());
             while let Some((rows, positions)) = all.try_next().await? {
                 for (hash, position) in hashes_of_present(&rows, &ours, hash_text)?.into_iter().zip(positions) {
-                    hash.filter(|hash| round.has(*hash))
-                        .inspect(|hash| sought.entry(*hash).or_default().push(position));
+                    if let Some(hash) = hash.filter(|hash| round.has(*hash)) {
+                        sought.entry(hash).or_default().push(position);
+                    }
                 }
                 if is_own {
-                    let outputs = &changes.refinery.outputs;
+                    let outputs = &changes.transformer.outputs;
                     let name = [outputs[place_of(outputs, &theirs[0], "references")?].name.clone()];
                     arriving.extend(hash_text(&rows, &name)?.into_iter().filter(|hash| round.has(*hash)));
                 }
             }
             sought.retain(|hash, _| !arriving.contains(hash));
             if let Some(version) = version.as_ref().filter(|_| !sought.is_empty()) {
-                let mut all = other.read_open(version, &version.metadata.current_schema().clone(), &theirs).await?;
+                let mut all =
+                    other.read_open(version, &version.table.metadata.current_schema().clone(), &theirs).await?;
                 while let Some(rows) = all.try_next().await? {
                     if rows.column_by_name(&theirs[0]).is_none() {
                         return Err(Error::stopped(format!("{table} has no column `{}`", theirs[0]))
@@ -169,32 +206,25 @@ impl<'a> Inspector<'a> {
         Ok(unmatched)
     }
 
-    /// Of rows that share a value, the table's or else the first one passes. Returns whether more rows have gone to the
-    /// quarantine, so that the others must be located again.
-    pub async fn inspect_uniqueness(
-        &mut self,
-        changes: &mut Changes<'_>,
-        held: &Held<'_>,
-        located: &Located,
-    ) -> Result<bool> {
+    /// Of rows that share a value, the table's or else the first one passes.
+    async fn check_uniqueness(&mut self, changes: &Changes<'_>, held: &Held<'_>, located: &Located) -> Result<()> {
         for (index, check) in self.checks() {
             let Rule::Unique(labels) = &check.rule else { continue };
             let batch = changes.batch;
-            let columns = &changes.refinery.outputs;
-            let keeps = self.order.curation.recipe.keeps;
+            let columns = &changes.transformer.outputs;
+            let keeps = self.request.curation.recipe.keeps;
             let name = |label: &String| Ok(columns[place_of(columns, label, "unique")?].name.clone());
             let names = labels.iter().map(name).collect::<Result<Vec<_>>>()?;
             // A merge hides a key that comes twice. In a log, those are its versions.
             let is_key = is_merged_by_key(batch) && batch.key.iter().all(|it| names.contains(it));
-            let is_log =
-                batch.progress.shape.as_ref().is_some_and(|it| it.strategy == Strategy::Cdc) || batch.deletes() > 0;
+            let is_log = batch.sync_state.identity().is_some_and(|it| it.strategy.reads_log()) || batch.deletes() > 0;
             let skipped = if is_key && !is_log { &RoaringTreemap::new() } else { &located.skipped };
-            let wanted: Vec<String> = names.iter().cloned().chain(past::end_column(keeps)).collect();
+            let wanted: Vec<String> = names.iter().cloned().chain(history::end_column(keeps)).collect();
             let wanted = schema::arrow(&held.layout.inner, Some(&wanted));
             let failed = &mut self.failed[index];
             for round in Round::all(batch.rows(), Round::ROWS) {
                 let mut first = HashMap::<Hash, u64>::new();
-                let mut all = changes.refined(skipped);
+                let mut all = changes.transformed(skipped);
                 while let Some((rows, positions)) = all.try_next().await? {
                     for (hash, position) in hashes_of_present(&rows, &names, hash_columns)?.into_iter().zip(positions) {
                         let earliest =
@@ -208,7 +238,7 @@ impl<'a> Inspector<'a> {
                         for ((row, hash), position) in hash_columns(rows, &names)?.iter().enumerate().zip(start..) {
                             let is_gone =
                                 || live.deleted.contains(position) || removed.is_some_and(|it| it.contains(position));
-                            failed.extend(first.get(hash).filter(|_| !is_gone() && past::is_open(rows, keeps, row)));
+                            failed.extend(first.get(hash).filter(|_| !is_gone() && history::is_open(rows, keeps, row)));
                         }
                         Ok(())
                     })
@@ -216,7 +246,7 @@ impl<'a> Inspector<'a> {
                 }
             }
         }
-        self.act(changes)
+        Ok(())
     }
 
     fn findings(&self) -> Vec<Finding> {
@@ -231,9 +261,11 @@ impl<'a> Inspector<'a> {
     /// Blocks the batch, or returns whether more rows are rejected.
     fn act(&self, changes: &mut Changes<'_>) -> Result<bool> {
         let table = &self.curated.table;
-        let batch = self.order.batch.sequence;
+        let batch = self.request.batch.sequence;
         let blocking = self.findings().into_iter().find(|finding| finding.action == OnFailure::Block);
-        if let Some(Finding { check, rows, .. }) = blocking.filter(|_| !self.order.verdicts.released.contains(&batch)) {
+        if let Some(Finding { check, rows, .. }) =
+            blocking.filter(|_| !self.request.overrides.released.contains(&batch))
+        {
             return Err(Error::stopped(format!("batch {batch} is blocked: the check `{check}` failed for {rows} rows")).remedy(format!(
                 "Publish it with `tidemark batch release {table} {batch}`, leave it out with `batch skip`, or change the check."
             )));
@@ -244,7 +276,7 @@ impl<'a> Inspector<'a> {
     }
 
     fn quarantining(&self) -> impl Iterator<Item = (&RoaringTreemap, &Check)> {
-        self.failed.iter().zip(&self.order.curation.checks).filter(|(_, check)| check.action == OnFailure::Quarantine)
+        self.failed.iter().zip(&self.request.curation.checks).filter(|(_, check)| check.action == OnFailure::Quarantine)
     }
 
     /// Writes the rejected rows, as the raw zone has them. Every attempt at the batch writes the same object.

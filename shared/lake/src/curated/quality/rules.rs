@@ -1,11 +1,12 @@
 //! The rules that a row decides by itself, as SQL.
 
-use super::super::refinery::place_of;
 use tidemark_core::bookmark::Value;
 use tidemark_core::definition::Rule;
 use tidemark_core::names::quote;
 use tidemark_core::schema::{Column, ColumnType};
 use tidemark_core::{Error, Result};
+
+use super::super::transformer::place_of;
 
 /// SQL that is false for a row that breaks the rule, if the row alone decides that.
 pub(super) fn condition(rule: &Rule, columns: &[Column]) -> Result<Option<String>> {

@@ -1,0 +1,145 @@
+//! Which rows to read, in terms that every source can render.
+
+use chrono::NaiveDateTime;
+
+use crate::bookmark::{Position, Value, Watermark};
+use crate::settings::Direction;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Term {
+    Column(String),
+    /// SQL from the definition.
+    Expression(String),
+    /// A hash that the source computes over these columns. It orders rows that have no key.
+    RowHash(Vec<String>),
+}
+
+/// A lexicographic order in which NULL is the greatest value.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Order {
+    pub terms: Vec<Term>,
+    pub direction: Direction,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Comparison {
+    Less,
+    LessOrEqual,
+    Equal,
+    GreaterOrEqual,
+    Greater,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Predicate {
+    All(Vec<Predicate>),
+    Any(Vec<Predicate>),
+    IsNull(Term),
+    NotNull(Term),
+    /// As in SQL: never true of NULL.
+    Compare(Term, Comparison, Value),
+    /// The term is a time no later than this one, which is UTC if the term has a zone.
+    NoLaterThan(Term, NaiveDateTime),
+    WrittenSince(u64),
+    WrittenBefore(u64),
+}
+
+impl Predicate {
+    pub const TRUE: Self = Self::All(Vec::new());
+    pub const FALSE: Self = Self::Any(Vec::new());
+
+    pub fn and(self, other: Self) -> Self {
+        Self::All(vec![self, other])
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self::Any(vec![self, other])
+    }
+
+    /// A comparison in which NULL is the greatest value.
+    fn total(term: &Term, comparison: Comparison, value: &Value) -> Self {
+        use Comparison::*;
+        let compared = Self::Compare(term.clone(), comparison, value.clone());
+        match (value, comparison) {
+            (Value::Null, Less) => Self::NotNull(term.clone()),
+            (Value::Null, LessOrEqual) => Self::TRUE,
+            (Value::Null, Equal | GreaterOrEqual) => Self::IsNull(term.clone()),
+            (Value::Null, Greater) => Self::FALSE,
+            (_, Less | LessOrEqual | Equal) => compared,
+            (_, GreaterOrEqual | Greater) => compared.or(Self::IsNull(term.clone())),
+        }
+    }
+}
+
+impl Order {
+    pub fn reversed(&self) -> Self {
+        let direction = if self.direction == Direction::Asc { Direction::Desc } else { Direction::Asc };
+        Self { terms: self.terms.clone(), direction }
+    }
+
+    pub fn leading(&self) -> Self {
+        Self { terms: self.terms.iter().take(1).cloned().collect(), direction: self.direction }
+    }
+
+    pub fn after(&self, position: &[Value]) -> Predicate {
+        self.past(position, false)
+    }
+
+    pub fn at_or_after(&self, position: &[Value]) -> Predicate {
+        self.past(position, true)
+    }
+
+    pub fn before(&self, position: &[Value]) -> Predicate {
+        self.reversed().after(position)
+    }
+
+    pub fn at_or_before(&self, position: &[Value]) -> Predicate {
+        self.reversed().at_or_after(position)
+    }
+
+    /// From `start`, inclusive, to `end`, exclusive. Adjacent ranges never share or skip a row.
+    pub fn between(&self, start: Option<&Position>, end: Option<&Position>) -> Predicate {
+        let bounds = [start.map(|start| self.at_or_after(start)), end.map(|end| self.before(end))];
+        Predicate::All(bounds.into_iter().flatten().collect())
+    }
+
+    /// Spelt `a >= x AND (a > x OR …)` and not as a row comparison, which Redshift lacks and NULLs defeat.
+    /// The first half lets an index on `a` bound the scan.
+    fn past(&self, position: &[Value], inclusive: bool) -> Predicate {
+        let (strictly, loosely) = match self.direction {
+            Direction::Asc => (Comparison::Greater, Comparison::GreaterOrEqual),
+            Direction::Desc => (Comparison::Less, Comparison::LessOrEqual),
+        };
+        let mut pairs = self.terms.iter().zip(position).rev();
+        let Some((term, value)) = pairs.next() else { return Predicate::TRUE };
+        let last = Predicate::total(term, if inclusive { loosely } else { strictly }, value);
+        pairs.fold(last, |rest, (term, value)| {
+            Predicate::total(term, loosely, value).and(Predicate::total(term, strictly, value).or(rest))
+        })
+    }
+
+    pub fn leading_is_known(&self) -> Predicate {
+        Predicate::All(self.terms.iter().take(1).cloned().map(Predicate::NotNull).collect())
+    }
+
+    /// The open window of a cursor: rows at or past the mark, and rows whose cursor is NULL.
+    pub fn open(&self, mark: Option<&Watermark>) -> Predicate {
+        let unknown = Predicate::Any(self.terms.iter().take(1).cloned().map(Predicate::IsNull).collect());
+        match mark {
+            None | Some(Watermark::Log(_)) => Predicate::TRUE,
+            Some(Watermark::From(value)) => self.at_or_after(std::slice::from_ref(value)).or(unknown),
+            Some(Watermark::After(position)) => self.after(position).or(unknown),
+            Some(Watermark::Transaction(id)) => Predicate::WrittenSince(*id),
+        }
+    }
+
+    /// Exactly the rows that [`Order::open`] leaves out.
+    pub fn closed(&self, mark: Option<&Watermark>) -> Predicate {
+        match mark {
+            None | Some(Watermark::Log(_)) => Predicate::FALSE,
+            Some(Watermark::From(value)) => self.before(std::slice::from_ref(value)).and(self.leading_is_known()),
+            Some(Watermark::After(position)) => self.at_or_before(position).and(self.leading_is_known()),
+            Some(Watermark::Transaction(id)) => Predicate::WrittenBefore(*id),
+        }
+    }
+}

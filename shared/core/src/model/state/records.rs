@@ -1,0 +1,61 @@
+//! How far the jobs other than extraction have got.
+
+use crate::is_default;
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+use crate::health::Failures;
+
+/// What the zone processor last saw of the curated table. The table's own property is the truth; this copy
+/// tells a dropped table from one never made, and lets others see progress without opening the table.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct CuratedState {
+    pub table_uuid: Option<String>,
+    pub sequence: u64,
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rebuilt_by: u64,
+    /// The last receipt that was recorded and announced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub announced: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "tended_at")]
+    pub maintained_at: Option<Timestamp>,
+    /// Why upkeep last failed. That holds up no batch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upkeep_error: Option<String>,
+    /// The last batch that readers can see.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub visible: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failures: Failures,
+}
+
+impl CuratedState {
+    pub fn is_due_for_maintenance(&self, now: Timestamp) -> bool {
+        self.maintained_at.is_some_and(|last| now - last >= chrono::TimeDelta::days(1))
+    }
+}
+
+/// How far retention has got. Each is the last number that it is done with.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Expiry {
+    /// These batches count as gone, and their files may be.
+    pub batches: u64,
+    pub batch_records: u64,
+    pub runs: u64,
+    /// Batches whose abandoned attempts have been looked for.
+    pub swept: u64,
+}
+
+/// The last batch that is a partition of the raw table.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct RegisteredState {
+    pub sequence: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScheduleState {
+    /// Occurrences up to this moment have been queued.
+    pub handled_until: Timestamp,
+}

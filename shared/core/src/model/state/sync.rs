@@ -1,0 +1,140 @@
+//! How far a table has been read. Each batch carries a copy, from which lost state is recovered.
+
+use serde::{Deserialize, Serialize};
+
+use super::{BatchOverrides, Checksum, Requests, Resume, SyncIdentity, SyncKind};
+use crate::Timestamp;
+use crate::bookmark::{Bookmark, LogPosition, PendingWatermark};
+use crate::ingest::IngestState;
+use crate::schema::TableSchema;
+
+#[derive(Debug, Clone, Default)]
+pub struct SyncState {
+    pub phase: Phase,
+    /// The run that set the phase's identity. Earlier runs' bookmarks mean nothing under it.
+    pub identified_by: u64,
+    pub schema: TableSchema,
+    pub bookmark: Bookmark,
+    pub guarantee: Option<String>,
+    /// The batch that began the latest first load or reload. The curated table needs none before it.
+    pub base_sequence: u64,
+    pub reader: ReaderState,
+    pub requests: Requests,
+    pub overrides: BatchOverrides,
+    pub verify: VerifyState,
+}
+
+#[derive(Debug, Clone, Default)]
+pub enum Phase {
+    /// Never loaded.
+    #[default]
+    New,
+    /// The next sync replaces the curated table.
+    ReloadDue,
+    Idle(SyncIdentity),
+    /// A run has left a sync for the next to join.
+    Syncing(SyncIdentity, Box<Resume>),
+}
+
+/// What a reader keeps between runs, beside the bookmark. A reload forgets all of it.
+#[derive(Debug, Clone, Default)]
+pub struct ReaderState {
+    /// Oldest first.
+    pub pending_watermarks: Vec<PendingWatermark>,
+    pub hash_index: Option<HashIndexRef>,
+    /// Of what the last `full` sync delivered.
+    pub checksum: Option<Checksum>,
+    pub ingest: Option<IngestState>,
+    /// Rows that the log has deleted since it was last read to its end.
+    pub log_rows_deleted: u64,
+    /// In the state of a source's log: how much of it the server keeps for Tidemark.
+    pub log_bytes_retained: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct VerifyState {
+    pub deletes_sought_at: Option<Timestamp>,
+    pub verified_at: Option<Timestamp>,
+    /// How many rows differed at `verified_at`, and were not repaired.
+    pub drift: u64,
+}
+
+/// Points to the index of the digest, which lies in the lake.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HashIndexRef {
+    pub index: String,
+    pub rows: u64,
+    /// Its keys still hold, but every row counts as changed.
+    pub stale: bool,
+}
+
+impl SyncState {
+    /// None until a first load or a reload has begun.
+    pub fn identity(&self) -> Option<&SyncIdentity> {
+        match &self.phase {
+            Phase::New | Phase::ReloadDue => None,
+            Phase::Idle(identity) | Phase::Syncing(identity, _) => Some(identity),
+        }
+    }
+
+    pub fn identity_mut(&mut self) -> Option<&mut SyncIdentity> {
+        match &mut self.phase {
+            Phase::New | Phase::ReloadDue => None,
+            Phase::Idle(identity) | Phase::Syncing(identity, _) => Some(identity),
+        }
+    }
+
+    pub fn resume(&self) -> Option<&Resume> {
+        match &self.phase {
+            Phase::Syncing(_, resume) => Some(resume),
+            Phase::New | Phase::ReloadDue | Phase::Idle(_) => None,
+        }
+    }
+
+    pub fn resume_mut(&mut self) -> Option<&mut Resume> {
+        match &mut self.phase {
+            Phase::Syncing(_, resume) => Some(resume),
+            Phase::New | Phase::ReloadDue | Phase::Idle(_) => None,
+        }
+    }
+
+    /// Takes the unfinished sync, if there is one, and leaves the table idle.
+    pub fn take_resume(&mut self) -> Option<Resume> {
+        let (phase, resume) = match std::mem::take(&mut self.phase) {
+            Phase::Syncing(identity, resume) => (Phase::Idle(identity), Some(*resume)),
+            phase => (phase, None),
+        };
+        self.phase = phase;
+        resume
+    }
+
+    pub fn phase_name(&self) -> &'static str {
+        match &self.phase {
+            Phase::New => "new",
+            Phase::ReloadDue => "reload due",
+            Phase::Idle(_) => "idle",
+            Phase::Syncing(_, resume) => match resume.kind {
+                SyncKind::Incremental => "syncing",
+                SyncKind::Replace => "replacing",
+                SyncKind::Backfill(_) => "backfilling",
+            },
+        }
+    }
+
+    /// Where the log must be kept from. A first load has its place from its start.
+    pub fn log_position(&self) -> Option<&LogPosition> {
+        self.resume().map_or(&self.bookmark, |resume| &resume.candidate).log_position()
+    }
+
+    /// Whether a first load or a reload is still to begin or to end.
+    pub fn is_loading(&self) -> bool {
+        self.identity().is_none() || self.resume().is_some_and(Resume::replaces)
+    }
+
+    /// Whether a run has left work for the next.
+    pub fn is_unfinished(&self) -> bool {
+        let ingest = self.reader.ingest.as_ref();
+        let has_files = ingest.is_some_and(|ingest| ingest.has_partial_file || ingest.scan.is_some());
+        self.resume().is_some() || self.requests.backfill.is_some() || has_files
+    }
+}

@@ -1,0 +1,85 @@
+//! What each write mode is, in terms that the rest of the code can ask about.
+
+use crate::mode::{Keeps, OnDelete, RowMatch, WriteMode};
+use crate::schema::TableSchema;
+
+#[derive(Debug, Clone, Copy)]
+pub struct WriteTraits {
+    /// As the definition spells it.
+    pub setting: &'static str,
+    /// None where that depends on the strategy and the key.
+    pub row_match: Option<RowMatch>,
+    pub keeps: Keeps,
+    pub replaces_partitions: bool,
+}
+
+impl WriteMode {
+    pub fn traits(self) -> WriteTraits {
+        let by_row = |setting, row_match, keeps| WriteTraits {
+            setting,
+            row_match: Some(row_match),
+            keeps,
+            replaces_partitions: false,
+        };
+        match self {
+            Self::Append => by_row("write: append", RowMatch::Append, Keeps::Current),
+            Self::Merge(OnDelete::Remove) => by_row("write: merge", RowMatch::Merge, Keeps::Current),
+            Self::Merge(OnDelete::Flag) => by_row("deletes: flag", RowMatch::Merge, Keeps::Deleted),
+            Self::History => by_row("write: history", RowMatch::Merge, Keeps::History),
+            Self::ReplacePartitions => WriteTraits {
+                setting: "write: replace_partitions",
+                row_match: None,
+                keeps: Keeps::Current,
+                replaces_partitions: true,
+            },
+        }
+    }
+
+    pub fn only_appends(self) -> bool {
+        self.traits().row_match.is_some_and(RowMatch::appends)
+    }
+
+    pub fn only_merges(self) -> bool {
+        self.traits().row_match.is_some_and(RowMatch::merges)
+    }
+}
+
+impl RowMatch {
+    /// Whether a row takes the place of its earlier version, and a tombstone removes it.
+    pub fn merges(self) -> bool {
+        match self {
+            Self::Merge => true,
+            Self::Append => false,
+        }
+    }
+
+    pub fn appends(self) -> bool {
+        !self.merges()
+    }
+
+    /// The columns by which whole rows are told apart. An `append` table's older rows lack those added later.
+    pub fn compared_names(self, schema: &TableSchema) -> Vec<String> {
+        match self {
+            Self::Append => schema.original_names(),
+            Self::Merge => schema.names(),
+        }
+    }
+}
+
+impl Keeps {
+    /// Whether the table holds versions that the source has changed or deleted. A reload then leaves those.
+    pub fn has_history(self) -> bool {
+        match self {
+            Self::Current => false,
+            Self::Deleted | Self::History => true,
+        }
+    }
+
+    /// What an operator must be told, if the table is reloaded under a definition that keeps something else.
+    pub fn notice_of_reload_as(self, defined: Self) -> Option<&'static str> {
+        (self.has_history() && self != defined).then_some(
+            "the reload drops the table's earlier versions and deleted rows. To undo it, change `write` or `deletes` \
+             back and run `tidemark rebuild`, for as long as `retain` keeps the raw zone",
+        )
+    }
+}

@@ -1,0 +1,20 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Log, Source};
+use crate::definition::{Connection, Table};
+use crate::{Error, Result};
+
+#[async_trait]
+pub trait Connector: Send + Sync {
+    async fn open(&self, table: &Table) -> Result<Arc<dyn Source>>;
+
+    /// The tables that a connection can read, as the definition's `table` would name them.
+    async fn list_tables(&self, connection: &Connection) -> Result<Vec<String>>;
+
+    /// `name` is for whatever is created in the database, and tells one lake's from another's.
+    async fn open_log(&self, _connection: &Connection, _name: &str) -> Result<Box<dyn Log>> {
+        Err(Error::stopped("the source has no log that can be read"))
+    }
+}

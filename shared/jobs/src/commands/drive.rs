@@ -1,0 +1,277 @@
+//! Brings a table up to date and waits, by running the jobs in this process or by queueing them on a stack.
+
+use std::sync::atomic::Ordering;
+
+use serde::de::DeserializeOwned;
+use tidemark_core::definition::{Definition, Table};
+use tidemark_core::policy::Command;
+use tidemark_core::ports::{Connector, FileSearch, Job, Task, TaskKind};
+use tidemark_core::run::{Action, Outcome, Run};
+use tidemark_core::{Error, ErrorKind, Result};
+use tidemark_lake::erased::Erased;
+use tidemark_runtime::lease::{Claim, is_held};
+use tidemark_runtime::schedule::task_to_read;
+use tidemark_runtime::{Budget, Context};
+use tokio::time::Instant;
+
+use super::check;
+use super::checkup::Checkup;
+use super::control::execute;
+use super::erase::{Erasure, erase};
+use super::mask::{self, Masking};
+use super::poller::{Poller, RESEND_AFTER};
+use super::remote::RemoteRequest;
+use super::report::{Report, Status};
+use super::rewrite::erase_curated;
+use super::status::BookmarkView;
+use crate::curate::position::ApplyPosition;
+use crate::curate::process::apply_batches;
+use crate::curate::register::register_batches;
+use crate::run::curated::CuratedTables;
+use crate::run::transition::advised;
+use crate::sync::comparison::Comparison;
+use crate::sync::dispatch::Dispatcher;
+use crate::sync::files::Ingester;
+
+const RECEIPTS_REPORTED: u64 = 100;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Venue {
+    Here,
+    Stack,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Request {
+    /// The kind of pass that must complete: `Extract` or `Backfill`.
+    pub action: Action,
+    pub stop_after_raw: bool,
+    pub max_batches: Option<u64>,
+}
+
+/// Where a table stood when a request was made.
+pub struct Start {
+    epoch: u64,
+    is_running: bool,
+    /// The last batch that the curated table had.
+    applied: u64,
+    bookmark: Option<BookmarkView>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Driver<'a> {
+    pub context: &'a Context,
+    pub connector: &'a dyn Connector,
+    pub definition: &'a Definition,
+    pub venue: Venue,
+    /// Whether this process connects to the sources itself.
+    pub reaches_sources: bool,
+    pub table: &'a Table,
+}
+
+impl Driver<'_> {
+    /// Tables that share a log are read together, so the start of each is noted before any is run.
+    pub async fn start(self) -> Result<Start> {
+        let state = Claim::read(self.context, &self.table.id).await?.state;
+        Ok(Start {
+            epoch: state.epoch,
+            is_running: state.lease.is_some(),
+            applied: self.context.records(&self.table.id).curated().await?.sequence,
+            bookmark: BookmarkView::of(&state.sync_state.bookmark),
+        })
+    }
+
+    pub async fn run(self, start: Result<Start>, request: Request) -> Report {
+        let mut report = Report { name: self.table.name.clone(), ..Report::default() };
+        let started = Instant::now();
+        if let Err(error) = async { self.drive(start?, request, &mut report).await }.await {
+            report.status = if error.kind() == ErrorKind::Busy { Status::Busy } else { Status::Failed };
+            report.error = Some(error.for_operator());
+        }
+        if report.status == Status::Ok && report.inflow.files_quarantined > 0 {
+            report.status = Status::Quarantined;
+        }
+        for (column, count) in &report.values_nulled {
+            report.warnings.push(format!(
+                "{count} values of `{column}` do not fit its type in the lake, and are NULL there. \
+                 `types: {{{column}: text}}` keeps them"
+            ));
+        }
+        Report { seconds: started.elapsed().as_millis() as f64 / 1e3, ..report }
+    }
+
+    async fn remote_request<T: DeserializeOwned>(self, remote_request: RemoteRequest) -> Result<T> {
+        remote_request.carry_out(self.context, self.reaches_sources.then_some((self.connector, self.definition))).await
+    }
+
+    /// Fails if the table cannot be read, or made, as it is defined.
+    pub async fn check(self) -> Result<Checkup> {
+        let Self { context, connector, table, .. } = self;
+        let checkup: Checkup = match table.strategy.is_ingested() {
+            true => check::check(context, connector, table).await?,
+            false => self.remote_request(RemoteRequest::Check { table: table.name.clone() }).await?,
+        };
+        if let Some((engine, sample)) = context.expressions.as_ref().zip(checkup.sample.as_ref()) {
+            context.curated(&table.id).rehearse(&table.curation, engine.as_ref(), sample)?;
+        }
+        advised(context, table, check::check_curated(context, table).await).await?;
+        Ok(checkup)
+    }
+
+    pub async fn verify(self, repair: bool) -> Result<Comparison> {
+        self.catch_up().await?;
+        let comparison = self.remote_request(RemoteRequest::Verify { table: self.table.name.clone(), repair }).await?;
+        self.catch_up().await.map(|()| comparison)
+    }
+
+    /// Takes a key out of all that is stored. It runs in this process.
+    pub async fn erase(self, values: &[String], is_confirmed: bool) -> Result<Erasure> {
+        advised(self.context, self.table, erase(self.context, self.table, values, is_confirmed).await).await
+    }
+
+    /// Applies new masks to all that is stored: to the raw zone in this process, and then to what is made of it.
+    pub async fn mask(self, is_confirmed: bool) -> Result<Masking> {
+        let Self { context, table, .. } = self;
+        let masking = advised(context, table, mask::mask_raw_zone(context, table, is_confirmed).await).await?;
+        self.apply_now().await?;
+        if masking.needs_sync {
+            let request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
+            self.drive(self.start().await?, request, &mut Report::default()).await?;
+        }
+        erase_curated(context, table, &Erased::default()).await?;
+        Ok(masking)
+    }
+
+    /// Gives a command about the curated table, and waits until that has been carried out.
+    pub async fn order(self, command: &Command) -> Result<Run> {
+        let run = execute(self.context, self.table, command, false).await?;
+        self.apply_now().await.map(|()| run)
+    }
+
+    async fn apply_now(self) -> Result<()> {
+        if self.venue == Venue::Stack {
+            self.context.queue.send(Job::Process, &Task::new(&self.table.id)).await?;
+        }
+        self.catch_up().await
+    }
+
+    async fn drive(self, start: Start, request: Request, report: &mut Report) -> Result<()> {
+        report.bookmark = start.bookmark;
+        let mut last_seen = start.epoch - u64::from(start.is_running);
+        let mut is_continuing = false;
+        let order = task_to_read(self.table, FileSearch::Everything);
+        let mut is_done = false;
+        while let Some(order) = order.as_ref().filter(|_| !is_done) {
+            let runs = match self.venue {
+                Venue::Here => match self.runs_after(last_seen).await? {
+                    shared if !shared.is_empty() && self.table.strategy.reads_log() => shared,
+                    _ => vec![self.run_here(&order.1).await?],
+                },
+                Venue::Stack => self.await_runs(order, last_seen, is_continuing).await?,
+            };
+            for run in runs {
+                last_seen = run.number;
+                is_continuing = run.outcome == Outcome::Partial;
+                if run.action.is_sync() {
+                    report.add(&run);
+                    let elsewhere = if self.venue == Venue::Stack { run.rows_read } else { 0 };
+                    self.context.meter.rows_read.fetch_add(elsewhere, Ordering::Relaxed);
+                    run.error.map_or(Ok(()), |error| Err(Error::stopped(error)))?;
+                }
+                // A pass that was begun before this request may have missed changes that were made before it too.
+                let is_fresh = run.sync_begun_by > start.epoch || request.action == Action::Backfill;
+                // A backfill comes before any other pass, so an ordinary one shows that it is no longer on order.
+                is_done |=
+                    run.outcome == Outcome::Ok && [request.action, Action::Extract].contains(&run.action) && is_fresh;
+            }
+            if !is_done && request.max_batches.is_some_and(|most| report.batches >= most) {
+                report.status = Status::Partial;
+                is_done = true;
+            }
+        }
+        if !request.stop_after_raw {
+            let caught_up = self.catch_up().await;
+            let records = self.context.records(&self.table.id);
+            let last = records.curated().await?.sequence;
+            for batch in start.applied.max(last.saturating_sub(RECEIPTS_REPORTED)) + 1..=last {
+                if let Some(receipt) = records.receipt(batch).await? {
+                    report.inflow.rows_quarantined += receipt.rows.quarantined;
+                    report.warnings.extend(receipt.warnings());
+                }
+            }
+            caught_up?;
+        }
+        match self.venue {
+            Venue::Here => register_batches(self.context, &self.table.id).await,
+            Venue::Stack => Ok(()),
+        }
+    }
+
+    async fn run_here(self, task: &Task) -> Result<Run> {
+        let budget = Budget::new(self.context, None);
+        Ok(match &task.kind {
+            TaskKind::Files(look) => Ingester { context: self.context, table: self.table }.run(look, &budget).await?.0,
+            _ => {
+                let Self { context, connector, definition, .. } = self;
+                Dispatcher { context, connector, definition }.run(task, &budget).await?.run?
+            }
+        })
+    }
+
+    /// Oldest first.
+    async fn runs_after(self, last_seen: u64) -> Result<Vec<Run>> {
+        let epoch = Claim::read(self.context, &self.table.id).await?.state.epoch;
+        let runs = self.context.records(&self.table.id).runs(epoch.saturating_sub(last_seen) as usize + 8).await?;
+        Ok(runs.into_iter().rev().filter(|run| run.number > last_seen).collect())
+    }
+
+    /// The runs after `last_seen`, once there is one.
+    async fn await_runs(self, order: &(Job, Task), last_seen: u64, is_continuing: bool) -> Result<Vec<Run>> {
+        let mut poller = Poller::new(self.context, order.clone(), is_continuing);
+        loop {
+            let lease = Claim::read(self.context, &self.table.id).await?.state.lease;
+            let runs = self.runs_after(last_seen).await?;
+            if !runs.is_empty() {
+                return Ok(runs);
+            }
+            poller.wait(!is_held(self.context, lease.as_ref())).await?;
+        }
+    }
+
+    /// Waits until every batch committed so far is in the curated table.
+    pub async fn catch_up(self) -> Result<()> {
+        let context = self.context;
+        let table = &self.table.id;
+        if self.venue == Venue::Here {
+            loop {
+                let waiting = apply_batches(context, self.table, &Budget::new(context, None)).await?;
+                if waiting == 0 {
+                    return Ok(());
+                }
+            }
+        }
+        let records = context.records(table);
+        let mut position = ApplyPosition::read(context, table).await?;
+        let goal = position.state.sequence;
+        let old_error = records.curated().await?.error;
+        // The manifest's own event is on its way, unless the processor has met these batches and failed.
+        let mut poller = Poller::new(
+            self.context,
+            (Job::Process, Task::new(table)),
+            old_error.is_none() && !position.starts_rebuild,
+        );
+        while position.next <= goal {
+            match records.curated().await?.error {
+                Some(error) if Some(&error) != old_error.as_ref() || poller.has_waited(RESEND_AFTER / 4) => {
+                    return Err(Error::stopped(error));
+                }
+                _ => poller.wait(true).await?,
+            }
+            let before = std::mem::replace(&mut position, ApplyPosition::read(context, table).await?);
+            if before.next != position.next {
+                poller = Poller::new(self.context, (Job::Process, Task::new(table)), true);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,53 @@
+//! What the runs of one request have done for a table.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use tidemark_core::run::{Inflow, Run, add_counts};
+
+use super::status::BookmarkView;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Ok,
+    /// Stopped at the limit that was asked for.
+    Partial,
+    Busy,
+    /// Some files were refused. The others were loaded.
+    Quarantined,
+    Failed,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Report {
+    pub name: String,
+    pub status: Status,
+    pub rows_extracted: u64,
+    pub rows_deleted: u64,
+    pub rows_read: u64,
+    pub bytes_written: u64,
+    pub batches: u64,
+    #[serde(flatten)]
+    pub inflow: Inflow,
+    pub bookmark: Option<BookmarkView>,
+    pub values_nulled: BTreeMap<String, u64>,
+    pub seconds: f64,
+    pub warnings: Vec<String>,
+    pub error: Option<String>,
+}
+
+impl Report {
+    pub fn add(&mut self, run: &Run) {
+        self.rows_extracted += run.rows_extracted();
+        self.rows_deleted += run.rows_deleted();
+        self.rows_read += run.rows_read;
+        self.bytes_written += run.bytes_written();
+        self.batches += u64::from(run.batch.is_some());
+        self.inflow.add(run.inflow);
+        self.bookmark = BookmarkView::of(&run.bookmark_after);
+        self.warnings.extend(run.warnings.iter().cloned());
+        add_counts(&mut self.values_nulled, &run.values_nulled);
+    }
+}

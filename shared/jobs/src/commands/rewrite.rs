@@ -1,0 +1,111 @@
+//! Rewrites batches that are committed, for an erasure or a new mask. The table's lease is held throughout.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use tidemark_core::batch::Batch;
+use tidemark_core::definition::Table;
+use tidemark_core::ports::Expect;
+use tidemark_core::run::{Action, Run};
+use tidemark_core::state::{RegisteredState, SyncState};
+use tidemark_core::{Error, Result, TableId, Timestamp, layout, stored};
+use tidemark_lake::delete_all;
+use tidemark_lake::erased::Erased;
+use tidemark_runtime::lease::{Claim, when_free};
+use tidemark_runtime::records::{BATCHES, CURATED, REGISTERED, RUNS, numbered};
+use tidemark_runtime::{Budget, Context};
+
+use crate::curate::orphans::{batch_of, unused_hash_indexes};
+use crate::curate::position::ApplyPosition;
+use crate::run::begin::OpenRun;
+use crate::run::curated::CuratedTables;
+use crate::sync::log_retention::record;
+
+const LEASE_PATIENCE: Duration = Duration::from_secs(60);
+const MOST_CONFLICTS: u32 = 5;
+
+/// Waits for a run that is under way.
+pub async fn begin_rewrite<'a>(context: &'a Context, table: &'a Table, action: Action) -> Result<OpenRun<'a>> {
+    let budget = Budget::new(context, None).with_lease_until(lease_end(context));
+    when_free(LEASE_PATIENCE, || OpenRun::begin(context, table, action, &budget)).await
+}
+
+fn lease_end(context: &Context) -> Option<Timestamp> {
+    context.command_lease().map(|lease| context.clock.now() + lease)
+}
+
+/// Puts `batch` in the place of `found`. Files that change go in a new folder, so that no reader sees a batch in part.
+pub async fn replace_batch(context: &Context, claim: &mut Claim<'_>, found: &Batch, batch: &Batch) -> Result<()> {
+    let Batch { table, sequence, .. } = batch;
+    let records = context.records(table);
+    let mut writes = Vec::new();
+    if batch.folder != found.folder {
+        let registered = RegisteredState { sequence: records.registered().await?.sequence.min(sequence - 1) };
+        records.overwrite(REGISTERED, &registered).await?;
+        context.catalog.remove_partition(&table.catalog_name(), &sequence.to_string()).await?;
+        writes.push((record(REGISTERED, &registered)?, Expect::Anything));
+    }
+    if !stored::are_alike(batch, found)? {
+        writes.push((record(numbered(BATCHES, *sequence), batch)?, Expect::Anything));
+        claim.amend(writes, lease_end(context)).await?;
+    }
+    let key = layout::manifest(table, *sequence);
+    let manifest = stored::encode(batch)?;
+    if context.objects.get(&key).await?.is_none_or(|published| published != manifest) {
+        context.objects.put(&key, manifest.into()).await?;
+    }
+    Ok(())
+}
+
+/// Deletes the raw files outside `folders`, and returns the hash indexes and ledgers that `state` does not need.
+pub async fn delete_unused(
+    context: &Context,
+    table: &TableId,
+    claim: &mut Claim<'_>,
+    folders: &HashSet<String>,
+    state: &SyncState,
+) -> Result<Vec<String>> {
+    let mut unused = context.objects.list(&layout::raw(table)).await?;
+    unused.retain(|key| batch_of(key).is_some_and(|(_, folder)| !folders.contains(folder)));
+    let listed = context.objects.list(&layout::hash_indexes(table)).await?;
+    let superseded = unused_hash_indexes(context, table, state, listed).await?;
+    // Only while the lease is ours can no run be writing what was listed.
+    claim.amend(Vec::new(), lease_end(context)).await?;
+    delete_all(&context.objects, &unused).await?;
+    Ok(superseded)
+}
+
+/// Takes the keys out of the curated table, and all of its earlier snapshots. Returns how many live rows went.
+pub async fn erase_curated(context: &Context, table: &Table, erased: &Erased) -> Result<u64> {
+    for _ in 0..MOST_CONFLICTS {
+        let Some(version) = ApplyPosition::read(context, &table.id).await?.version else { return Ok(0) };
+        let rows = context.curated(&table.id).erase(&version, erased, context.clock.now()).await?;
+        if let Some(rows) = rows {
+            return Ok(rows);
+        }
+    }
+    Err(Error::busy("others keep committing to the curated table first").remedy("Give the command again."))
+}
+
+/// Rewrites the records of runs, and the last failure of the curated table.
+pub async fn scrub_history(
+    context: &Context,
+    table: &TableId,
+    scrub: impl Fn(&mut Run),
+    is_tainted: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let records = context.records(table);
+    for found in records.runs(usize::MAX).await? {
+        let mut run = found.clone();
+        scrub(&mut run);
+        if run != found {
+            records.overwrite(&numbered(RUNS, run.number), &run).await?;
+        }
+    }
+    let mut curated = records.curated().await?;
+    if curated.error.as_deref().is_some_and(is_tainted) {
+        curated.error = None;
+        records.overwrite(CURATED, &curated).await?;
+    }
+    Ok(())
+}

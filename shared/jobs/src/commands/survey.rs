@@ -1,0 +1,86 @@
+//! A database's tables, and which strategy suits each.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tidemark_core::Result;
+use tidemark_core::definition::{Definition, SyncStrategy};
+use tidemark_core::ports::{Connector, Description};
+use tidemark_core::schema::ColumnType;
+
+/// Up to here, comparing every row on every run takes seconds.
+pub const SMALL_TABLE_ROWS: u64 = 1_000_000;
+
+/// Each table's name, with what suits it or else why it cannot be read.
+pub type Survey = Vec<(String, Result<Recommendation, String>)>;
+
+pub async fn survey(connector: &dyn Connector, url: &str, secret: Option<&str>) -> Result<Survey> {
+    let probe = |tables: Value| {
+        let source = json!({"url": url, "secret": secret, "tables": tables});
+        Definition::parse(&json!({"sources": {"database": source}}).to_string(), Path::new(""), None)
+    };
+    let mut survey = Vec::new();
+    for connection in &probe(json!({}))?.connections {
+        for relation in connector.list_tables(connection).await? {
+            let table = connector.open(probe(json!({"table": {"table": relation}}))?.select_one("table")?).await;
+            survey.push((
+                relation,
+                table.map(|table| recommend(&table.description())).map_err(|error| error.to_string()),
+            ));
+        }
+    }
+    Ok(survey)
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recommendation {
+    pub strategy: SyncStrategy,
+    pub cursor: Vec<String>,
+    pub has_key: bool,
+    pub reason: String,
+}
+
+fn recommend(description: &Description) -> Recommendation {
+    let traits = &description.traits;
+    let key = &description.key;
+    let choose = |strategy, leading: Option<&String>, reason: String| {
+        let rest = key.iter().filter(|column| leading.is_some_and(|leading| leading != *column));
+        Recommendation {
+            strategy,
+            cursor: leading.into_iter().chain(rest).cloned().collect(),
+            has_key: !key.is_empty(),
+            reason,
+        }
+    };
+    let is_time = |name: &&String| {
+        let column = description.columns.iter().find(|column| column.name == **name);
+        column.is_some_and(|column| {
+            matches!(column.column_type, ColumnType::Timestamp | ColumnType::Timestamptz)
+                || column.source_type.contains("time")
+                || name.ends_with("_at")
+        })
+    };
+    if let Some(column) = traits.set_on_update.iter().find(is_time).filter(|_| !key.is_empty()) {
+        return choose(SyncStrategy::Cursor, Some(column), format!("A trigger sets {column} on every update."));
+    }
+    if traits.estimated_rows.is_none_or(|rows| rows <= SMALL_TABLE_ROWS) {
+        return choose(SyncStrategy::Hash, None, "No column tracks changes; comparing rows finds them all.".into());
+    }
+    let serial = traits.serial.iter().find(|serial| serial.cache == 1 && traits.indexed.contains(&serial.name));
+    if let Some(serial) = serial.filter(|_| traits.updates_seen + traits.deletes_seen == 0 && !traits.updates_unknown) {
+        return choose(
+            SyncStrategy::Cursor,
+            Some(&serial.name),
+            "Large, and so far only inserted into. Updates would be missed.".into(),
+        );
+    }
+    if traits.supports_xmin && !key.is_empty() {
+        return choose(SyncStrategy::Xmin, None, "Large, and no column tracks changes; transaction ids do.".into());
+    }
+    choose(
+        SyncStrategy::Hash,
+        None,
+        "Large, but with nothing that tracks changes: every run compares all its rows.".into(),
+    )
+}

@@ -1,0 +1,96 @@
+//! Upkeep of a table: of its curated table, and of all else that would grow without end.
+
+use tidemark_core::definition::Table;
+use tidemark_core::state::CuratedState;
+use tidemark_core::{Error, ErrorKind, Result};
+use tidemark_lake::curated::{MaintenanceCounts, MaintenanceSettings, Version};
+use tidemark_runtime::{Budget, Context};
+
+use super::orphans;
+use super::position::ApplyPosition;
+use super::retention::{Expirer, Maintained};
+use crate::run::curated::CuratedTables;
+
+/// What compaction gets through in a second, with room to spare.
+const COMPACTED_BYTES_A_SECOND: u64 = 2 << 20;
+const MOST_CONFLICTS: u32 = 5;
+
+/// All of it, now.
+pub async fn maintain(context: &Context, table: &Table) -> Result<Maintained> {
+    let budget = Budget::new(context, None);
+    let mut done = Maintained::default();
+    for _ in 0..MOST_CONFLICTS {
+        let Some(version) = ApplyPosition::read(context, &table.id).await?.version else { return Ok(done) };
+        if let Some(maintained) = maintain_curated(context, table, &version, &budget, true).await? {
+            done.curated = maintained;
+            return tidy(context, table, &version, &budget, &mut done).await.map(|_| done);
+        }
+    }
+    Err(Error::busy("others keep committing to the curated table first"))
+}
+
+/// Returns whether there was anything to do. A failure is noted, and holds up no batch.
+pub async fn if_due(
+    context: &Context,
+    table: &Table,
+    version: &Version,
+    budget: &Budget,
+    seen: &mut CuratedState,
+) -> bool {
+    let now = context.clock.now();
+    let is_daily = seen.is_due_for_maintenance(now);
+    seen.maintained_at.get_or_insert(now);
+    if !is_daily && version.checkpoint.maintenance_debt < context.limits.maintenance_debt {
+        return false;
+    }
+    let work = async {
+        let is_maintained = maintain_curated(context, table, version, budget, is_daily).await?.is_some();
+        if !is_daily {
+            return Ok(false);
+        }
+        let is_tidy = tidy(context, table, version, budget, &mut Maintained::default()).await?;
+        Ok(is_tidy && is_maintained)
+    };
+    let too_slow = || Error::stopped("it takes longer than one invocation").remedy("Run `tidemark maintain`.");
+    let outcome = budget.step(work).await.and_then(|is_done| is_done.ok_or_else(too_slow));
+    let failure = outcome.as_ref().err().filter(|error| error.kind() == ErrorKind::Stopped);
+    if let Err(error) = &outcome {
+        tracing::warn!(table = %table.id, %error, "upkeep failed");
+    }
+    if is_daily && (matches!(outcome, Ok(true)) || failure.is_some()) {
+        seen.maintained_at = Some(now);
+    }
+    seen.upkeep_error = failure.map(Error::to_string);
+    true
+}
+
+async fn maintain_curated(
+    context: &Context,
+    table: &Table,
+    version: &Version,
+    budget: &Budget,
+    is_thorough: bool,
+) -> Result<Option<MaintenanceCounts>> {
+    let settings = MaintenanceSettings {
+        now: context.clock.now(),
+        snapshot_life: table.curation.retain.snapshots,
+        most_snapshots: context.limits.most_snapshots,
+        compacted_bytes: budget.slice().num_seconds().unsigned_abs() * COMPACTED_BYTES_A_SECOND,
+        is_thorough,
+    };
+    context.curated(&table.id).maintain(version, settings).await
+}
+
+/// Returns whether it got to the end.
+async fn tidy(
+    context: &Context,
+    table: &Table,
+    version: &Version,
+    budget: &Budget,
+    done: &mut Maintained,
+) -> Result<bool> {
+    let mut expirer = Expirer::open(context, table, budget).await?;
+    expirer.expire(version, done).await?;
+    done.curated.objects_deleted += orphans::sweep(&mut expirer).await?;
+    Ok(!budget.is_pressed())
+}

@@ -1,0 +1,13 @@
+//! Applies batches to the curated tables, and looks after all that is stored.
+
+pub(crate) mod announce;
+pub(crate) mod athena;
+pub(crate) mod keys;
+pub mod lineage;
+pub mod maintain;
+pub mod open_lineage;
+pub(crate) mod orphans;
+pub mod position;
+pub mod process;
+pub mod register;
+pub mod retention;

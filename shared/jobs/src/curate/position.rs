@@ -1,0 +1,74 @@
+//! How far batches have been applied to a curated table.
+
+use tidemark_core::state::{CuratedState, TableState};
+use tidemark_core::{Error, Result, TableId};
+use tidemark_lake::curated::Version;
+use tidemark_runtime::lease::Claim;
+use tidemark_runtime::{Context, manifest};
+
+use crate::run::curated::CuratedTables;
+
+/// How far a curated table has got, once it is known to be the one that the state describes.
+pub struct ApplyPosition {
+    pub version: Option<Version>,
+    pub state: TableState,
+    /// The batch to apply next. It may not exist yet.
+    pub next: u64,
+    /// Whether that is the first of a rebuild.
+    pub starts_rebuild: bool,
+}
+
+impl ApplyPosition {
+    pub fn batches_waiting(&self) -> u64 {
+        (self.state.sequence + 1).saturating_sub(self.next)
+    }
+
+    /// Each thing is read before the one that can be ahead of it, so that a job at work meanwhile raises no alarm.
+    pub async fn read(context: &Context, table: &TableId) -> Result<Self> {
+        let seen = context.records(table).curated().await?;
+        let version = context.curated(table).load().await?;
+        Self::of(context, table, &seen, version).await
+    }
+
+    pub async fn of(context: &Context, table: &TableId, seen: &CuratedState, version: Option<Version>) -> Result<Self> {
+        let state = Claim::read(context, table).await?.state;
+        let stop = |cause: &str| {
+            let remedy = format!("Undo that, or run `tidemark rebuild {table}` to make it anew from the raw zone.");
+            Err(Error::stopped(format!("the curated table {cause}")).remedy(remedy).or_reload())
+        };
+        // A reload that has not reached the table yet starts it anew, whatever has become of it.
+        let base = state.sync_state.base_sequence.max(1);
+        let overrides = &state.sync_state.overrides;
+        let rebuilt_by = version.as_ref().map_or(0, |version| version.checkpoint.rebuilt_by);
+        if overrides.rebuilt_by > rebuilt_by.max(seen.rebuilt_by) {
+            return Ok(Self { next: overrides.rebuilt_from, starts_rebuild: true, version, state });
+        }
+        // A rebuild starts the count again.
+        let had_base = seen.sequence >= base && seen.rebuilt_by >= rebuilt_by;
+        // A table that keeps its past takes every batch, unless one is in its way.
+        let goes_on = |version: &Version| {
+            let is_stuck = seen.error.is_some() && base > version.checkpoint.hidden_until;
+            version.checkpoint.recipe.keeps.has_history() && !is_stuck && !version.is_rolled_back()
+        };
+        let next = match version.as_ref().map(|version| (version, &version.checkpoint)) {
+            None if had_base => return stop("has been dropped"),
+            None => base,
+            Some((version, _)) if had_base && seen.table_uuid != Some(version.uuid()) => {
+                return stop("has been replaced by another");
+            }
+            Some((_, applied)) if had_base && applied.sequence < seen.sequence => {
+                return stop("has been set back to older metadata");
+            }
+            Some((_, applied)) if applied.sequence > state.sequence => {
+                return Err(manifest::behind_the_lake(context, table));
+            }
+            Some((version, applied)) if applied.sequence < base && !goes_on(version) => base,
+            Some((version, _)) if version.is_rolled_back() => return stop("has been rolled back"),
+            Some((_, applied)) if applied.batch_id != context.records(table).batch(applied.sequence).await?.id => {
+                return stop("holds batches that the state does not know");
+            }
+            Some((_, applied)) => applied.sequence + 1,
+        };
+        Ok(Self { version, state, next, starts_rebuild: false })
+    }
+}

@@ -1,0 +1,7 @@
+//! Reads dropped files.
+
+pub mod gather;
+pub mod load;
+pub mod partitions;
+pub mod rows;
+pub mod scan;

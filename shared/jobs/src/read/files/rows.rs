@@ -1,0 +1,134 @@
+//! The second reading of a file: its rows go to the batch, and its entry to the ledger.
+
+use chrono::{NaiveDateTime, SubsecRound};
+use futures::TryStreamExt;
+use tidemark_core::bookmark::Value;
+use tidemark_core::definition::{Changes, OnChange};
+use tidemark_core::ports::FileInfo;
+use tidemark_core::{Error, Result, Timestamp};
+use tidemark_formats::{Conversion, Failure, Findings, Outcome};
+
+use super::load::{Loader, Passed};
+use crate::run::ingest::ledger::{BadRows, Entry, Loaded, Stage, Stamp};
+
+impl Loader<'_, '_> {
+    pub async fn load_file(&mut self, passed: Passed) -> Result<()> {
+        let file = passed.reading.reader.object.file.clone();
+        let is_held = passed.reading.reader.object.is_held();
+        if !is_held {
+            self.delivery.end_raw_file().await?;
+        }
+        let outcome = self.write_rows(passed).await;
+        match &outcome {
+            Ok(()) => {}
+            Err(_) if !is_held => self.delivery.abandon_raw_file(),
+            // Its rows are among those of other files, so none of them can be kept.
+            Err(Failure::Store(error)) => return Err(error.clone()),
+            Err(_) => {
+                return Err(Error::stopped(format!("{} passed its survey, and then could not be read", file.name)));
+            }
+        }
+        self.unless_failed(&file, outcome).await.map(|_| ())
+    }
+
+    async fn write_rows(&mut self, Passed { mut reading, findings, is_begun }: Passed) -> Outcome<()> {
+        let file = reading.reader.object.file.clone();
+        let fingerprint = reading.reader.object.fingerprint();
+        let known = self.delivery.ledger.get(&file.name).await?;
+        let before = known.as_ref().and_then(|entry| entry.loaded.clone());
+        let mut loaded = match before {
+            Some(loaded) if is_begun => loaded,
+            before => {
+                let same = before.as_ref().filter(|before| before.fingerprint == Some(fingerprint));
+                let stamp = same.map(|same| same.stamp).unwrap_or_else(|| self.stamp(&file, known.as_ref()));
+                if let Some(before) = before.filter(|before| self.must_retract(before, stamp)) {
+                    self.delivery.retract(&file.name, before.stamp).await?;
+                }
+                Loaded { stamp, fingerprint: None, rows: 0, bad_rows: None }
+            }
+        };
+
+        let conversion = Conversion::new(&reading.reader.expected, &self.delivery.schema, &findings);
+        let mut blocks = reading.reader.convert(conversion, reading.place);
+        let mut is_complete = true;
+        while let Some((converted, end)) = blocks.try_next().await? {
+            loaded.rows += converted.rows.num_rows() as u64;
+            if let Some(first) = converted.rejects.first() {
+                let bad_rows = loaded.bad_rows.get_or_insert_with(|| BadRows {
+                    count: 0,
+                    first: self.delivery.redact_text(&first.problem),
+                    reports: Vec::new(),
+                });
+                bad_rows.count += converted.rejects.iter().map(|reject| reject.rows).sum::<u64>();
+                let report = self.delivery.quarantine.key();
+                bad_rows.reports.extend((!bad_rows.reports.contains(&report)).then_some(report));
+                self.delivery.reject_rows(&file.name, &converted.rejects).await?;
+            }
+            self.delivery.write(converted, Some((&file.name, loaded.stamp))).await?;
+            reading.place = end;
+            if !end.is_end() && !reading.reader.object.is_held() && self.is_full() {
+                is_complete = false;
+                break;
+            }
+        }
+
+        if is_complete {
+            loaded.fingerprint = Some(fingerprint);
+            self.report_loaded(&file.name, &loaded, &findings);
+        } else {
+            self.delivery.ledger.keep_partial_file(reading.partial_file(Stage::Loading(findings)));
+        }
+        let version = file.version.clone();
+        let run = self.delivery.run.number;
+        let stamp = loaded.stamp;
+        self.delivery.ledger.set(
+            &file.name,
+            Some(Entry { version, run, stamp, loaded: Some(loaded), refusal: None, is_recovered: false }),
+        );
+        Ok(())
+    }
+
+    /// An `append` table has no other way to take a file's rows once.
+    fn must_retract(&self, before: &Loaded, now: Stamp) -> bool {
+        let is_superseded =
+            self.delivery.spec.on_change == OnChange::Replace || before.stamp == now || before.fingerprint.is_none();
+        self.delivery.identity.row_match.appends() && before.rows > 0 && is_superseded
+    }
+
+    fn report_loaded(&mut self, name: &str, loaded: &Loaded, findings: &Findings) {
+        let delivery = &mut *self.delivery;
+        delivery.run.inflow.files_loaded += 1;
+        if !delivery.sync_state.requests.paused {
+            delivery.sync_state.bookmark.position = Some(vec![Value::Text(name.to_owned())]);
+        }
+        findings.notes.iter().for_each(|note| delivery.warn(format!("{name}: {note}")));
+        if let Some(BadRows { count, first, .. }) = &loaded.bad_rows {
+            delivery.warn(format!("{name}: {count} of its rows are in quarantine; the first, {first}"));
+        }
+    }
+
+    /// A version keeps the stamp that it was first given. A new one never ranks below the one before it.
+    pub fn stamp(&mut self, file: &FileInfo, known: Option<&Entry>) -> Stamp {
+        // Whole seconds, as S3 has them, so that files copied together rank by their names.
+        let arrived_at = file.arrived_at.trunc_subsecs(0);
+        let is_dms = self.delivery.spec.parsing.changes == Some(Changes::Dms);
+        let own_time = dms_time(&file.name).filter(|_| is_dms).unwrap_or(arrived_at);
+        let time = match known {
+            Some(known) if known.version == file.version => return known.stamp,
+            Some(known) if known.is_recovered && own_time <= known.stamp.time => return known.stamp,
+            Some(known) => arrived_at.max(known.stamp.time),
+            None => own_time,
+        };
+        self.delivery.ingest.last_number += 1;
+        Stamp { time, number: self.delivery.ingest.last_number }
+    }
+}
+
+/// DMS names a file of changes after its time. Those of the full load come before them all, whenever they are copied.
+fn dms_time(name: &str) -> Option<Timestamp> {
+    let name = name.rsplit('/').next()?;
+    if name.starts_with("LOAD") {
+        return Some(Timestamp::UNIX_EPOCH);
+    }
+    NaiveDateTime::parse_and_remainder(name, "%Y%m%d-%H%M%S%3f").ok().map(|(time, _)| time.and_utc())
+}

@@ -1,0 +1,223 @@
+//! Chooses how far a pass may move the settled mark.
+//!
+//! Cursor values are handed out before their transactions commit, so a row can surface behind the furthest one
+//! seen. A value is safe to settle on only once every transaction that was open when it was seen has ended.
+//! All of this comes before the snapshot, which therefore holds every row behind the mark.
+
+use std::time::Duration;
+
+use chrono::{MappedLocalTime, NaiveDateTime, TimeDelta, TimeZone};
+use tidemark_core::bookmark::{Bookmark, PendingWatermark, Position, Value, Watermark};
+use tidemark_core::definition::{Direction, Overlap, Table};
+use tidemark_core::ports::{CursorKind, Description, Sequence, Source};
+use tidemark_core::query::{Order, Predicate};
+use tidemark_core::schema::ColumnType;
+use tidemark_core::state::SyncState;
+use tidemark_core::{Error, Result, Timestamp};
+use tidemark_runtime::Context;
+
+const DEFAULT_LOOKBACK: Duration = Duration::from_secs(60);
+/// With these two, the state stays far below the size of a DynamoDB item.
+const MOST_PENDING_WATERMARKS: usize = 3;
+const MOST_TRANSACTIONS: usize = 1_000;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const WARN_AFTER: TimeDelta = TimeDelta::minutes(15);
+/// How far behind and ahead of UTC a clock in an unknown zone can be.
+const WESTMOST: TimeDelta = TimeDelta::hours(-12);
+const EASTMOST: TimeDelta = TimeDelta::hours(14);
+
+fn follows_clock(table: &Table, description: &Description) -> bool {
+    description.cursor_kind != CursorKind::Other && table.direction == Direction::Asc
+}
+
+fn lookback(table: &Table, description: &Description) -> Duration {
+    let is_needed = follows_clock(table, description) || !description.sees_writers();
+    table.lookback.unwrap_or(if is_needed { DEFAULT_LOOKBACK } else { Duration::ZERO })
+}
+
+/// What the table's strategy promises, in a sentence.
+pub fn guarantee(table: &Table, description: &Description) -> String {
+    let seconds = lookback(table, description).as_secs();
+    match table.strategy.traits().guarantee {
+        Some(guarantee) => guarantee.to_owned(),
+        None if table.overlap == Overlap::None => "strict: rows that commit out of order are lost".to_owned(),
+        None if !description.sees_writers() => format!("lookback: rows that commit within {seconds} s"),
+        None if seconds == 0 => "settled: rows that commit late, however late".to_owned(),
+        None => format!("settled: rows that commit late, and values made up to {seconds} s before their transaction"),
+    }
+}
+
+pub struct WatermarkTracker<'a> {
+    pub context: &'a Context,
+    pub source: &'a dyn Source,
+    pub table: &'a Table,
+    pub description: &'a Description,
+    pub cursor: &'a Order,
+}
+
+impl WatermarkTracker<'_> {
+    /// The bookmark that the pass will end at. Sightings that are not yet ripe stay in `progress`.
+    pub async fn candidate(&self, state: &mut SyncState, warnings: &mut Vec<String>) -> Result<Bookmark> {
+        let Bookmark { position, low_watermark } = state.bookmark.clone();
+        let mut issued = self.cursor.leading_is_known().and(self.is_finite());
+        if let Some(sequence) = self.sequence().await? {
+            self.check_not_restarted(&sequence, state)?;
+            issued = issued.and(self.cursor.at_or_before(&[sequence.last_value]));
+        }
+        let now = self.source.clock().await?;
+        let reached =
+            issued.clone().and(self.cursor.open(low_watermark.as_ref())).and(self.no_later_than(now, EASTMOST));
+        let reached = self.source.nth(&self.cursor.reversed(), &reached, 0).await?;
+        if self.table.overlap == Overlap::None {
+            state.reader.pending_watermarks.clear();
+            return Ok(Bookmark {
+                low_watermark: reached.clone().map(Watermark::After).or(low_watermark),
+                position: reached.or(position),
+            });
+        }
+
+        let floor = state
+            .reader
+            .pending_watermarks
+            .last()
+            .map(|last| &last.top)
+            .or(low_watermark.as_ref().and_then(Watermark::leading_value));
+        let beyond =
+            Predicate::All(floor.map(|floor| self.cursor.after(std::slice::from_ref(floor))).into_iter().collect());
+        let mut patience = Duration::ZERO;
+        if let Some(top) = self.top(issued.and(beyond), now).await? {
+            let waiting_for = self.source.open_transactions().await?;
+            state.reader.pending_watermarks.truncate(MOST_PENDING_WATERMARKS - 1);
+            state.reader.pending_watermarks.push(PendingWatermark {
+                top,
+                seen_at: self.context.clock.now(),
+                waiting_for,
+                relisted: false,
+            });
+            patience = self.context.limits.settle_wait;
+        }
+        let ripe = self.ripen(&mut state.reader.pending_watermarks, patience).await?;
+        state.reader.pending_watermarks.retain(|pending| pending.waiting_for.len() <= MOST_TRANSACTIONS);
+        if let Some(oldest) = state.reader.pending_watermarks.first().filter(|oldest| !oldest.waiting_for.is_empty())
+            && (self.context.clock.now() - oldest.seen_at > WARN_AFTER || (low_watermark.is_none() && ripe.is_none()))
+        {
+            let holders = oldest.waiting_for.iter().take(5).cloned().collect::<Vec<_>>().join(", ");
+            warnings.push(format!(
+                "an open transaction holds the settled mark back: {holders}. Nothing is lost, but each run reads more until it ends"
+            ));
+        }
+        if self.table.strategy.traits().is_written_by_source {
+            // With no digest there is no open window. A time that is ripe cannot be handed out again, so it closes too.
+            let ripe = ripe.map(|top| vec![top]);
+            return Ok(Bookmark {
+                position: ripe.clone().or(position),
+                low_watermark: ripe.map(Watermark::After).or(low_watermark),
+            });
+        }
+        Ok(Bookmark { position: reached.or(position), low_watermark: ripe.map(Watermark::From).or(low_watermark) })
+    }
+
+    /// Removes the furthest ripe sighting and all before it, and returns its value.
+    async fn ripen(&self, pending_watermarks: &mut Vec<PendingWatermark>, patience: Duration) -> Result<Option<Value>> {
+        let give_up_at = tokio::time::Instant::now() + patience;
+        let mut ripe = None;
+        loop {
+            for index in (0..pending_watermarks.len()).rev() {
+                if self.is_ripe(&mut pending_watermarks[index]).await? {
+                    ripe = pending_watermarks.drain(..=index).next_back().map(|pending| pending.top);
+                    break;
+                }
+            }
+            let is_waiting = pending_watermarks.last().is_some_and(|newest| !newest.waiting_for.is_empty());
+            if !is_waiting || tokio::time::Instant::now() >= give_up_at {
+                return Ok(ripe);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// The second listing catches a transaction that began as one of the first ended, and shares its `now()`.
+    async fn is_ripe(&self, pending: &mut PendingWatermark) -> Result<bool> {
+        if !pending.waiting_for.is_empty() {
+            pending.waiting_for = self.source.still_open(&pending.waiting_for).await?;
+        }
+        // A time is held back by the look-back when it is chosen. Any other value has to wait that long.
+        let age = (self.context.clock.now() - pending.seen_at).to_std().unwrap_or_default();
+        let has_aged = follows_clock(self.table, self.description) || age >= lookback(self.table, self.description);
+        if pending.waiting_for.is_empty() && !pending.relisted && has_aged {
+            pending.waiting_for = self.source.open_transactions().await?;
+            pending.relisted = true;
+        }
+        Ok(pending.relisted && pending.waiting_for.is_empty())
+    }
+
+    /// The furthest leading value that no clock can still hand out.
+    async fn top(&self, rows: Predicate, now: Timestamp) -> Result<Option<Value>> {
+        let furthest = async |limit: Predicate| -> Result<Option<Value>> {
+            let found: Option<Position> =
+                self.source.nth(&self.cursor.leading().reversed(), &rows.clone().and(limit), 0).await?;
+            Ok(found.and_then(|position| position.into_iter().next()))
+        };
+        let top = furthest(self.no_later_than(now - lookback(self.table, self.description), WESTMOST)).await?;
+        match top.as_ref().and_then(|top| self.repeatable_time(top)) {
+            Some(time) => furthest(self.leading_no_later_than(time - TimeDelta::hours(1))).await,
+            None => Ok(top),
+        }
+    }
+
+    /// The value as a local time, if it may lie in an hour that comes twice when the clocks go back.
+    fn repeatable_time(&self, value: &Value) -> Option<NaiveDateTime> {
+        let is_local = self.description.cursor_kind == CursorKind::LocalTime && self.table.direction == Direction::Asc;
+        let text = value.text().filter(|_| is_local)?.replacen('T', " ", 1);
+        let (time, _) = NaiveDateTime::parse_and_remainder(&text, "%Y-%m-%d %H:%M").ok()?;
+        let is_single = |zone: chrono_tz::Tz| matches!(zone.from_local_datetime(&time), MappedLocalTime::Single(_));
+        (!self.table.timezone.is_some_and(is_single)).then_some(time)
+    }
+
+    /// `unknown_zone` is the offset to assume if the cursor has no zone and the definition gives none.
+    fn no_later_than(&self, instant: Timestamp, unknown_zone: TimeDelta) -> Predicate {
+        match (self.description.cursor_kind, self.table.timezone) {
+            _ if !follows_clock(self.table, self.description) => Predicate::TRUE,
+            (CursorKind::Instant, _) => self.leading_no_later_than(instant.naive_utc()),
+            (_, Some(zone)) => self.leading_no_later_than(instant.with_timezone(&zone).naive_local()),
+            (_, None) => self.leading_no_later_than(instant.naive_utc() + unknown_zone),
+        }
+    }
+
+    fn leading_no_later_than(&self, time: NaiveDateTime) -> Predicate {
+        Predicate::All(self.cursor.leading().terms.into_iter().map(|term| Predicate::NoLaterThan(term, time)).collect())
+    }
+
+    /// NaN and infinity sort after every number, and would leave none to come.
+    fn is_finite(&self) -> Predicate {
+        let limit = match self.description.leading_column().filter(|_| self.table.direction == Direction::Asc) {
+            Some(column) if matches!(column.column_type, ColumnType::Float | ColumnType::Double) => "Infinity",
+            Some(column) if column.source_type.starts_with("numeric") => "NaN",
+            _ => return Predicate::TRUE,
+        };
+        self.cursor.before(&[Value::Text(limit.to_owned())])
+    }
+
+    async fn sequence(&self) -> Result<Option<Sequence>> {
+        let ascending = self.table.direction == Direction::Asc;
+        Ok(self.source.sequence().await?.filter(|sequence| sequence.ascending == ascending))
+    }
+
+    fn check_not_restarted(&self, sequence: &Sequence, state: &mut SyncState) -> Result<()> {
+        let number = |value: &Value| value.text()?.parse::<i128>().ok();
+        let is_ahead = |value: &Value| match (number(value), number(&sequence.last_value)) {
+            (Some(value), Some(last)) if sequence.ascending => value > last,
+            (Some(value), Some(last)) => value < last,
+            _ => false,
+        };
+        state.reader.pending_watermarks.retain(|pending| !is_ahead(&pending.top));
+        if state.bookmark.low_watermark.as_ref().and_then(Watermark::leading_value).is_some_and(is_ahead) {
+            let cause = format!("the sequence {} is behind the bookmark, so new rows would be missed", sequence.name);
+            let reset = format!("tidemark bookmark reset {}", self.table.id);
+            return Err(Error::stopped(cause)
+                .remedy(format!("Move it forward, or run `{reset}` to read every row again into the table as it is."))
+                .or_reload());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! The records that an event source mapping brings. Each shard's offset moves in the commit of their batch.
+
+use std::collections::BTreeMap;
+
+use tidemark_core::bookmark::Value;
+use tidemark_core::definition::Changes;
+use tidemark_core::ingest::{Offset, Problem, StreamRecord};
+use tidemark_core::{Error, Result};
+use tidemark_formats::{Cells, Conversion, Findings, Reject, Survey, Typing, stream_cells};
+
+use crate::run::ingest::delivery::Delivery;
+use crate::run::outcome::ReadOutcome;
+
+/// So that the state fits in a DynamoDB item. Those that were quiet longest are forgotten, as closed shards are.
+const MOST_SHARDS: usize = 1_000;
+
+pub async fn read_records(mut delivery: Delivery<'_>, records: &[&StreamRecord]) -> Result<ReadOutcome> {
+    let fresh = advance(&mut delivery.ingest.offsets, records).map_err(|error| {
+        error.remedy(format!("If the topic was made anew, run `tidemark bookmark reset {}`.", delivery.table.id))
+    })?;
+    if let Some(last) = fresh.last().filter(|_| !delivery.sync_state.requests.paused) {
+        delivery.sync_state.bookmark.position =
+            Some(vec![Value::Text(last.shard.clone()), Value::Number(last.offset.clone())]);
+    }
+    let expected = delivery.expected.clone();
+    let mut rejects = Vec::new();
+    let mut indexed: Vec<(u64, &[u8])> = Vec::new();
+    for (record, index) in fresh.iter().zip(0..) {
+        match &record.data {
+            Some(data) => indexed.push((index, data)),
+            // Debezium sends one after each delete, for the sake of log compaction.
+            None if delivery.spec.parsing.changes == Some(Changes::Debezium) => {}
+            None => {
+                rejects.push(reject(index, "the record has no value. To delete, send the row with an `operation`", b""))
+            }
+        }
+    }
+
+    // What would refuse a whole file must not hold up a stream, so records are halved until the culprit is alone.
+    let mut typing = Typing::new(&expected);
+    let mut passed = Vec::<(Cells, Findings)>::new();
+    let mut groups = vec![&indexed[..]];
+    while let Some(group) = groups.pop() {
+        let cells = stream_cells(group.iter().copied(), &expected);
+        let findings = Survey::of(&cells, &expected).conclude(&expected, false);
+        match (findings.and_then(|findings| typing.admit(&findings).map(|()| findings)), group) {
+            (Ok(findings), _) => passed.push((cells, findings)),
+            (Err(_), []) => {}
+            (Err(problem), [(index, data)]) => rejects.push(reject(*index, &problem.reason, data)),
+            (Err(_), _) => groups.extend([&group[group.len() / 2..], &group[..group.len() / 2]]),
+        }
+    }
+    delivery.settle_schema(&typing)?;
+    for (cells, findings) in passed {
+        let mut converted = Conversion::new(&expected, &delivery.schema, &findings).convert(cells)?;
+        rejects.append(&mut converted.rejects);
+        delivery.write(converted, None).await?;
+    }
+    for mut reject in rejects {
+        let record = reject.problem.line.take().and_then(|index| fresh.get(index as usize));
+        let origin = record.map(|record| format!("{}/{}", record.shard, record.offset)).unwrap_or_default();
+        reject.record.retain(|_| delivery.table.columns.is_none());
+        delivery.warn(format!("record {origin} is in quarantine: {}", reject.problem));
+        delivery.reject_rows(&origin, &[reject]).await?;
+    }
+    delivery.conclude().await
+}
+
+fn reject(index: u64, reason: &str, data: &[u8]) -> Reject {
+    Reject { problem: Problem::at(index, reason), rows: 1, record: String::from_utf8_lossy(data).into_owned() }
+}
+
+/// Moves the offsets past the records, and returns those that were not behind them already.
+fn advance<'a>(offsets: &mut BTreeMap<String, Offset>, records: &[&'a StreamRecord]) -> Result<Vec<&'a StreamRecord>> {
+    let numeric = |digits: &'_ str| (digits.trim_start_matches('0').len(), digits.trim_start_matches('0').to_owned());
+    let mut fresh = Vec::new();
+    for record in records {
+        let known = offsets.get(&record.shard);
+        match known.filter(|known| numeric(&record.offset) <= numeric(&known.number)) {
+            // A redelivered record cannot be later than all that came before it.
+            Some(known) if record.time > known.latest => {
+                return Err(Error::stopped(format!(
+                    "{} has new records at offsets that are loaded already",
+                    record.shard
+                )));
+            }
+            Some(_) => {}
+            None => {
+                let latest = known.map_or(record.time, |known| known.latest.max(record.time));
+                offsets.insert(record.shard.clone(), Offset { number: record.offset.clone(), latest });
+                fresh.push(*record);
+            }
+        }
+    }
+    while offsets.len() > MOST_SHARDS
+        && let Some(quietest) = offsets.iter().min_by_key(|(_, offset)| offset.latest).map(|(shard, _)| shard.clone())
+    {
+        offsets.remove(&quietest);
+    }
+    Ok(fresh)
+}

@@ -1,0 +1,102 @@
+use tidemark_core::batch::{Batch, BatchOp, RawFile};
+use tidemark_core::definition::Table;
+use tidemark_core::ports::unique_id;
+use tidemark_core::schema::TableSchema;
+use tidemark_core::state::SyncState;
+use tidemark_core::{Result, TableId, layout};
+use tidemark_lake::raw::RawWriter;
+use tidemark_lake::{Objects, delete_all, discard};
+use tidemark_runtime::Context;
+
+/// What a run has written and not yet committed.
+pub struct Draft {
+    objects: Objects,
+    pub id: String,
+    pub sequence: u64,
+    pub folder: String,
+    pub files: Vec<RawFile>,
+    writers_made: usize,
+    keys: Vec<String>,
+}
+
+impl Draft {
+    pub fn new(objects: &Objects, table: &TableId, sequence: u64) -> Self {
+        let id = unique_id();
+        let folder = layout::raw_batch(table, sequence, &id);
+        Self { objects: objects.clone(), id, sequence, folder, files: Vec::new(), writers_made: 0, keys: Vec::new() }
+    }
+
+    /// For a batch that others may be committed before.
+    pub fn ahead(objects: &Objects, table: &TableId, earliest: u64) -> Self {
+        let draft = Self::new(objects, table, earliest);
+        Self { folder: layout::raw_batch_ahead(table, earliest, &draft.id), ..draft }
+    }
+
+    pub fn writer(&mut self, schema: &TableSchema) -> RawWriter {
+        self.writers_made += 1;
+        RawWriter::new(&self.objects, format!("{}/part-{:05}.parquet", self.folder, self.writers_made), schema)
+    }
+
+    /// Only this makes a file appear, and it is never raced against the clock. So a piece that is given up
+    /// leaves nothing in the folder of a batch that is committed.
+    pub async fn add(&mut self, writer: RawWriter) -> Result<()> {
+        if let Some(file) = writer.finish().await? {
+            self.keys.push(file.key.clone());
+            self.files.push(file);
+        }
+        Ok(())
+    }
+
+    /// Notes an object that is of no use unless the run commits.
+    pub fn note(&mut self, key: &str) {
+        self.keys.push(key.to_owned());
+    }
+
+    pub fn keys(&self) -> &[String] {
+        &self.keys
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    /// The batch of these files, with nothing said of how its rows meet the table's. Only a seal commits one with rows.
+    pub fn batch(&self, context: &Context, table: &Table, run: u64, sync_state: &SyncState) -> Batch {
+        let identity = sync_state.identity();
+        Batch {
+            table: table.id.clone(),
+            sequence: self.sequence,
+            id: self.id.clone(),
+            run,
+            run_id: context.run_id.clone(),
+            committed_at: context.clock.now(),
+            folder: self.folder.clone(),
+            files: self.files.clone(),
+            op: BatchOp::Increment,
+            row_match: identity.map_or_else(|| table.defined_mode().capabilities().row_match, |it| it.row_match),
+            key: Vec::new(),
+            unique_keys: false,
+            is_redelivery: false,
+            ordering: Vec::new(),
+            retyped: Vec::new(),
+
+            is_held_back: false,
+
+            sync_state: sync_state.clone(),
+        }
+    }
+
+    /// Deletes files that it has added, and goes on without them.
+    pub async fn withdraw(&mut self, files: &[RawFile]) -> Result<()> {
+        self.files.retain(|file| !files.contains(file));
+        delete_all(&self.objects, &files.iter().map(|file| file.key.clone()).collect::<Vec<_>>()).await
+    }
+
+    pub async fn discard(self) {
+        discard(&self.objects, self.keys).await;
+    }
+}

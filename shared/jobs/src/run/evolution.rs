@@ -1,0 +1,154 @@
+//! What follows when the source's columns have changed.
+
+use tidemark_core::batch::Batch;
+use tidemark_core::bookmark::Watermark;
+use tidemark_core::definition::{DeleteMarker, Table};
+use tidemark_core::ports::{Description, Source};
+use tidemark_core::query::{Order, Predicate, Term};
+use tidemark_core::schema::{Column, TableSchema};
+use tidemark_core::state::{Checksum, SyncIdentity, SyncState};
+use tidemark_core::{Error, Result};
+use tidemark_lake::hash_index::HashIndex;
+
+use super::identity;
+
+/// Has the state follow the source's renames, and returns the table's identity if that still fits it.
+pub fn follow_source(
+    table: &Table,
+    description: &Description,
+    state: &mut SyncState,
+    last_batch: Option<&Batch>,
+    warnings: &mut Vec<String>,
+) -> Result<SyncIdentity> {
+    warnings.extend(follow_renames(table, description, state));
+    let identity = identity::of_database(table, description)?;
+    identity::check_fits(table, state, last_batch, &identity)?;
+    Ok(identity)
+}
+
+/// Gives the stored schema and identity the names that the source now uses. Returns a warning for each.
+fn follow_renames(table: &Table, description: &Description, state: &mut SyncState) -> Vec<String> {
+    let renames = state.schema.follow_renames(&description.columns, &table.renamed);
+    let renamed = |name: &String| renames.iter().find(|(old, _)| old == name).map_or(name, |(_, new)| new).clone();
+    if let Some(identity) = state.identity_mut() {
+        identity.key.iter_mut().chain(&mut identity.selection.cursor).for_each(|name| *name = renamed(name));
+        for by_name in [&mut identity.collations, &mut identity.masks] {
+            *by_name = by_name.iter().map(|(name, value)| (renamed(name), value.clone())).collect();
+        }
+        if let Some(DeleteMarker::SoftDelete(name) | DeleteMarker::Operation(name)) =
+            &mut identity.selection.delete_marker
+        {
+            *name = renamed(name);
+        }
+    }
+    let is_found = |name: &String| description.columns.iter().any(|column| column.name == *name);
+    // A log names columns as they were called at the time.
+    let is_reused = renames.iter().any(|(old, _)| is_found(old));
+    state.requests.refill |= is_reused && table.strategy.reads_log() && state.identity().is_some();
+    renames.iter().filter(|(_, new)| is_found(new)).map(|(old, new)| format!("column `{old}` is now `{new}`")).collect()
+}
+
+/// The schema that the snapshot has, and what follows from how it differs from the last.
+pub struct SchemaChange {
+    pub schema: TableSchema,
+    has_changed: bool,
+    /// Without a key the reading order rests on the original columns, so positions in it are void once one changes.
+    voids_positions: bool,
+    /// Whether a pass that replaces the whole table starts with this run.
+    pub replaces: bool,
+}
+
+impl SchemaChange {
+    pub fn of(table: &Table, description: &Description, identity: &SyncIdentity, state: &SyncState) -> Result<Self> {
+        let is_first = state.identity().is_none();
+        let follow = |afresh| state.schema.follow(&description.columns, afresh);
+        let columns = |schema: &TableSchema| {
+            schema.columns.iter().map(|column| (column.name.clone(), column.column_type.clone())).collect::<Vec<_>>()
+        };
+        let found = follow(true)?;
+        let has_changed = !is_first && columns(&found) != columns(&state.schema);
+        let is_kept =
+            |old: &Column| found.by_source_name(&old.source_name).is_some_and(|new| new.column_type == old.column_type);
+        let voids_positions = has_changed && identity.key.is_empty() && !state.schema.original_columns().all(is_kept);
+        // A table that is compared by whole rows can be made right again only by replacing them all.
+        let replaces =
+            (has_changed && identity.key.is_empty() && table.stored_mode(Some(identity)).capabilities().diffs_deletes)
+                || match state.resume() {
+                    Some(resume) => resume.replaces() && voids_positions,
+                    None => is_first || table.strategy.traits().replaces_on_change,
+                };
+        let schema = follow(replaces).map_err(|error| error.or_reload())?;
+        let has_gained = schema.columns.iter().any(|column| state.schema.by_source_name(&column.source_name).is_none());
+        let has_lost = schema.dropped.len() > state.schema.dropped.len();
+        if has_gained && has_lost && identity.key.is_empty() && state.reader.hash_index.is_some() {
+            let cause = "a column was renamed, or one dropped and another added, and with no key the rows that were \
+                         delivered can no longer be told from new ones";
+            return Err(Error::stopped(cause).or_reload());
+        }
+        Ok(Self { schema, has_changed, voids_positions, replaces })
+    }
+
+    /// Drops what no longer holds.
+    pub fn invalidate(&self, state: &mut SyncState, hash_index: &mut HashIndex) {
+        let has_positions = state.resume().is_some() || hash_index.parts.iter().any(|part| part.until.is_some());
+        if self.replaces || (self.voids_positions && has_positions) {
+            state.take_resume();
+            *hash_index = HashIndex::default();
+            state.requests.redelivery |= !self.replaces;
+        }
+        if self.has_changed {
+            state.reader.checksum = state.reader.checksum.map(Checksum::void);
+        }
+    }
+
+    /// Sees to it that rows which were loaded earlier get the values of new columns, or else says that they do not.
+    /// `probe` is the source under its snapshot, with its cursor and the mark behind which rows are not read again.
+    pub async fn fill(
+        &self,
+        table: &Table,
+        description: &Description,
+        identity: &SyncIdentity,
+        probe: Option<(&dyn Source, &Order, Option<&Watermark>)>,
+        state: &mut SyncState,
+    ) -> Result<Vec<String>> {
+        let is_filled = self.replaces || (table.strategy.diffs_snapshots() && state.resume().is_none());
+        let is_wanted = !is_filled && !table.curation.recipe.ignores_new_columns;
+        let can_refill = identity.row_match.merges() && !identity.key.is_empty() && !identity.selection.is_change_log();
+        let mut warnings = Vec::new();
+        for Column { source_name: name, .. } in self.schema.columns.iter().filter(|_| is_wanted) {
+            if state.schema.by_source_name(name).is_some() {
+                continue;
+            }
+            let has_values = match probe {
+                Some((source, cursor, low_watermark)) => {
+                    let behind = if state.resume().is_some() { Predicate::TRUE } else { cursor.closed(low_watermark) };
+                    let key =
+                        Order { terms: description.key.iter().cloned().map(Term::Column).collect(), ..cursor.clone() };
+                    let order = if cursor.terms.is_empty() { &key } else { cursor };
+                    let rows = behind.and(Predicate::NotNull(Term::Column(name.clone())));
+                    !can_refill || source.nth(order, &rows, 0).await?.is_some()
+                }
+                None => description.traits.defaulted.contains(name),
+            };
+            state.requests.refill |= has_values && can_refill;
+            warnings.extend(has_values.then(|| match can_refill {
+                true => {
+                    format!("column `{name}` is new, and has values in rows loaded earlier, so every row is read again")
+                }
+                false => format!("column `{name}` is new, and NULL in rows loaded earlier"),
+            }));
+        }
+        Ok(warnings)
+    }
+
+    pub fn warnings(&self, before: &TableSchema) -> Vec<String> {
+        let dropped = self.schema.dropped.iter().skip(before.dropped.len());
+        let dropped = dropped.map(|column| {
+            format!(
+                "column `{}` is no longer loaded. Its old values stay in the table until a reload, and in the raw zone",
+                column.source_name
+            )
+        });
+        dropped.collect()
+    }
+}

@@ -1,0 +1,19 @@
+//! Opens a source's log.
+
+use tidemark_core::Result;
+use tidemark_core::ports::{Connector, Log};
+use tidemark_runtime::Context;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// What is created in the database is named after the source and the lake, so that two lakes never share a slot.
+pub async fn open_log(context: &Context, connector: &dyn Connector, connection: &Connection) -> Result<Box<dyn Log>> {
+    connector.open_log(connection, &log_name(context, connection)).await
+}
+
+pub fn log_name(context: &Context, connection: &Connection) -> String {
+    let source = lake_name(&connection.source);
+    format!(
+        "tidemark_{source:.40}_{:08x}",
+        xxh3_64(format!("{}/{source}", context.objects.root_url()).as_bytes()) as u32
+    )
+}

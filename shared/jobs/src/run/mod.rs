@@ -1,0 +1,16 @@
+//! What every run shares: its one beginning, its one seal, and the guards between them.
+
+pub mod begin;
+pub mod curated;
+pub mod delete_marker;
+pub mod draft;
+pub mod evolution;
+pub mod guard;
+pub mod identity;
+pub mod ingest;
+pub mod leased;
+pub mod log;
+pub mod outcome;
+pub mod redaction;
+pub mod seal;
+pub mod transition;

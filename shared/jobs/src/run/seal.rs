@@ -1,0 +1,111 @@
+//! The one end of a table's run. Only this makes a batch of rows, so no reader can get round a guard.
+
+use tidemark_core::batch::{Batch, BatchOp};
+use tidemark_core::policy::Cause;
+use tidemark_core::run::{Action, Outcome, Run};
+use tidemark_core::state::{Phase, SyncState};
+use tidemark_core::{Error, ErrorKind, Result};
+use tidemark_lake::discard;
+
+use super::begin::OpenRun;
+use super::guard::guard_deletes;
+use super::outcome::{ReadOutcome, RowsRead};
+use super::transition::{transition, with_reload_advice};
+
+impl OpenRun<'_> {
+    /// Commits what was read. If reading failed or a guard objects, it records that, and the bookmark stays.
+    pub async fn seal(mut self, outcome: Result<ReadOutcome>) -> Result<Run> {
+        let prepared = match outcome {
+            Ok(outcome) => self.prepare(outcome).await,
+            Err(error) => Err(error),
+        };
+        let Self { table, lease, draft, .. } = self;
+        let context = lease.context;
+        let Sealed { state, batch, superseded } = match prepared {
+            Ok(sealed) => sealed,
+            Err(error) => {
+                let error = with_reload_advice(error, table, &lease.claim.state.sync_state);
+                let error = lease.fail(error).await;
+                draft.discard().await;
+                return Err(error);
+            }
+        };
+        let committed = lease.commit(state, batch.as_ref()).await;
+        match &committed {
+            Ok(_) => discard(&context.objects, superseded).await,
+            Err(error) if error.kind() == ErrorKind::Busy => draft.discard().await,
+            // The commit may yet land.
+            Err(_) => {}
+        }
+        committed
+    }
+
+    async fn prepare(&mut self, ReadOutcome { mut state, rows, superseded }: ReadOutcome) -> Result<Sealed> {
+        let Some(mut rows) = rows else {
+            tracing::debug!(table = %self.table.id, "sealed with no rows");
+            return Ok(Sealed { state, batch: None, superseded });
+        };
+        let guarding = self.budget.job(guard_deletes(self, &rows, &mut state)).await?;
+        self.lease.run.rows_truncated = guarding.ok_or_else(too_many_to_count)?;
+
+        let has_new_columns = self.last_batch.as_ref().is_some_and(|last| !last.schema().looks_like(&rows.schema));
+        let needs_batch = rows.needs_batch(!self.draft.files.is_empty(), has_new_columns);
+        let ends_sync = rows.resume.is_none();
+        if let Some(resume) = &mut rows.resume {
+            resume.has_batch |= needs_batch;
+        }
+        self.advance(&mut state, &mut rows);
+        tracing::debug!(
+            table = %self.table.id, op = ?rows.op, rows = self.draft.rows(), needs_batch, has_new_columns, ends_sync, "sealed"
+        );
+        let run = &mut self.lease.run;
+        let batch = needs_batch.then(|| Batch {
+            op: rows.op,
+            key: rows.key,
+            unique_keys: rows.unique_keys,
+            is_redelivery: rows.is_redelivery,
+            ordering: rows.ordering,
+            retyped: rows.retyped,
+            is_held_back: rows.is_held_back,
+            ..self.draft.batch(self.lease.context, self.table, run.number, &state)
+        });
+        // After the batch has its copy of the state, so that state which is recovered from it still owes the refill.
+        if ends_sync && state.requests.refill && state.requests.backfill.is_none() && !state.requests.paused {
+            state.requests.refill = false;
+            state = transition(self.table, state, Cause::ColumnAdded, run.number)?;
+            run.outcome = Outcome::Partial;
+        }
+        Ok(Sealed { state, batch, superseded })
+    }
+
+    fn advance(&self, state: &mut SyncState, rows: &mut RowsRead) {
+        let run = &self.lease.run;
+        if state.identity().is_none() {
+            state.identified_by = run.number;
+        }
+        if matches!(rows.op, BatchOp::Replace(part) if part.first) {
+            state.base_sequence = self.draft.sequence;
+        }
+        if run.outcome == Outcome::Ok && run.action != Action::Backfill {
+            state.requests.allow_deletes = false;
+            state.requests.guard_reload = false;
+            state.reader.log_rows_deleted = 0;
+        }
+        state.schema = rows.schema.clone();
+        state.phase = match rows.resume.take() {
+            Some(resume) => Phase::Syncing(rows.identity.clone(), Box::new(resume)),
+            None => Phase::Idle(rows.identity.clone()),
+        };
+    }
+}
+
+struct Sealed {
+    state: SyncState,
+    batch: Option<Batch>,
+    superseded: Vec<String>,
+}
+
+fn too_many_to_count() -> Error {
+    Error::stopped("the rows that the run would delete cannot be counted in one invocation")
+        .remedy("If the source is right, confirm with `tidemark run TABLE --allow-deletes`.")
+}

@@ -1,0 +1,266 @@
+//! Compares the source with the curated table, for `verify`, `--repair` and `find_deletes`.
+//!
+//! It follows a pass, under the same snapshot. The rows that the pass found are the changes not yet loaded, and are
+//! left out; whatever else differs is drift. Each side is first reduced to a count and a checksum for each range of
+//! key hashes. Only the ranges that differ are then compared row by row, as many at a time as fit in memory.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::Schema;
+use arrow_select::filter::filter_record_batch;
+use futures::{StreamExt, TryStreamExt};
+use tidemark_core::Result;
+use tidemark_core::bookmark::{Value, Watermark};
+use tidemark_core::ports::{Chunk, Read};
+use tidemark_core::query::Predicate;
+use tidemark_core::schema::Column;
+use tidemark_core::state::{Checksum, SyncState};
+use tidemark_lake::curated::{Transformer, Version};
+use tidemark_lake::hash::{Hash, hash_columns};
+use tidemark_lake::known::{KnownRows, Met, describe_key, entries, identities, stored_hashes};
+use tidemark_lake::raw::{self, ROW_HASH, RawWriter};
+
+use super::comparison::{Comparison, Drift};
+use super::hashed_scan::{HashedScan, RANGES, Side, range_of};
+use crate::read::query::reader::QueryReader;
+use crate::run::curated::CuratedTables;
+use crate::run::draft::Draft;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Report,
+    Repair,
+    /// Compares keys alone, and writes a tombstone for each that the source no longer has.
+    FindDeletes,
+}
+
+pub async fn compare(
+    reader: &QueryReader<'_>,
+    version: &Version,
+    purpose: Purpose,
+    draft: &mut Draft,
+) -> Result<(Comparison, RawWriter)> {
+    let sides = Sides::new(reader, version, purpose, draft).await?;
+    let mut found =
+        Comparison { pending: if reader.resume.replaces() { 0 } else { draft.rows() }, ..Comparison::default() };
+    let mut checksums = vec![[Checksum::default(); 2]; RANGES];
+    for (index, side) in [Side::Source, Side::Curated].into_iter().enumerate() {
+        let mut scan = sides.scan(side).await?;
+        while let Some(rows) = scan.next().await? {
+            for row in rows.compared.set_indices() {
+                checksums[range_of(rows.identities[row])][index].add(1, rows.hashes[row]);
+            }
+        }
+        *[&mut found.source_rows, &mut found.curated_rows][index] = scan.rows;
+    }
+
+    let mut writer = draft.writer(&reader.snapshot.schema);
+    let mut differing = (0..RANGES).filter(|range| checksums[*range][0] != checksums[*range][1]).peekable();
+    while differing.peek().is_some() {
+        let mut round = HashSet::new();
+        let mut rows = 0;
+        while let Some(range) = differing.next_if(|_| rows < reader.context.limits.compared_rows) {
+            rows += checksums[range][0].rows.max(checksums[range][1].rows);
+            round.insert(range);
+        }
+        sides.compare_rows(&round, &mut found, &mut writer).await?;
+    }
+    Ok((found, writer))
+}
+
+struct Sides<'a> {
+    reader: &'a QueryReader<'a>,
+    version: &'a Version,
+    purpose: Purpose,
+    /// The columns that are read, and those of them that are compared.
+    read: Read,
+    compared: Vec<String>,
+    /// What identifies a row. With none, its hash does.
+    key: Vec<String>,
+    /// How many rows of each identity the pass's changes account for, on either side.
+    pending: [HashMap<Hash, u32>; 2],
+    /// Whether the curated table has each row's hash, since it holds the rows altered.
+    has_hashes: bool,
+    /// What leaves the source's rows out by `where`, if there is an engine for it.
+    transformer: Option<Transformer>,
+}
+
+impl<'a> Sides<'a> {
+    async fn new(reader: &'a QueryReader<'a>, version: &'a Version, purpose: Purpose, draft: &Draft) -> Result<Self> {
+        let snapshot = &reader.reading;
+        let appends = snapshot.identity.row_match.appends();
+        let key = if appends { Vec::new() } else { snapshot.key.clone() };
+        let mut read = snapshot.all_columns(Predicate::TRUE, None);
+        // Rows before `start` are not expected, though a backfill may have brought them.
+        read.flag = reader
+            .table
+            .start
+            .as_ref()
+            .map(|start| snapshot.cursor.closed(Some(&Watermark::From(Value::typed(start)))));
+        if reader.table.strategy.traits().is_written_by_source {
+            // Nor are those that are past the mark, whether they are new or have changed.
+            let reached = if purpose == Purpose::Report && draft.files.is_empty() {
+                &reader.state.bookmark
+            } else {
+                &reader.resume.candidate
+            };
+            read.flag =
+                Some(read.flag.unwrap_or(Predicate::FALSE).or(snapshot.cursor.open(reached.low_watermark.as_ref())));
+        }
+        read.order = None;
+        let mut compared = snapshot.identity.row_match.compared_names(&snapshot.schema);
+        let recipe = &version.checkpoint.recipe;
+        let has_hashes = key.is_empty() && version.holds(ROW_HASH);
+        let is_held =
+            |it: &Column| recipe.transform.passes(it) && (!recipe.ignores_new_columns || version.holds(&it.name));
+        compared.retain(|name| has_hashes || snapshot.schema.columns.iter().any(|it| it.name == *name && is_held(it)));
+        let engine = reader
+            .context
+            .expressions
+            .as_deref()
+            .filter(|_| recipe.transform.r#where.is_some() && purpose != Purpose::FindDeletes);
+        let batch = draft.batch(
+            reader.context,
+            reader.table,
+            0,
+            &SyncState { schema: snapshot.schema.clone(), ..SyncState::default() },
+        );
+        let transformer =
+            engine.map(|engine| Transformer::new(engine, recipe, &batch, &snapshot.schema, |_| true)).transpose()?;
+        if purpose == Purpose::FindDeletes {
+            let is_needed = |name: &String| key.contains(name) || snapshot.marker_column() == Some(name);
+            read.columns.retain(|index| is_needed(&snapshot.schema.columns[*index].name));
+            read.schema = Arc::new(read.schema.project(&read.columns)?);
+            compared = key.clone();
+        }
+
+        let mut pending = [HashMap::new(), HashMap::new()];
+        let files = if reader.resume.replaces() { &[] } else { draft.files.as_slice() };
+        let mut changes =
+            raw::read(&reader.context.objects, files, read.schema.fields().iter().map(|f| f.as_ref().clone()));
+        while let Some(rows) = changes.try_next().await? {
+            let hashes = hash_columns(&rows, &compared)?;
+            let stored = stored_hashes(&rows)?;
+            for (row, identity) in identities(&rows, &key, &hashes)?.into_iter().enumerate() {
+                match (key.is_empty(), raw::deleted(&rows).value(row)) {
+                    (false, _) => pending.iter_mut().for_each(|side| side.extend([(identity, u32::MAX)])),
+                    (true, false) => *pending[0].entry(identity).or_default() += 1,
+                    (true, true) => *pending[1].entry(stored[row]).or_default() += 1,
+                }
+            }
+        }
+        Ok(Self { reader, version, purpose, read, compared, key, pending, has_hashes, transformer })
+    }
+
+    async fn scan(&self, side: Side) -> Result<HashedScan<'_>> {
+        let chunks = match side {
+            Side::Source => self.reader.snapshot.read(&self.read).await?,
+            Side::Curated => {
+                let fields = self.read.schema.fields().iter().cloned().chain([raw::row_hash_field().into()]);
+                let curated = self.reader.context.curated(&self.reader.table.id);
+                let schema = Schema::new(fields.collect::<Vec<_>>());
+                let rows = curated.read_as_source(self.version, schema.into()).await?;
+                rows.map_ok(|rows| Chunk { rows, flags: None, values_nulled: BTreeMap::new() }).boxed()
+            }
+        };
+        Ok(HashedScan {
+            side,
+            chunks,
+            snapshot: &self.reader.snapshot,
+            compared: &self.compared,
+            key: &self.key,
+            has_hashes: self.has_hashes,
+            transformer: self.transformer.as_ref(),
+            pending: self.pending[side as usize].clone(),
+            rows: 0,
+        })
+    }
+
+    /// Where the source does not enforce the key, the table keeps one row of those that share it.
+    async fn shared_keys(&self, ranges: &HashSet<usize>) -> Result<HashSet<Hash>> {
+        let mut met = HashSet::new();
+        let mut shared = HashSet::new();
+        if !self.key.is_empty() && !self.reader.snapshot.unique_keys {
+            let mut source = self.scan(Side::Source).await?;
+            while let Some(rows) = source.next().await? {
+                let wanted = rows.within(ranges, &shared);
+                shared.extend(wanted.set_indices().map(|row| rows.identities[row]).filter(|key| !met.insert(*key)));
+            }
+        }
+        Ok(shared)
+    }
+
+    async fn compare_rows(
+        &self,
+        ranges: &HashSet<usize>,
+        found: &mut Comparison,
+        writer: &mut RawWriter,
+    ) -> Result<()> {
+        let name_by = &self.reader.snapshot.key;
+        let appends = self.reader.snapshot.identity.row_match.appends();
+        let name = |rows: &RecordBatch, row: usize, hash: Hash| {
+            if name_by.is_empty() { format!("{hash:032x}") } else { describe_key(rows, name_by, row) }
+        };
+        let shared = self.shared_keys(ranges).await?;
+        found.shared_keys += shared.len() as u64;
+        let mut known = KnownRows::new(&self.key);
+        let mut curated = self.scan(Side::Curated).await?;
+        while let Some(rows) = curated.next().await? {
+            let wanted = BooleanArray::new(rows.within(ranges, &shared), None);
+            known.add(filter_record_batch(&entries(&rows.chunk.rows, name_by, &rows.hashes)?, &wanted)?)?;
+        }
+
+        // With no cursor, a row can return to an earlier version, which is then rightly there twice.
+        let may_recur = self.reader.snapshot.cursor.terms.is_empty();
+        let mut in_source = HashSet::new();
+        // Without an engine, a row that `where` has left out cannot be told from one that is missing.
+        let is_unjudged = self.transformer.is_none() && self.version.checkpoint.recipe.transform.r#where.is_some();
+        let mut source = self.scan(Side::Source).await?;
+        while let Some(rows) = source.next().await? {
+            let mut differs = vec![false; rows.hashes.len()];
+            for row in rows.within(ranges, &shared).set_indices() {
+                let is_optional = rows.chunk.flags.as_ref().is_some_and(|flags| flags.value(row));
+                let kind = match known.meet(rows.identities[row], rows.hashes[row]) {
+                    Met::Unchanged => {
+                        in_source.extend((appends && !may_recur).then_some(rows.hashes[row]));
+                        continue;
+                    }
+                    Met::New | Met::Changed
+                        if is_optional && self.reader.table.strategy.traits().is_written_by_source =>
+                    {
+                        found.pending += 1;
+                        continue;
+                    }
+                    Met::New if is_optional || is_unjudged => continue,
+                    Met::New => Drift::Missing,
+                    Met::Changed => Drift::Altered,
+                };
+                found.note(kind, || name(&rows.chunk.rows, row, rows.hashes[row]));
+                differs[row] = self.purpose == Purpose::Repair;
+            }
+            let mended = filter_record_batch(&rows.chunk.rows, &BooleanArray::from(differs))?;
+            writer.write(&mended, BooleanBuffer::new_unset(mended.num_rows())).await?;
+        }
+
+        let Some(mut extra) = known.unmet()? else { return Ok(()) };
+        if appends {
+            let is_doubled: Vec<bool> = stored_hashes(&extra)?.iter().map(|hash| in_source.contains(hash)).collect();
+            found.kept += is_doubled.iter().filter(|doubled| !**doubled).count() as u64;
+            extra = filter_record_batch(&extra, &BooleanArray::from(is_doubled))?;
+        }
+        if self.purpose == Purpose::Report && self.reader.table.find_deletes.is_some() {
+            found.pending += extra.num_rows() as u64;
+            return Ok(());
+        }
+        for (row, hash) in stored_hashes(&extra)?.into_iter().enumerate() {
+            found.note(Drift::Extra, || name(&extra, row, hash));
+        }
+        if self.purpose != Purpose::Report {
+            writer.write(&extra, BooleanBuffer::new_set(extra.num_rows())).await?;
+        }
+        Ok(())
+    }
+}

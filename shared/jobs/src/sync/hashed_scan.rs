@@ -1,0 +1,85 @@
+//! One reading of one side of a comparison, with each row hashed.
+
+use std::collections::{HashMap, HashSet};
+
+use arrow_buffer::BooleanBuffer;
+use futures::TryStreamExt;
+use tidemark_core::Result;
+use tidemark_core::ports::{Chunk, Chunks};
+use tidemark_lake::curated::Transformer;
+use tidemark_lake::hash::{Hash, hash_columns};
+use tidemark_lake::known::{identities, stored_hashes};
+
+use crate::read::query::snapshot::Snapshot;
+
+pub const RANGES: usize = 1 << 16;
+
+pub fn range_of(identity: Hash) -> usize {
+    (identity % RANGES as Hash) as usize
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Source,
+    Curated,
+}
+
+/// One reading of one side.
+pub struct HashedScan<'a> {
+    pub snapshot: &'a Snapshot,
+    /// The columns that are compared, and those that identify a row.
+    pub compared: &'a [String],
+    pub key: &'a [String],
+    /// Whether the curated table stores each row's hash.
+    pub has_hashes: bool,
+    pub transformer: Option<&'a Transformer>,
+    pub side: Side,
+    pub chunks: Chunks,
+    pub pending: HashMap<Hash, u32>,
+    pub rows: u64,
+}
+
+pub struct Hashed {
+    pub chunk: Chunk,
+    pub hashes: Vec<Hash>,
+    pub identities: Vec<Hash>,
+    /// The rows that are neither marked as deleted nor accounted for by the pass.
+    pub compared: BooleanBuffer,
+}
+
+impl HashedScan<'_> {
+    pub async fn next(&mut self) -> Result<Option<Hashed>> {
+        let Some(chunk) = self.chunks.try_next().await? else { return Ok(None) };
+        let hashes = match self.side {
+            Side::Curated if self.has_hashes => stored_hashes(&chunk.rows)?,
+            _ => hash_columns(&chunk.rows, self.compared)?,
+        };
+        let identities = identities(&chunk.rows, self.key, &hashes)?;
+        let live = match self.side {
+            Side::Source => {
+                let live = !&self.snapshot.deleted(&chunk.rows);
+                let kept = self.transformer.as_ref().map(|transformer| transformer.keeps(&chunk.rows)).transpose()?;
+                kept.map_or_else(|| live.clone(), |kept| &live & kept.values())
+            }
+            Side::Curated => BooleanBuffer::new_set(hashes.len()),
+        };
+        self.rows += live.count_set_bits() as u64;
+        let compared = BooleanBuffer::collect_bool(hashes.len(), |row| match self.pending.get_mut(&identities[row]) {
+            Some(copies @ 1..) => {
+                *copies -= 1;
+                false
+            }
+            _ => live.value(row),
+        });
+        Ok(Some(Hashed { chunk, hashes, identities, compared }))
+    }
+}
+
+impl Hashed {
+    pub fn within(&self, ranges: &HashSet<usize>, left_out: &HashSet<Hash>) -> BooleanBuffer {
+        BooleanBuffer::collect_bool(self.hashes.len(), |row| {
+            let identity = self.identities[row];
+            self.compared.value(row) && ranges.contains(&range_of(identity)) && !left_out.contains(&identity)
+        })
+    }
+}

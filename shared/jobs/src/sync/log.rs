@@ -1,0 +1,131 @@
+//! One run of a source's log, for all of its `cdc` tables.
+//!
+//! Each table has its own lease, position and batch, so one that fails stops no other. The log is confirmed only
+//! after they have committed, and only up to the lowest of their positions.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::join_all;
+use tidemark_core::definition::Table;
+use tidemark_core::metric::Metric;
+use tidemark_core::ports::{Connector, Log};
+use tidemark_core::run::{Action, Run};
+use tidemark_core::state::TableState;
+use tidemark_core::{Error, Result, TableId};
+use tidemark_runtime::lease::{Claim, when_free};
+use tidemark_runtime::{Budget, Context};
+
+use super::{audit, log_retention};
+use crate::read::log::reader::{LogReader, Member, log_too_slow};
+use crate::run::begin::OpenRun;
+use crate::run::leased::LeasedRun;
+use crate::run::log::open_log;
+
+/// Another reading that has committed its tables ends within this time.
+const LEASE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A load and a comparison each need a snapshot of the table, and so a run of their own.
+pub fn needs_own_run(context: &Context, table: &Table, table_state: &TableState) -> bool {
+    let state = &table_state.sync_state;
+    !state.requests.paused && (state.is_loading() || !audit::due(table, state, context.clock.now()).is_empty())
+}
+
+#[derive(Clone, Copy)]
+pub struct Capture<'a> {
+    pub context: &'a Context,
+    pub connector: &'a dyn Connector,
+    /// At least one.
+    pub tables: &'a [&'a Table],
+    pub budget: &'a Budget,
+}
+
+#[derive(Default)]
+pub struct Captured {
+    /// The log's own run is among them.
+    pub runs: BTreeMap<TableId, Result<Run>>,
+    /// Tables that need a run of their own.
+    pub left_out: Vec<TableId>,
+    pub has_more: bool,
+}
+
+impl<'a> Capture<'a> {
+    pub async fn run(self, id: &'a TableId) -> Result<Captured> {
+        let Self { context, budget, .. } = self;
+        let own = when_free(LEASE_PATIENCE, || LeasedRun::start(context, id, Action::Extract, budget)).await?;
+        let mut captured = Captured::default();
+        let mut members = self.enlist(&mut captured).await;
+        let read = budget.job(self.read(&mut members).boxed()).await.and_then(|read| read.ok_or_else(log_too_slow));
+        let ending = read.as_ref().map(|(_, has_ended)| *has_ended).map_err(Error::clone);
+        captured.has_more = matches!(ending, Ok(false));
+        captured.runs.extend(join_all(members.into_iter().map(|member| seal(member, ending.clone()))).await);
+
+        let retained = match read {
+            Ok((mut log, _)) => log_retention::confirm(context, log.as_mut(), self.tables).await,
+            Err(error) => {
+                // The log must not grow without bound just because it cannot be read.
+                if let Ok(Some(bytes)) = self.confirm_unread().await {
+                    context.measure(Some(id), &[(Metric::RetainedLogBytes, bytes as f64)]);
+                }
+                Err(error)
+            }
+        };
+        captured.runs.insert(id.clone(), log_retention::record(own, retained).await);
+        Ok(captured)
+    }
+
+    /// Only confirms the log. It follows a table's own run, since a load that keeps failing reads none of it.
+    pub async fn confirm(self, id: &'a TableId) -> Result<Run> {
+        let own = LeasedRun::start(self.context, id, Action::Extract, self.budget).await?;
+        log_retention::record(own, self.confirm_unread().await).await
+    }
+
+    async fn confirm_unread(self) -> Result<Option<u64>> {
+        if !self.tables[0].connection.has_slot() {
+            return Ok(None);
+        }
+        let confirming = async { log_retention::confirm(self.context, self.open().await?.as_mut(), self.tables).await };
+        Ok(self.budget.until_percent(97, confirming.boxed()).await?.flatten())
+    }
+
+    async fn open(self) -> Result<Box<dyn Log>> {
+        let mut log = open_log(self.context, self.connector, &self.tables[0].connection).await?;
+        log.mark_end().await?;
+        Ok(log)
+    }
+
+    async fn enlist(self, captured: &mut Captured) -> Vec<Member<'a>> {
+        let Self { context, budget, .. } = self;
+        let begin = async |table: &'a Table| {
+            if needs_own_run(context, table, &Claim::read(context, &table.id).await?.state) {
+                return Ok(None);
+            }
+            OpenRun::begin(context, table, Action::Extract, budget).await.map(Some)
+        };
+        let mut members = Vec::new();
+        for (table, begun) in self.tables.iter().zip(join_all(self.tables.iter().map(|table| begin(table))).await) {
+            match begun {
+                Ok(Some(open)) => members.push(Member::new(open)),
+                Ok(None) => captured.left_out.push(table.id.clone()),
+                Err(error) => {
+                    captured.runs.insert(table.id.clone(), Err(error));
+                }
+            }
+        }
+        members
+    }
+
+    /// Also returns whether the log was read to its end.
+    async fn read(self, members: &mut [Member<'a>]) -> Result<(Box<dyn Log>, bool)> {
+        let Self { context, connector, budget, .. } = self;
+        let mut log = self.open().await?;
+        let has_ended = LogReader { context, connector, budget }.read(log.as_mut(), members).await?;
+        Ok((log, has_ended))
+    }
+}
+
+async fn seal(mut member: Member<'_>, ending: Result<bool>) -> (TableId, Result<Run>) {
+    let outcome = member.conclude(ending).await;
+    (member.open.table.id.clone(), member.open.seal(outcome).await)
+}

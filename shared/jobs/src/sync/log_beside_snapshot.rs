@@ -1,0 +1,44 @@
+//! The log of one table, read to a point after its snapshot. A comparison then knows every key that is on its way.
+
+use tidemark_core::bookmark::Bookmark;
+use tidemark_core::run::Outcome;
+use tidemark_core::state::SyncKind;
+use tidemark_core::{Error, Result};
+
+use crate::read::log::change_writer::ChangeWriter;
+use crate::read::log::reader::{log_too_slow, patience};
+use crate::read::query::reader::QueryReader;
+use crate::run::draft::Draft;
+use crate::run::log::open_log;
+use crate::run::redaction::source::RedactedLog;
+
+/// Returns whether the log was read to its end. The pass ends at the position reached in either case.
+pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<bool> {
+    let context = reader.context;
+    let connector = reader.connector;
+    let table = reader.table;
+    let from =
+        reader.state.bookmark.log_position().ok_or_else(|| Error::stopped("the table has no place in the log"))?;
+    let mut log = open_log(context, connector, &table.connection).await?;
+    log.mark_end().await?;
+    let followed = log.follow(table, from).await?;
+    reader.run.warnings.extend(followed.warnings);
+    let redacted = RedactedLog::new(context, table, &followed.description).await?;
+    let mut writer = ChangeWriter::new(context, connector, table, redacted, reader.snapshot.schema.clone(), from);
+
+    let mut has_ended = false;
+    while !has_ended && !reader.is_batch_full(draft) && reader.run.rows_read <= context.limits.compared_rows {
+        let pull = reader.budget.step(log.pull(u64::MAX, patience(reader.budget))).await?.ok_or_else(log_too_slow)?;
+        for share in pull.shares {
+            reader.has_advanced |= writer.absorb(share?, reader.run, draft).await?;
+        }
+        has_ended = pull.has_ended;
+    }
+    writer.end_file(draft).await?;
+    reader.resume.candidate = Bookmark::in_log(writer.position);
+    if writer.is_truncated {
+        reader.resume.kind = SyncKind::Replace;
+    }
+    reader.run.outcome = if has_ended { Outcome::Ok } else { Outcome::Partial };
+    Ok(has_ended)
+}

@@ -1,0 +1,119 @@
+//! A catalog that holds only a pointer to each table's metadata file, as Glue and the local one do.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use iceberg::io::FileIO;
+use iceberg::spec::TableMetadata;
+use tidemark_core::ports::{Catalog, CatalogTable, Zone};
+use tidemark_core::{Error, Result};
+
+use super::{Commit, CommitOutcome, IcebergCatalog, LoadedTable};
+use crate::error::{explain, moved_on};
+use crate::{Objects, discard, schema};
+
+const METADATA_LOCATION: &str = "metadata_location";
+
+pub struct PointerCatalog {
+    pub objects: Objects,
+    pub entries: Arc<dyn Catalog>,
+}
+
+#[async_trait]
+impl IcebergCatalog for PointerCatalog {
+    async fn metadata_location(&self, name: &str) -> Result<Option<String>> {
+        let entry = self.entries.get(Zone::Curated, name).await?;
+        Ok(entry.and_then(|mut entry| entry.table.parameters.remove(METADATA_LOCATION)))
+    }
+
+    async fn load(&self, name: &str) -> Result<Option<LoadedTable>> {
+        let Some(entry) = self.entries.get(Zone::Curated, name).await? else { return Ok(None) };
+        let location = entry.table.parameters.get(METADATA_LOCATION).cloned().ok_or_else(|| {
+            Error::stopped(format!("the curated table {name} lacks Tidemark's record of what has been applied to it"))
+                .remedy("It is not an Iceberg table. Rename it, or give the definition's table another name.")
+        })?;
+        let Some(bytes) = self.objects.get(self.objects.key_of(&location)?).await? else {
+            return match self.metadata_location(name).await? {
+                Some(newer) if newer != location => Err(moved_on()),
+                _ => Ok(None),
+            };
+        };
+        // Read through the crate, which knows the compressed form that other engines may write.
+        let scratch = FileIO::new_with_memory();
+        let path = "memory://metadata.json";
+        scratch.new_output(path).map_err(explain)?.write(bytes).await.map_err(explain)?;
+        let metadata = TableMetadata::read_from(&scratch, path).await.map_err(|error| explain(error).at(&location))?;
+        Ok(Some(LoadedTable { location, metadata, entry }))
+    }
+
+    /// Neither an error nor a conflict shows that the swap failed: the reply may have been lost, and a retry then
+    /// conflicts with its own first try. Only the table itself can tell.
+    async fn commit(&self, name: &str, base: Option<&LoadedTable>, metadata: &TableMetadata) -> Result<Commit> {
+        let key = self.write_metadata(base, metadata).await?;
+        let ours = self.objects.url(&key);
+        let replaces = base.map(|base| base.entry.version.as_str());
+        let remains = if base.is_none() { self.remains(name).await? } else { None };
+        let entry = entry(base, metadata, &ours);
+        let reply = self.entries.put(Zone::Curated, name, &entry, replaces.or(remains.as_deref())).await;
+        let table = self.load(name).await?;
+        let history: Vec<&String> = table.iter().flat_map(metadata_files).collect();
+        if matches!(reply, Ok(true)) || history.contains(&&ours) {
+            return Ok(Commit { outcome: CommitOutcome::Committed, table });
+        }
+        if table.as_ref().map(|table| table.entry.version.as_str()) == replaces {
+            // The request may yet arrive.
+            return Err(reply
+                .err()
+                .unwrap_or_else(|| Error::transient("the catalog refused the commit as a conflict")));
+        }
+        let is_base =
+            |location: &&String| base.map_or(location.contains("/00000-"), |base| base.location == **location);
+        if !history.iter().any(is_base) {
+            return Ok(Commit { outcome: CommitOutcome::Unknown, table });
+        }
+        discard(&self.objects, [key]).await;
+        Ok(Commit { outcome: CommitOutcome::Conflict, table })
+    }
+
+    async fn remove(&self, name: &str) -> Result<()> {
+        self.entries.remove(Zone::Curated, name).await
+    }
+}
+
+impl PointerCatalog {
+    /// Returns its key.
+    async fn write_metadata(&self, base: Option<&LoadedTable>, metadata: &TableMetadata) -> Result<String> {
+        let number_of = |location: &str| location.rsplit('/').next()?.split('-').next()?.parse::<u32>().ok();
+        let number = base.and_then(|base| number_of(&base.location)?.checked_add(1)).unwrap_or(0);
+        let folder = self.objects.key_of(metadata.location())?.trim_end_matches('/');
+        let key = format!("{folder}/metadata/{number:05}-{}.metadata.json", uuid::Uuid::new_v4());
+        self.objects.put(&key, serde_json::to_vec(metadata).map_err(Error::stopped)?.into()).await?;
+        Ok(key)
+    }
+
+    /// The version of an entry whose metadata has been deleted, which a new table takes the place of.
+    async fn remains(&self, name: &str) -> Result<Option<String>> {
+        let Some(entry) = self.entries.get(Zone::Curated, name).await? else { return Ok(None) };
+        let Some(location) = entry.table.parameters.get(METADATA_LOCATION) else { return Ok(None) };
+        Ok(self.objects.get(self.objects.key_of(location)?).await?.is_none().then_some(entry.version))
+    }
+}
+
+fn entry(base: Option<&LoadedTable>, metadata: &TableMetadata, location: &str) -> CatalogTable {
+    let mut entry = CatalogTable {
+        location: Some(metadata.location().to_owned()),
+        columns: schema::catalog_columns(metadata.current_schema()),
+        partition_keys: Vec::new(),
+        parameters: [("table_type".into(), "ICEBERG".into()), (METADATA_LOCATION.into(), location.into())].into(),
+    };
+    if let Some(base) = base {
+        entry.parameters.insert("previous_metadata_location".into(), base.location.clone());
+        entry = entry.keeping_additions(&base.entry.table);
+    }
+    entry
+}
+
+/// Oldest first.
+fn metadata_files(table: &LoadedTable) -> impl Iterator<Item = &String> {
+    table.metadata.metadata_log().iter().map(|earlier| &earlier.metadata_file).chain([&table.location])
+}

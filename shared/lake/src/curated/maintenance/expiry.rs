@@ -1,0 +1,100 @@
+//! Expires snapshots, and deletes the objects that none needs.
+//!
+//! Objects are listed before a commit and deleted after it. An attempt of ours that wrote one of them began before that
+//! commit, so it has landed or never will. Another engine's attempt keeps its files when it tries again, and so they
+//! must be old.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::{ManifestFile, SnapshotRef, TableMetadata, TableMetadataBuilder};
+use tidemark_core::ports::missing_object;
+use tidemark_core::{Error, Result, Timestamp, layout};
+
+use super::MaintenanceSettings;
+use crate::catalog::LoadedTable;
+use crate::curated::attempt::Attempt;
+use crate::curated::files::{self, READS_AT_ONCE};
+use crate::curated::{Curated, Version};
+
+const LONGEST_FOREIGN_COMMIT: chrono::TimeDelta = chrono::TimeDelta::days(3);
+
+/// Never the head of a branch, nor a snapshot with a tag.
+pub fn expiring(metadata: &TableMetadata, settings: MaintenanceSettings) -> Result<Vec<i64>> {
+    // The crate has no list of them.
+    let document = serde_json::to_value(metadata).map_err(Error::stopped)?;
+    let named = document["refs"].as_object().into_iter().flatten().filter_map(|(_, it)| it["snapshot-id"].as_i64());
+    let named: HashSet<i64> = named.chain(metadata.current_snapshot_id()).collect();
+    let mut snapshots: Vec<&SnapshotRef> = metadata.snapshots().collect();
+    snapshots.sort_by_key(|snapshot| std::cmp::Reverse(snapshot.sequence_number()));
+    // Snapshots are stamped by the machine's own clock.
+    let is_old = |successor: &SnapshotRef| {
+        let age = chrono::Utc::now().timestamp_millis().saturating_sub(successor.timestamp_ms()).max(0);
+        settings.snapshot_life.is_some_and(|life| age as u128 >= life.as_millis())
+    };
+    let due =
+        snapshots.windows(2).zip(1..).filter(|(pair, place)| *place >= settings.most_snapshots || is_old(pair[0]));
+    Ok(due.map(|(pair, _)| pair[1].snapshot_id()).filter(|id| !named.contains(id)).collect())
+}
+
+pub fn expire(builder: TableMetadataBuilder, snapshots: &[i64]) -> TableMetadataBuilder {
+    let forget =
+        |builder: TableMetadataBuilder, id: &i64| builder.remove_statistics(*id).remove_partition_statistics(*id);
+    snapshots.iter().fold(builder.remove_snapshots(snapshots), forget)
+}
+
+impl Curated {
+    /// The objects that may go if, after the next commit, nothing refers to them.
+    pub(super) async fn list_collectable(&self, now: Timestamp) -> Result<Vec<String>> {
+        let mut listed = self.objects.list_dated(&layout::curated(&self.table)).await?;
+        listed.extend(self.objects.list_dated(&layout::tombstone_index(&self.table)).await?);
+        listed.retain(|(key, written)| {
+            Attempt::has_named(key) || key.ends_with(".metadata.json") || now - *written > LONGEST_FOREIGN_COMMIT
+        });
+        Ok(listed.into_iter().map(|(key, _)| key).collect())
+    }
+
+    /// The keys of all that a version needs. A path that is spelt in another way is an error, and not an orphan.
+    pub(super) async fn needed(&self, Version { table, checkpoint }: &Version) -> Result<HashSet<String>> {
+        let LoadedTable { metadata, location, .. } = table;
+        let objects = &self.objects;
+        let snapshots: Vec<SnapshotRef> = metadata.snapshots().cloned().collect();
+        let mut urls: HashSet<String> = snapshots.iter().map(|it| it.manifest_list().to_owned()).collect();
+        let lists = stream::iter(snapshots).map(|it| async move { files::manifests(objects, Some(&it)).await });
+        let mut manifests: Vec<ManifestFile> = lists.buffered(READS_AT_ONCE).try_concat().await?;
+        manifests.retain(|manifest| urls.insert(manifest.manifest_path.clone()));
+        let mut all =
+            stream::iter(manifests).map(|it| async move { files::entries(objects, &it).await }).buffered(READS_AT_ONCE);
+        while let Some(entries) = all.try_next().await? {
+            urls.extend(entries.iter().map(|entry| entry.file_path().to_owned()));
+        }
+        urls.extend(metadata.metadata_log().iter().map(|earlier| &earlier.metadata_file).chain([location]).cloned());
+        urls.extend(metadata.statistics_iter().map(|it| it.statistics_path.clone()));
+        urls.extend(metadata.partition_statistics_iter().map(|it| it.statistics_path.clone()));
+        let keys = urls.iter().map(|url| objects.key_of(url).map(str::to_owned));
+        keys.chain(checkpoint.tombstone_index.iter().map(|file| Ok(file.key.clone()))).collect()
+    }
+
+    /// Fails if any snapshot lacks one of its files.
+    pub async fn check_objects(&self, version: &Version) -> Result<()> {
+        let mut needed = self.needed(version).await?;
+        for folder in [layout::curated(&self.table), layout::tombstone_index(&self.table)] {
+            self.objects.list(&folder).await?.iter().for_each(|key| _ = needed.remove(key));
+        }
+        needed.iter().min().map_or(Ok(()), |key| Err(missing_object(&self.objects.url(key))))
+    }
+
+    pub(super) async fn unused(&self, version: &Version, listed: &[String]) -> Result<Vec<String>> {
+        let needed = if listed.is_empty() { HashSet::new() } else { self.needed(version).await? };
+        Ok(listed.iter().filter(|key| !needed.contains(*key)).cloned().collect())
+    }
+
+    /// Returns how many objects were deleted.
+    pub(super) async fn collect(&self, version: &Version, listed: &[String]) -> Result<u64> {
+        let unused = match self.unused(version, listed).await {
+            Ok(unused) => unused,
+            Err(error) => return Err(self.unless_moved_on(version, error).await),
+        };
+        crate::delete_all(&self.objects, &unused).await.map(|()| unused.len() as u64)
+    }
+}

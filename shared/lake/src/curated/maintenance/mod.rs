@@ -1,0 +1,87 @@
+//! Keeps a table quick to read and its metadata small: compaction, merged manifests, expiry, and removal of orphans.
+//!
+//! It is one commit, on the same terms as a batch's, and files are deleted only after it.
+
+mod compaction;
+mod erasure;
+mod expiry;
+mod settings;
+
+use serde::Serialize;
+pub use settings::MaintenanceSettings;
+use tidemark_core::Result;
+
+use super::commit::Prepared;
+use super::snapshot::{Purpose, SnapshotDraft};
+use super::{Curated, Version, files};
+use crate::curated::attempt::Attempt;
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize)]
+pub struct MaintenanceCounts {
+    pub files_compacted: u64,
+    pub snapshots_expired: u64,
+    pub objects_deleted: u64,
+}
+
+impl Curated {
+    /// None if another writer committed first.
+    pub async fn maintain(
+        &self,
+        current: &Version,
+        settings: MaintenanceSettings,
+    ) -> Result<Option<MaintenanceCounts>> {
+        let expiring = expiry::expiring(&current.table.metadata, settings)?;
+        let sweeps = settings.is_thorough
+            || current.checkpoint.expired + expiring.len() as u64 >= settings.most_snapshots as u64;
+        let listed = if sweeps { self.list_collectable(settings.now).await? } else { Vec::new() };
+        let mut attempt = Attempt::new(&self.table);
+        let mut maintained = MaintenanceCounts::default();
+        maintained.snapshots_expired = expiring.len() as u64;
+        let prepared = match self.compact(current, settings, &mut maintained, &mut attempt).await {
+            Ok((_, checkpoint))
+                if checkpoint == current.checkpoint
+                    && expiring.is_empty()
+                    && self.unused(current, &listed).await.is_ok_and(|it| it.is_empty()) =>
+            {
+                return Ok(Some(maintained));
+            }
+            Ok((builder, mut checkpoint)) => {
+                checkpoint.expired = if sweeps { 0 } else { checkpoint.expired + maintained.snapshots_expired };
+                Ok((expiry::expire(builder, &expiring), checkpoint))
+            }
+            failed => failed,
+        };
+        let (Some(version), true) = self.commit(Some(current), prepared, attempt).await? else { return Ok(None) };
+        maintained.objects_deleted = self.collect(&version, &listed).await?;
+        Ok(Some(maintained))
+    }
+
+    async fn compact(
+        &self,
+        current: &Version,
+        settings: MaintenanceSettings,
+        maintained: &mut MaintenanceCounts,
+        attempt: &mut Attempt,
+    ) -> Result<Prepared> {
+        let metadata = &current.writable_metadata()?;
+        let layout = &current.head_schema()?;
+        let base = current.head();
+        let held_files = files::of_snapshot(&self.objects, base).await?;
+        let (added, removed) =
+            compaction::compact(&self.objects, layout, &held_files, settings.compacted_bytes, attempt).await?;
+        let mut builder = metadata.clone().into_builder(Some(current.table.location.clone()));
+        let mut checkpoint = current.checkpoint.clone();
+        maintained.files_compacted = removed.len() as u64;
+        checkpoint.maintenance_debt = 0;
+        let has_many_manifests = files::manifests(&self.objects, base).await?.len() > 4 + held_files.data.len() / 500;
+        if !removed.is_empty() || has_many_manifests {
+            let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Maintenance, added, removed };
+            builder = draft.add_to(builder, &mut checkpoint, &self.objects, attempt).await?;
+        } else if let Some(head) = base {
+            // Our last snapshot may expire, if another engine's has followed it.
+            checkpoint.snapshot_id = head.snapshot_id();
+            checkpoint.snapshot_sequence = head.sequence_number();
+        }
+        Ok((builder, checkpoint))
+    }
+}

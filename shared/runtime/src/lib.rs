@@ -1,0 +1,13 @@
+//! What every job stands on, and the scheduler, which needs nothing more. Nothing here reads a row.
+
+mod budget;
+mod context;
+pub mod launch;
+pub mod lease;
+pub mod lock;
+pub mod manifest;
+pub mod records;
+pub mod schedule;
+
+pub use budget::Budget;
+pub use context::{Context, Limits, Meter};
