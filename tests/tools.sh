@@ -36,6 +36,9 @@ python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv
 command -v openssl >/dev/null || install_package openssl
 command -v initdb >/dev/null || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || install_package postgresql
 [ -x "$tools/mysql/bin/mysqld" ] || install_from_conda mysql 'mysql-server=9'
+# Under root, PostgreSQL runs as `nobody`, who cannot enter root's home.
+readable=$([ "$(id -u)" = 0 ] && echo /opt/tidemark || echo "$tools")
+[ -x "$readable/postgres18/bin/initdb" ] || tools=$readable install_from_conda postgres18 'postgresql=18'
 
 set -a
 # shellcheck source=tests/loopback.env

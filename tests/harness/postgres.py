@@ -26,15 +26,17 @@ def program(name: str) -> Path:
 
 
 class Cluster(PrivateServer):
+    program = staticmethod(program)
+
     def __init__(self, primary: "Cluster | None" = None, host: str = "127.0.0.1") -> None:
         self.host = host
         super().__init__("postgres", OWNER)
         if primary:
             source = ["--host", primary.folder, "--port", primary.port, "--username", "postgres"]
-            self.run(program("pg_basebackup"), *source, "--pgdata", self.data, "-R", "--checkpoint", "fast")
+            self.run(self.program("pg_basebackup"), *source, "--pgdata", self.data, "-R", "--checkpoint", "fast")
         else:
             options = ["--auth-local=trust", "--auth-host=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync"]
-            self.run(program("initdb"), "--username=postgres", *options, self.data)
+            self.run(self.program("initdb"), "--username=postgres", *options, self.data)
             with (self.data / "pg_hba.conf").open("a") as rules:
                 rules.write("host all all samenet scram-sha-256\n")
         self.issue_certificate()
@@ -49,10 +51,10 @@ class Cluster(PrivateServer):
             f"-p {self.port} -k {self.folder} -c listen_addresses={self.host} -c ssl=on -c fsync=off "
             "-c max_prepared_transactions=4 -c autovacuum=off -c wal_level=logical -c max_replication_slots=100"
         )
-        self.run(program("pg_ctl"), "start", "--wait", "-D", self.data, "-l", self.folder / "log", "-o", settings)
+        self.run(self.program("pg_ctl"), "start", "--wait", "-D", self.data, "-l", self.folder / "log", "-o", settings)
 
     def stop(self, mode: str = "fast") -> None:
-        self.run(program("pg_ctl"), "stop", "--wait", "-D", self.data, "-m", mode)
+        self.run(self.program("pg_ctl"), "stop", "--wait", "-D", self.data, "-m", mode)
 
     def remove(self) -> None:
         self.stop("immediate")
