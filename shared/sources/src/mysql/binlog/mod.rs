@@ -38,6 +38,8 @@ pub struct Binlog {
     /// The log's files, and when those that were asked about were begun.
     files: Vec<String>,
     births: HashMap<String, u32>,
+    /// Whether those that were asked about begin with transactions that have no GTID.
+    anonymous: HashMap<String, bool>,
     charsets: Charsets,
     followers: Vec<Follower>,
     stream: Option<Stream>,
@@ -55,6 +57,7 @@ impl Binlog {
             end: None,
             files: Vec::new(),
             births,
+            anonymous: HashMap::new(),
             charsets,
             followers: Vec::new(),
             stream: None,
@@ -88,6 +91,26 @@ impl Binlog {
         Ok(format!("{}/{file}/{birth}", self.settings.server()))
     }
 
+    /// Whether gtid_mode was lowered and raised again after `file`. A reading by GTID would pass over, without a word,
+    /// what was written meanwhile. Each change of mode begins a file, so the first events of each are enough to tell.
+    async fn has_anonymous_after(&mut self, file: &str) -> Result<bool> {
+        let ours = Passed::offset(file, 0);
+        let is_later = |other: &&String| {
+            ours.as_ref().zip(Passed::offset(other, 0)).is_some_and(|(ours, other)| !ours.includes(&other))
+        };
+        for later in self.files.iter().filter(is_later) {
+            if !self.anonymous.contains_key(later) {
+                let sql = format!("SHOW BINLOG EVENTS IN {} LIMIT 100", literal(later));
+                let events = texts::<3>(&mut self.conn, &sql).await?;
+                self.anonymous.insert(later.clone(), events.iter().any(|[_, _, kind]| kind == "Anonymous_Gtid"));
+            }
+            if self.anonymous[later] {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Why the log does not go on from a position, if it does not.
     async fn gap(&mut self, passed: &Passed, lineage: &str) -> Result<Option<&'static str>> {
         let [server, file, birth] = lineage.split('/').collect::<Vec<_>>()[..] else {
@@ -102,6 +125,17 @@ impl Binlog {
                     .zip(Passed::offset(&first, 0))
                     .is_none_or(|(ours, first)| ours.includes(&first)),
             };
+        let is_by_gtid = matches!(passed, Passed::Gtids(_));
+        if is_same_server && !is_reset && !self.settings.is_mariadb {
+            if is_by_gtid != self.settings.has_gtids() {
+                return Ok(Some(
+                    "gtid_mode has changed to or from ON, and the bookmark is a position of the other kind",
+                ));
+            }
+            if is_by_gtid && self.has_anonymous_after(file).await? {
+                return Ok(Some("gtid_mode was not ON for a while, and the log has transactions without a GTID"));
+            }
+        }
         Ok(if is_reset || !self.end()?.includes(passed) || !(is_same_server || self.settings.has_gtids()) {
             Some("the bookmark is not a position in this log: it was reset, or this is another server")
         } else if !passed.includes(&self.settings.purged(&mut self.conn, &first).await?) {

@@ -144,15 +144,18 @@ impl Stream {
                 let file = self.files.iter().rfind(|file| rotation.name_raw().starts_with(file.as_bytes()));
                 (self.file, self.offset) = (file.cloned().unwrap_or_default(), rotation.position());
             }
-            Some(EventData::GtidEvent(gtid)) => {
+            // Unless gtid_mode is ON, transactions with and without a GTID can mix, and all go by their offset.
+            Some(EventData::GtidEvent(gtid)) if settings.has_gtids() => {
                 let tag = gtid.tag().map(|tag| format!(":{}", tag.as_str())).unwrap_or_default();
                 let origin = format!("{}{tag}", uuid::Uuid::from_bytes(gtid.sid()));
                 self.begin(Passed::Gtids([(origin, vec![(gtid.gno(), gtid.gno())])].into()), false, false)?;
             }
-            Some(EventData::AnonymousGtidEvent(_)) => match Passed::offset(&self.file, self.offset) {
-                Some(id) => self.begin(id, false, false)?,
-                None => self.has_ended = true,
-            },
+            Some(EventData::GtidEvent(_) | EventData::AnonymousGtidEvent(_)) => {
+                match Passed::offset(&self.file, self.offset) {
+                    Some(id) => self.begin(id, false, false)?,
+                    None => self.has_ended = true,
+                }
+            }
             Some(EventData::QueryEvent(query)) => {
                 self.run(&Statement::parse(&query.query(), &query.schema()), followers, settings)
             }
