@@ -216,12 +216,14 @@ async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
     {
         indexes.entry((index, non_unique)).or_default().push(column);
     }
+    // A MERGE table keeps a key unique only within each of its tables.
+    let enforces_keys = !facts.engine.eq_ignore_ascii_case("MRG_MyISAM");
     for ((index, non_unique), columns) in indexes {
         facts.traits.indexed.extend(columns.first().cloned());
         if index == "PRIMARY" {
             facts.primary_key = columns.clone();
         }
-        facts.unique_keys.extend((non_unique == "0").then_some(columns));
+        facts.unique_keys.extend((enforces_keys && non_unique == "0").then_some(columns));
     }
     // The server keeps no count that a plain user can read, so a table must not pass for one that is only added to.
     facts.traits.updates_unknown = true;

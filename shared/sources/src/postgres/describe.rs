@@ -151,7 +151,10 @@ pub async fn list_tables(client: &Client) -> Result<Vec<String>> {
 const RELATION: &str = "
     SELECT c.oid, format('%I.%I', n.nspname, c.relname) AS quoted_name, c.relkind::text AS kind,
            c.relkind IN ('r', 'p', 'v') AND has_table_privilege(c.oid, 'SELECT') AS lockable,
-           c.relkind = 'r' AND c.relhassubclass AS inherited, c.reltuples::bigint AS estimated_rows,
+           c.relkind = 'r' AND c.relhassubclass AS inherited,
+           c.relkind = 'p' AND EXISTS (SELECT FROM pg_foreign_table f, pg_partition_ancestors(f.ftrelid) a
+                                       WHERE a.relid = c.oid) AS has_foreign_partition,
+           c.reltuples::bigint AS estimated_rows,
            pg_stat_get_tuples_updated(c.oid) AS updates, pg_stat_get_tuples_deleted(c.oid) AS deletes
     FROM unnest(ARRAY[$1, replace($1, '\"', ''), lower($1)]) WITH ORDINALITY AS given (name, rank)
     JOIN pg_class c ON c.relkind IN ('r', 'p', 'v', 'm', 'f') AND right(given.name, length(c.relname)) = c.relname
@@ -159,9 +162,12 @@ const RELATION: &str = "
     WHERE (c.relname = given.name AND pg_table_is_visible(c.oid)) OR n.nspname || '.' || c.relname = given.name
     ORDER BY given.rank, c.relname = given.name LIMIT 1";
 
-/// A column's sequence is one that its default calls, or that is its identity.
+/// A column's sequence is one that its default calls, or that is its identity. `attnotnull` is set by a constraint
+/// that is NOT VALID too, which older rows need not meet.
 const ATTRIBUTES: &str = "
-    SELECT a.attname::text AS name, format_type(a.atttypid, a.atttypmod) AS type_name, a.attnotnull AS not_null,
+    SELECT a.attname::text AS name, format_type(a.atttypid, a.atttypmod) AS type_name,
+           a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = a.attrelid AND k.contype = 'n'
+                                          AND NOT k.convalidated AND a.attnum = ANY (k.conkey)) AS not_null,
            a.atttypid, a.atttypmod, a.attnum,
            a.atthasdef OR a.attnotnull OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = a.atttypid) AS defaulted,
            a.attndims::int AS dimensions, (SELECT collname::text FROM pg_collation WHERE oid = a.attcollation) AS collation,
@@ -198,6 +204,12 @@ fn get<'a, T: tokio_postgres::types::FromSql<'a>>(row: &'a Row, name: &str) -> R
     row.try_get(name).map_err(|_| unexpected("catalog"))
 }
 
+/// The id and the quoted name of a relation, if there is one.
+pub async fn find_relation(client: &Client, name: &str) -> Result<Option<(u32, String)>> {
+    let found = client.query_typed_opt(RELATION, &[(&name, Type::TEXT)]).await.map_err(explain)?;
+    found.map(|relation| Ok((get(&relation, "oid")?, get(&relation, "quoted_name")?))).transpose()
+}
+
 async fn facts(client: &Client, name: &str) -> Result<Facts> {
     let Some(relation) = client.query_typed_opt(RELATION, &[(&name, Type::TEXT)]).await.map_err(explain)? else {
         return Err(no_such_table(name, &list_tables(client).await?));
@@ -206,7 +218,8 @@ async fn facts(client: &Client, name: &str) -> Result<Facts> {
     let count = |name| get::<i64>(&relation, name).map(|count| u64::try_from(count).ok());
     let is_table = matches!(kind, "r" | "p");
     // Constraints do not reach into foreign tables, nor across tables that inherit from this one.
-    let constrained = kind != "f" && !get::<bool>(&relation, "inherited")?;
+    let is_foreign = kind == "f" || get(&relation, "has_foreign_partition")?;
+    let constrained = !is_foreign && !get::<bool>(&relation, "inherited")?;
     let mut facts = Facts {
         quoted_name: get(&relation, "quoted_name")?,
         lockable: get(&relation, "lockable")?,
