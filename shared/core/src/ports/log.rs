@@ -20,6 +20,11 @@ pub trait Log: Send + Sync {
     /// Makes the log carry the table. A snapshot taken later holds every change before the position that is returned.
     async fn join(&mut self, table: &Table) -> Result<LogPosition>;
 
+    /// Undoes [`Log::join`] for one table. It succeeds if the log does not carry the table, or the table is gone.
+    async fn leave(&mut self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
     /// The reading will end after every transaction that has committed by now.
     async fn mark_end(&mut self) -> Result<()>;
 

@@ -20,7 +20,7 @@ use crate::spares::{self, Spares};
 
 /// Our connections are told apart from writers by this name.
 pub const APPLICATION_NAME: &str = "tidemark";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Server {
     pub(super) config: Config,

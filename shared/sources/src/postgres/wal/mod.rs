@@ -1,6 +1,7 @@
 //! PostgreSQL's write-ahead log, through one publication and one slot for all of a source's tables.
 
 mod pgoutput;
+mod publication;
 mod standing;
 mod stream;
 
@@ -9,16 +10,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use pgwire_replication::Lsn;
 use standing::Standing;
-use stream::{Follower, Stream};
+use stream::{Endpoint, Follower, Stream};
 use tidemark_core::bookmark::LogPosition;
-use tidemark_core::definition::Table;
+use tidemark_core::definition::{Relation, Table};
 use tidemark_core::ports::{Followed, Inspection, Log, Pull};
 use tidemark_core::{Error, Result};
 use tokio::time::{Instant, sleep};
 
-use super::describe::{Layout, describe};
+use super::describe::{Layout, describe, find_relation};
 use super::dialect::literal;
-use super::{Link, Server, explain, text_column, text_rows, unexpected};
+use super::{Link, Server, explain, text_column, unexpected};
 use crate::changes::{Appetite, Changes};
 
 /// How long to wait for other transactions, or for the slot.
@@ -33,6 +34,8 @@ pub struct Wal {
     end: Lsn,
     followers: Vec<Follower>,
     stream: Option<Stream>,
+    /// What was done to the publication. The next table that is followed reports it.
+    warnings: Vec<String>,
 }
 
 fn lsn(text: &str) -> Result<Lsn> {
@@ -45,7 +48,15 @@ impl Wal {
         link.batch_execute("SET lock_timeout = '20s'; SET jit = off; SET synchronous_commit = local")
             .await
             .map_err(explain)?;
-        Ok(Self { server, link, name: name.to_owned(), end: Lsn(0), followers: Vec::new(), stream: None })
+        Ok(Self {
+            server,
+            link,
+            name: name.to_owned(),
+            end: Lsn(0),
+            followers: Vec::new(),
+            stream: None,
+            warnings: Vec::new(),
+        })
     }
 
     async fn value(&self, sql: &str) -> Result<Option<String>> {
@@ -105,9 +116,30 @@ impl Wal {
         }
     }
 
+    /// Apart from [`Self::check_server`], since the slot must be released even where it cannot be read.
+    async fn endpoint(&self) -> Result<Endpoint> {
+        let sql = "SELECT session_user, current_database(), current_setting('max_wal_senders')";
+        let session = text_column(&self.link, sql).await?;
+        let [user, database, senders] = &session[..] else { return Err(unexpected("session")) };
+        if senders == "0" {
+            return Err(Error::stopped("the server takes no replication connection, since max_wal_senders is 0")
+                .remedy("Run `ALTER SYSTEM SET max_wal_senders = 10` and restart it, or use `strategy: xmin`."));
+        }
+        Endpoint::new(&self.server, user, database, &self.name)
+    }
+
+    async fn make_harmless(&mut self) -> Result<()> {
+        for warning in publication::make_harmless(&self.link, &self.name).await? {
+            tracing::warn!("{warning}");
+            self.warnings.push(warning);
+        }
+        Ok(())
+    }
+
     async fn look_at(&self, table: &Table) -> Result<(Layout, Standing)> {
         let layout = describe(&self.link, table).await?;
         let standing = Standing::read(&self.link, &layout, &self.name).await?;
+        standing.check(&layout, &self.name)?;
         Ok((layout, standing))
     }
 
@@ -115,6 +147,12 @@ impl Wal {
     async fn setup(&self, layout: &Layout, standing: &Standing) -> Result<Vec<String>> {
         let (mut statements, name) = (standing.setup(layout, &self.name), &self.name);
         let status = self.of_slot("coalesce(wal_status, '')").await?;
+        let is_full =
+            "SELECT 1 FROM pg_replication_slots HAVING count(*) >= current_setting('max_replication_slots')::int";
+        if status.is_none() && self.value(is_full).await?.is_some() {
+            return Err(Error::stopped("the server has no free replication slot")
+                .remedy("Raise max_replication_slots and restart it, or drop a slot that is not used."));
+        }
         if status.as_deref() == Some("lost") {
             statements.push(format!("SELECT pg_drop_replication_slot('{name}')"));
         }
@@ -130,6 +168,8 @@ impl Wal {
         self.link.batch_execute(&format!("SELECT {lock}")).await.map_err(explain)?;
         let (layout, standing) = self.look_at(table).await?;
         let statements = self.setup(&layout, &standing).await?;
+        // A slot that cannot be read would only keep the log.
+        self.endpoint().await?.probe().await?;
         for (done, statement) in statements.iter().enumerate() {
             let Err(error) = self.link.batch_execute(statement).await else { continue };
             return Err(match error.code().map(|code| code.code()) {
@@ -162,13 +202,16 @@ impl Wal {
 impl Log for Wal {
     async fn inspect(&mut self, table: &Table) -> Result<Inspection> {
         self.check_server().await?;
+        self.endpoint().await?.probe().await?;
         let (layout, standing) = self.look_at(table).await?;
         let mut inspection = Inspection { setup: self.setup(&layout, &standing).await?, ..Inspection::default() };
         if standing.is_partitioned {
             inspection.cannot_see.push("partitions that are attached, detached, dropped or truncated. A run warns of them, and `verify` with `repair: true` mends them".to_owned());
         }
+        inspection.advice.extend(standing.partition_risk().map(str::to_owned));
         let mut columns = layout.description.columns.iter().zip(&layout.transfers);
-        if let Some((column, _)) = columns.find(|(it, by)| !by.is_logged_alike || standing.generated.contains(&it.name))
+        if let Some((column, _)) =
+            columns.find(|(it, by)| !by.is_logged_alike || standing.unlogged_columns.contains(&it.name))
         {
             inspection.advice.push(format!(
                 "the log does not give `{}`, so each row that changes is read again by its key",
@@ -184,6 +227,7 @@ impl Log for Wal {
     }
 
     async fn join(&mut self, table: &Table) -> Result<LogPosition> {
+        self.make_harmless().await?;
         self.check_server().await?;
         let standing = self.set_up(table).await?;
         self.mark_end().await?;
@@ -209,15 +253,36 @@ impl Log for Wal {
         Ok(standing.position(self.end.to_string()))
     }
 
+    async fn leave(&mut self, table: &Table) -> Result<()> {
+        let Relation::Named(name) = &table.relation else { return Ok(()) };
+        let Some((id, quoted_name)) = find_relation(&self.link, name).await? else { return Ok(()) };
+        // Asked first, since only the publication's owner may even try.
+        let membership = format!(
+            "SELECT 1 FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
+             WHERE p.pubname = '{}' AND r.prrelid = {id}",
+            self.name
+        );
+        match self.value(&membership).await? {
+            Some(_) => publication::take_out(&self.link, &self.name, &quoted_name).await,
+            None => Ok(()),
+        }
+    }
+
     /// The empty message is a transaction of our own. Its commit flushes all before it, and ends the stream for sure.
     async fn mark_end(&mut self) -> Result<()> {
+        // First, since the publication can do harm even on a server whose log cannot be read.
+        self.make_harmless().await?;
         self.check_server().await?;
         self.end = lsn(&self.value("SELECT pg_logical_emit_message(true, 'tidemark', '')").await?.unwrap_or_default())?;
         Ok(())
     }
 
     async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed> {
-        let ((layout, standing), passed) = (self.look_at(table).await?, lsn(&from.passed)?);
+        let layout = describe(&self.link, table).await?;
+        let standing = Standing::read(&self.link, &layout, &self.name).await?;
+        standing.check_not_taken_out(table, from, &self.name)?;
+        standing.check(&layout, &self.name)?;
+        let passed = lsn(&from.passed)?;
         let (from, warning) = standing.resume(table, from)?;
         let gap = match self.confirmed().await? {
             None => Some(format!("the replication slot {} is gone, or has lost its log", self.name)),
@@ -234,7 +299,10 @@ impl Log for Wal {
         let (description, places) = (layout.description.clone(), vec![None; layout.transfers.len()]);
         let changes = Changes::new(table, &description, from);
         self.followers.push(Follower { relation: standing.id, layout, passed, changes, places });
-        Ok(Followed { description, warnings: warning.into_iter().collect() })
+        let mut warnings = std::mem::take(&mut self.warnings);
+        warnings.extend(warning);
+        warnings.extend(standing.partition_risk().map(str::to_owned));
+        Ok(Followed { description, warnings })
     }
 
     async fn pull(&mut self, most_changes: u64, patience: Duration) -> Result<Pull> {
@@ -243,9 +311,7 @@ impl Log for Wal {
             None => {
                 self.wait_for_slot().await?;
                 let from = self.followers.iter().map(|follower| follower.passed).min().unwrap_or(self.end);
-                let login = text_rows(&self.link, "SELECT session_user, current_database()").await?.concat();
-                let [Some(user), Some(database)] = &login[..] else { return Err(unexpected("session")) };
-                Stream::start(&self.server, user, database, &self.name, from, self.end).await?
+                Stream::start(self.endpoint().await?, from, self.end).await?
             }
         };
         let pull = stream.pull(&mut self.followers, Appetite::new(most_changes, patience)).await?;

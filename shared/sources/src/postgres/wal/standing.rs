@@ -7,6 +7,7 @@ use tidemark_core::{Error, Result};
 use tokio_postgres::Client;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::publication::{self, HAZARD, Hazard};
 use crate::postgres::describe::Layout;
 use crate::postgres::dialect::literal;
 use crate::postgres::{text_column, unexpected};
@@ -20,7 +21,7 @@ const STANDING: &str = "
                c.oid IN (SELECT oid FROM leaves) AS is_leaf, c.relkind IN ('r', 'p') AND c.relpersistence = 'p' AS is_logged,
                EXISTS (SELECT FROM pg_inherits i JOIN pg_type t ON t.typrelid = i.inhrelid
                        WHERE i.inhrelid = c.oid AND NOT i.xmin = t.xmin) AS was_attached,
-               c.relreplident = 'f' AS logs_whole_rows,
+               c.relreplident = 'f' AS logs_whole_rows, $hazard AS hazard,
                (SELECT json_agg(json_build_object(
                     'columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])),
                     'identifies', CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END))
@@ -30,11 +31,16 @@ const STANDING: &str = "
     SELECT json_build_object(
         'id', c.oid::bigint, 'is_partition', c.relispartition, 'is_partitioned', c.relkind = 'p',
         'parts', (SELECT json_agg(parts ORDER BY id) FROM parts),
-        'generated', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''),
+        'has_primary_key', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate),
+        'can_publish_generated', server.can_publish_generated,
+        'omits_generated', coalesce(to_jsonb(p) ->> 'pubgencols' = 'n', false),
+        'unlogged_columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> ''
+                                    AND NOT (attgenerated = 's' AND server.can_publish_generated)),
         'is_whole', p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate AND p.pubviaroot
                     AND to_jsonb(r) ->> 'prqual' IS NULL AND to_jsonb(r) ->> 'prattrs' IS NULL,
         'membership', r.oid::bigint, 'system', (SELECT system_identifier::text FROM pg_control_system()))
-    FROM pg_class c LEFT JOIN pg_publication p ON p.pubname = $name
+    FROM (SELECT current_setting('server_version_num')::int >= 180000 AS can_publish_generated) AS server
+    CROSS JOIN pg_class c LEFT JOIN pg_publication p ON p.pubname = $name
     LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = c.oid WHERE c.oid = $table::regclass";
 
 #[derive(Deserialize)]
@@ -44,7 +50,12 @@ pub struct Standing {
     pub is_partitioned: bool,
     /// The table and its leaves.
     parts: Vec<Part>,
-    pub generated: Vec<String>,
+    has_primary_key: bool,
+    /// Whether the server can publish stored generated columns, and whether the publication leaves them out even so.
+    can_publish_generated: bool,
+    omits_generated: bool,
+    /// The generated columns that this server cannot publish.
+    pub unlogged_columns: Vec<String>,
     /// Whether the publication leaves nothing out. None if there is no publication.
     is_whole: Option<bool>,
     /// The id of the table's entry in the publication.
@@ -63,6 +74,7 @@ struct Part {
     /// Whether it was a table of its own first, and so may have brought rows.
     was_attached: bool,
     logs_whole_rows: bool,
+    hazard: Option<Hazard>,
     unique_keys: Option<Vec<UniqueKey>>,
 }
 
@@ -73,17 +85,64 @@ struct UniqueKey {
 }
 
 impl Standing {
-    /// Fails if the table cannot be followed, or if publishing it would make the server refuse its updates.
     pub async fn read(client: &Client, layout: &Layout, publication: &str) -> Result<Self> {
-        let sql = STANDING.replace("$name", &literal(publication)).replace("$table", &literal(&layout.from));
+        let sql = STANDING
+            .replace("$hazard", HAZARD)
+            .replace("$name", &literal(publication))
+            .replace("$table", &literal(&layout.from));
         let found = text_column(client, &sql).await?.pop().unwrap_or_default();
-        let standing: Self = serde_json::from_str(&found).map_err(|_| unexpected("catalog"))?;
-        standing.check(layout, publication).map(|()| standing)
+        serde_json::from_str(&found).map_err(|_| unexpected("catalog"))
     }
 
-    fn check(&self, layout: &Layout, publication: &str) -> Result<()> {
+    /// The leaves whose updates and deletes the server refuses, or would, in the publication as it is.
+    fn hazards(&self) -> impl Iterator<Item = (&str, Hazard)> {
+        let hazards = self.parts.iter().filter_map(|part| Some((part.name.as_str(), part.hazard?)));
+        hazards.filter(|(_, hazard)| *hazard != Hazard::StoredColumn || self.omits_generated)
+    }
+
+    /// A hazard that no option of the publication removes.
+    fn lasting_hazard(&self) -> Option<(&str, Hazard)> {
+        self.hazards().find(|(_, hazard)| *hazard != Hazard::StoredColumn)
+    }
+
+    /// Fails if the table was published at `from`, and has been taken out for the application's sake.
+    pub fn check_not_taken_out(&self, table: &Table, from: &LogPosition, publication: &str) -> Result<()> {
+        let was_published = from.lineage.starts_with(&format!("{}/{}/", self.system, self.id));
+        match self.lasting_hazard() {
+            Some((leaf, hazard)) if was_published && self.membership.is_none() => Err(Error::stopped(format!(
+                "{}, so the table was taken out of the publication {publication}, in which the server would refuse its \
+                 updates and deletes",
+                hazard.cause(leaf)
+            ))
+            .remedy(format!("{} {}", hazard.remedy(leaf, publication), table.reload_remedy()))),
+            _ => Ok(()),
+        }
+    }
+
+    /// A new partition inherits a primary key, but no other replica identity.
+    pub fn partition_risk(&self) -> Option<&'static str> {
+        (self.is_partitioned && !self.has_primary_key).then_some(
+            "the table has no primary key, so a new partition has no replica identity, and once that is published the \
+             server refuses its updates and deletes",
+        )
+    }
+
+    /// Fails if the table cannot be followed, or if publishing it would make the server refuse its updates.
+    pub fn check(&self, layout: &Layout, publication: &str) -> Result<()> {
         let (description, instead) = (&layout.description, "Use `strategy: hash`.");
         let refuse = |cause: String, remedy: &str| Err(Error::stopped(cause).remedy(remedy));
+        let add_key = format!("Run `ALTER TABLE {} ADD PRIMARY KEY (…)`, or use `strategy: hash`.", layout.from);
+        if self.membership.is_some()
+            && let Some((leaf, hazard)) = self.hazards().next()
+        {
+            let cause = format!(
+                "{}, so the server refuses its updates and deletes while it is in the publication {publication}",
+                hazard.cause(leaf)
+            );
+            let take_out = publication::drop_table(publication, &layout.from);
+            let remedy = format!("{} To take the table out instead: {take_out}", hazard.remedy(leaf, publication));
+            return refuse(cause, &remedy);
+        }
         if self.is_partition {
             return refuse(
                 "the table is a partition, whose changes are logged as its parent's".into(),
@@ -94,8 +153,10 @@ impl Standing {
             return refuse(format!("{} is a view, or a table whose changes are not logged", part.name), instead);
         }
         if description.key.is_empty() || !description.key_is_enforced {
-            let remedy = format!("Run `ALTER TABLE {} ADD PRIMARY KEY (…)`, or use `strategy: hash`.", layout.from);
-            return refuse("`strategy: cdc` needs a key that the table keeps unique and not null".into(), &remedy);
+            return refuse("`strategy: cdc` needs a key that the table keeps unique and not null".into(), &add_key);
+        }
+        if let Some(column) = description.key.iter().find(|column| self.unlogged_columns.contains(column)) {
+            return refuse(format!("the key's column `{column}` is generated, and the log leaves it out"), instead);
         }
         let cast = description
             .columns
@@ -126,6 +187,14 @@ impl Standing {
                 return refuse(format!("the replica identity of {} does not hold the key", part.name), &remedy);
             }
         }
+        if let Some((leaf, hazard)) = self.lasting_hazard() {
+            let cause =
+                format!("{}, so the server would refuse its updates and deletes once published", hazard.cause(leaf));
+            return refuse(cause, &hazard.remedy(leaf, publication));
+        }
+        if let Some(risk) = self.partition_risk().filter(|_| self.membership.is_none()) {
+            return refuse(risk.to_owned(), &add_key);
+        }
         if self.is_whole == Some(false) {
             let cause =
                 format!("the publication {publication} leaves changes out, or does not publish through the root");
@@ -136,9 +205,17 @@ impl Standing {
 
     /// What must be run before the log carries the table.
     pub fn setup(&self, layout: &Layout, publication: &str) -> Vec<String> {
-        let create = format!("CREATE PUBLICATION {publication} WITH (publish_via_partition_root = true)");
-        let add = format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {}", layout.from);
-        self.is_whole.is_none().then_some(create).into_iter().chain(self.membership.is_none().then_some(add)).collect()
+        let mut statements = Vec::new();
+        if self.is_whole.is_none() {
+            statements.push(publication::create(publication, self.can_publish_generated));
+        }
+        if self.hazards().any(|(_, hazard)| hazard == Hazard::StoredColumn) {
+            statements.push(publication::publish_generated(publication));
+        }
+        if self.membership.is_none() {
+            statements.push(format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {}", layout.from));
+        }
+        statements
     }
 
     pub fn part_ids(&self) -> Vec<String> {
