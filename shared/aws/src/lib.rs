@@ -13,6 +13,7 @@ mod glue_jobs;
 mod inbox;
 pub mod lambda;
 mod metrics;
+mod ports;
 mod s3;
 mod sqs;
 mod stack;

@@ -1,16 +1,10 @@
 //! The names of a deployed stack's parts.
 
-use std::sync::Arc;
-
 use aws_config::SdkConfig;
-use tidemark_core::ports::{Job, Ports, Services, SystemClock, Zone};
+use tidemark_core::ports::Job;
 use tidemark_core::{Error, Result};
 
-use crate::athena::Workgroup;
 use crate::errors::explain;
-use crate::eventbridge::EventBridge;
-use crate::glue_jobs::Jobs;
-use crate::{Account, DynamoState, GlueCatalog, S3Inboxes, S3Objects, SqsQueues};
 
 #[derive(Debug, Clone)]
 pub struct Stack {
@@ -80,28 +74,6 @@ impl Stack {
             Job::Extract => &self.extract_queue,
             Job::Process => &self.process_queue,
             Job::Register => &self.register_queue,
-        }
-    }
-
-    pub fn ports(&self, config: &SdkConfig) -> Ports {
-        Ports {
-            objects: Arc::new(S3Objects::new(config, &self.bucket)),
-            state: Arc::new(DynamoState::new(config, &self.state_table)),
-            catalog: Arc::new(GlueCatalog::new(config, &self.database_prefix)),
-            queue: Arc::new(SqsQueues::new(config, self)),
-            inboxes: Arc::new(S3Inboxes::new(config, &self.bucket)),
-            clock: Arc::new(SystemClock),
-            services: Services {
-                is_deployed: true,
-                events: Some(Arc::new(EventBridge::new(config))),
-                logins: Some(Arc::new(Account::new(config))),
-                glue_jobs: Some(Arc::new(Jobs::new(config, self.spark_job.clone()))),
-                athena: self.athena_workgroup.as_ref().map(|name| {
-                    Arc::new(Workgroup::new(config, name, format!("{}_{}", self.database_prefix, Zone::Curated.name())))
-                        as _
-                }),
-                metrics: None,
-            },
         }
     }
 }

@@ -9,9 +9,11 @@ use tidemark_core::intake::PROVENANCE;
 use tidemark_core::schema::{Column, ColumnType, TableSchema};
 
 use crate::cells::{Kind, identity};
-use crate::envelope::DMS_OPERATION;
 use crate::excerpt;
 use crate::value::{Moment, Spelling, Value};
+
+/// The column that says I, U or D in DMS's files.
+pub(crate) const DMS_OPERATION: &str = "op";
 
 /// How a column's type was settled, which is kept as its source type.
 pub(crate) mod origin {

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use tidemark_core::definition::Format;
 use tidemark_core::intake::Problem;
 
-use crate::csv::{self, Dialect};
+use crate::csv;
 use crate::expected::Expected;
 use crate::header::Header;
 use crate::json::Framing;
 use crate::object::Object;
-use crate::reader::Place;
+use crate::place::Place;
+use crate::syntax::Syntax;
 use crate::text::{Coding, Compression, Letters, Text, count_lines, decode, evident_encoding, last_line_end};
 use crate::{LONGEST_RECORD, Outcome, too_long};
 
@@ -24,20 +25,6 @@ pub struct Layout {
     pub start: Place,
     /// Those that the file has shown so far.
     pub(crate) letters: Letters,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Syntax {
-    #[default]
-    Empty,
-    Csv(Dialect, Header),
-    Json(Framing),
-    Parquet,
-    Xlsx {
-        sheet: String,
-        header: Header,
-    },
 }
 
 /// False for what programs leave beside data: hidden files, locks, markers and unfinished uploads.

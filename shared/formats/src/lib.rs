@@ -4,6 +4,7 @@
 //! of it, and finds its columns, their spellings and its bad rows. Only a file that passes is converted to Arrow, so
 //! no type is guessed from a sample, and no file fails half loaded.
 
+mod blocking;
 mod cells;
 mod convert;
 mod csv;
@@ -14,9 +15,11 @@ mod json;
 mod layout;
 mod object;
 mod parquet_rows;
+mod place;
 mod reader;
 mod shape;
 mod survey;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -30,7 +33,8 @@ pub use expected::Expected;
 pub use json::stream_cells;
 pub use layout::{Layout, is_data_file};
 pub use object::{Fingerprint, Object};
-pub use reader::{Place, Reader};
+pub use place::Place;
+pub use reader::Reader;
 pub use survey::{Findings, Survey};
 use tidemark_core::Error;
 use tidemark_core::intake::Problem;

@@ -17,10 +17,10 @@ use tidemark_core::intake::Problem;
 use tidemark_core::schema::ColumnType;
 use tokio::runtime::Handle;
 
+use crate::blocking::Sink;
 use crate::cells::{Cells, Kind};
 use crate::header::Header;
 use crate::object::Object;
-use crate::reader::Sink;
 use crate::{DEEPEST_NESTING, Failure, LONGEST_RECORD, Outcome, too_long};
 
 /// Pages' headers are small, so reads are rounded up to this, and the latest are kept.

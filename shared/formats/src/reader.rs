@@ -5,44 +5,24 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
-use serde::{Deserialize, Serialize};
 use tidemark_core::intake::Problem;
 use tokio::sync::mpsc;
 
+use crate::blocking::{Sink, blocking};
 use crate::cells::{Cells, identity};
 use crate::convert::{Conversion, Converted};
 use crate::expected::Expected;
-use crate::layout::{Layout, Syntax};
+use crate::layout::Layout;
 use crate::object::{Object, spawned};
+use crate::place::{END, Place};
 use crate::survey::{Findings, Survey};
+use crate::syntax::Syntax;
 use crate::text::{Letters, Text, count_lines, decode};
 use crate::{Failure, LONGEST_RECORD, Outcome, csv, json, parquet_rows, too_long, xlsx};
 
 const BLOCKS_AT_ONCE: usize = 4;
 /// In a table with more columns than this, blocks are smaller: a short row still takes a place in each.
 const ROOMY_COLUMNS: usize = 64;
-
-/// Where a block starts. Reading can be taken up there by another process.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    /// In the text, once that is decompressed and in UTF-8.
-    pub(crate) offset: u64,
-    /// In a format that is not text, the row.
-    pub(crate) line: u64,
-}
-
-impl Default for Place {
-    fn default() -> Self {
-        Self { offset: 0, line: 1 }
-    }
-}
-
-impl Place {
-    /// Whether nothing is known to follow.
-    pub fn is_end(self) -> bool {
-        self == END
-    }
-}
 
 enum Block {
     Text { bytes: Vec<u8>, start: Place, is_last: bool },
@@ -155,9 +135,6 @@ impl Reader {
     }
 }
 
-/// The place after the last block of a text.
-const END: Place = Place { offset: u64::MAX, line: 0 };
-
 struct Cutter {
     text: Text,
     syntax: Syntax,
@@ -207,22 +184,12 @@ fn parse(block: Block, layout: &Layout, expected: &Expected) -> Outcome<(Cells, 
     Ok((cells, letters))
 }
 
-/// Hands over some rows and the number of the row after them. False means that no more are wanted.
-pub(crate) type Sink<'a> = &'a dyn Fn(Cells, u64) -> bool;
-
 /// For libraries that block. If one panics on a damaged file, that is the file's failure and not the run's.
 fn on_a_thread(read: impl FnOnce(Sink) -> Outcome<()> + Send + 'static) -> Blocks<Block> {
     let (sender, mut receiver) = mpsc::channel(1);
     let send = move |cells, line| sender.blocking_send(Ok((Block::Cells(cells), Place { offset: 0, line }))).is_ok();
     let failure = stream::once(blocking(move || read(&send))).filter_map(|outcome| async { outcome.err().map(Err) });
     stream::poll_fn(move |context| receiver.poll_recv(context)).chain(failure).boxed()
-}
-
-pub(crate) fn blocking<T: Send + 'static, Work: FnOnce() -> Outcome<T> + Send + 'static>(
-    work: Work,
-) -> impl Future<Output = Outcome<T>> + use<T, Work> {
-    let task = tokio::task::spawn_blocking(work);
-    async { task.await.map_err(|_| Problem::new("it is damaged. Upload it again"))? }
 }
 
 /// Hive's `key=value` folders.

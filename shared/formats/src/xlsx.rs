@@ -8,12 +8,13 @@ use chrono::NaiveTime;
 use tidemark_core::error::suggest;
 use tidemark_core::intake::Problem;
 
+use crate::blocking::{Sink, blocking};
 use crate::cells::{Cells, Kind, Reject};
 use crate::expected::Expected;
 use crate::header::{Header, Line, SAMPLE_ROWS, find_header};
-use crate::layout::Syntax;
 use crate::object::Object;
-use crate::reader::{Place, Sink, blocking};
+use crate::place::Place;
+use crate::syntax::Syntax;
 use crate::{
     LARGEST_EXPANDED_WORKBOOK, LARGEST_WORKBOOK, LONGEST_RECORD, MOST_COLUMNS, Outcome, too_long, too_many_columns,
 };

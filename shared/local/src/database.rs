@@ -11,7 +11,8 @@ use tidemark_core::ports::unique_id;
 use tidemark_core::stored::{FORMAT_VERSION, check_version};
 use tidemark_core::{Error, Result};
 
-use crate::{Folder, blocking, io_failure};
+use crate::Folder;
+use crate::io::{blocking, io_failure};
 
 const SCHEMA: &str = "
     CREATE TABLE records (tbl TEXT, key TEXT, version TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (tbl, key));

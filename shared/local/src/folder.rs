@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use tidemark_core::ports::{ObjectStore, Upload, missing_object};
 use tidemark_core::{Error, Result, Timestamp};
 
-use crate::{blocking, io_failure};
+use crate::io::{blocking, io_failure};
 
 pub struct Folder {
     root: PathBuf,

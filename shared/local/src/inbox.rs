@@ -14,8 +14,8 @@ use tidemark_core::definition::Location;
 use tidemark_core::ports::{FileInfo, Inbox, Inboxes};
 use tidemark_core::{Error, Result, Timestamp};
 
-use crate::blocking;
 use crate::folder::unless_missing;
+use crate::io::blocking;
 
 /// Opens folders, and leaves any other place to `elsewhere`.
 #[derive(Default)]

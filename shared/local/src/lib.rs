@@ -4,6 +4,7 @@ mod catalog;
 mod database;
 mod folder;
 mod inbox;
+mod io;
 mod queue;
 mod state;
 
@@ -14,8 +15,8 @@ pub use database::Database;
 pub use folder::Folder;
 pub use inbox::Folders;
 pub use queue::MemoryQueue;
+use tidemark_core::Result;
 use tidemark_core::ports::{Ports, Services, SystemClock};
-use tidemark_core::{Error, Result};
 
 /// Opens the lake in a folder, creating it if need be.
 pub fn ports(lake: &Path) -> Result<Ports> {
@@ -30,14 +31,4 @@ pub fn ports(lake: &Path) -> Result<Ports> {
         clock: Arc::new(SystemClock),
         services: Services::default(),
     })
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| Error::transient(format!("a task was cut short: {error}")))?
-}
-
-fn io_failure(path: &Path, error: impl std::fmt::Display) -> Error {
-    Error::stopped(format!("{}: {error}", path.display())).remedy("Check the lake's permissions and the free space.")
 }

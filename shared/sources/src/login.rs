@@ -10,10 +10,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::Deserialize;
 use tidemark_core::definition::{Auth, Connection, Engine};
-use tidemark_core::ports::Logins;
+use tidemark_core::ports::{Logins, Warehouse};
 use tidemark_core::{Error, Result};
-
-use crate::redshift;
 
 /// RDS signs with its own roots, and RDS Proxy and Redshift with public ones.
 static DEFAULT_ROOTS: LazyLock<Arc<Roots>> = LazyLock::new(|| {
@@ -108,12 +106,24 @@ pub fn address(connection: &Connection) -> (String, u16) {
     (host.to_owned(), url.and_then(|url| url.port()).unwrap_or(usual_port))
 }
 
+/// Which Redshift it is: by the URL's `cluster` or `workgroup`, or else by its host's name.
+pub fn warehouse(connection: &Connection) -> Result<Warehouse> {
+    let (host, _) = address(connection);
+    let named = |domain: &str| host.split('.').next().filter(|_| host.contains(domain)).map(str::to_owned);
+    let cluster = connection.parameter("cluster").or_else(|| named(".redshift.amazonaws.com"));
+    let workgroup = connection.parameter("workgroup").or_else(|| named(".redshift-serverless.amazonaws.com"));
+    cluster.map(Warehouse::Cluster).or(workgroup.map(Warehouse::Workgroup)).ok_or_else(|| {
+        Error::stopped("the host's name does not say which Redshift it is")
+            .remedy("Add ?cluster=NAME or ?workgroup=NAME to the URL.")
+    })
+}
+
 async fn credentials(connection: &Connection, logins: &dyn Logins) -> Result<Credentials> {
     let variable = if matches!(connection.engine, Engine::Mysql(_)) { "MYSQL_PWD" } else { "PGPASSWORD" };
     let own_password = connection.password().or_else(|| std::env::var(variable).ok());
     let (username, password) = match (connection.auth, &connection.secret) {
         (Auth::Iam, _) if matches!(connection.engine, Engine::Redshift(_)) => {
-            let (warehouse, database) = (redshift::warehouse(connection)?, connection.database().unwrap_or_default());
+            let (warehouse, database) = (warehouse(connection)?, connection.database().unwrap_or_default());
             logins.warehouse_login(&warehouse, &database).await.map(|(user, password)| (Some(user), Some(password)))?
         }
         (Auth::Iam, _) => {

@@ -12,8 +12,7 @@ use tidemark_core::definition::Changes;
 use tidemark_core::intake::Problem;
 
 use crate::cells::{Cell, Cells, Kind, Reject};
-use crate::envelope::DMS_OPERATION;
-use crate::expected::Expected;
+use crate::expected::{DMS_OPERATION, Expected};
 use crate::header::Header;
 use crate::text::count_lines;
 

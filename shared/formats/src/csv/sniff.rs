@@ -6,7 +6,7 @@ use tidemark_core::intake::Problem;
 use super::records::{Dialect, Records};
 use crate::expected::Expected;
 use crate::header::{Header, Line, SAMPLE_ROWS, find_header};
-use crate::reader::Place;
+use crate::place::Place;
 
 /// Where several fit equally, the first is taken: commas are common inside the fields of any other.
 const DELIMITERS: [u8; 4] = [b'\t', b';', b'|', b','];

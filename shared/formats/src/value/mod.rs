@@ -1,33 +1,15 @@
 //! What a cell's text can mean.
 
 mod number;
+mod spelling;
 mod time;
 
 pub use number::Number;
-use tidemark_core::definition::{DateOrder, DecimalMark, Parsing};
+pub use spelling::Spelling;
+use tidemark_core::definition::{DecimalMark, Parsing};
 pub use time::Moment;
 
 use crate::cells::Kind;
-
-/// A way to read numbers and dates. Each column is tried in two, and keeps to the one that suits all of its values.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Spelling {
-    mark: DecimalMark,
-    order: DateOrder,
-    /// Whether the definition gives the order, which then holds even for dates with dots.
-    is_order_given: bool,
-}
-
-impl Spelling {
-    /// The first has decimal points and the day first, unless the definition says otherwise.
-    pub fn both(parsing: &Parsing) -> [Self; 2] {
-        [(DecimalMark::Point, DateOrder::Dmy), (DecimalMark::Comma, DateOrder::Mdy)].map(|(mark, order)| Self {
-            mark: parsing.decimal.unwrap_or(mark),
-            order: parsing.date_order.unwrap_or(order),
-            is_order_given: parsing.date_order.is_some(),
-        })
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Value {

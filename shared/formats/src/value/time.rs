@@ -3,7 +3,7 @@
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use tidemark_core::definition::DateOrder;
 
-use super::Spelling;
+use super::spelling::Spelling;
 
 const MONTHS: [&str; 12] = [
     "january",

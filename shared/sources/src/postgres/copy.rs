@@ -5,9 +5,8 @@ use tidemark_core::ports::Chunks;
 use tokio_postgres::CopyOutStream;
 
 use super::decode::{Reader, decode};
-use super::errors::explain;
+use super::errors::{explain, unexpected};
 use super::types::Wire;
-use super::unexpected;
 use crate::builder::RowBuffer;
 
 /// The signature, no flags and no extension.

@@ -11,9 +11,9 @@ use tidemark_core::schema::{Origin, SourceColumn};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
-use super::errors::explain;
+use super::errors::{explain, unexpected};
+use super::query::text_column;
 use super::types::{Transfer, base};
-use super::{text_column, unexpected};
 use crate::columns::{REPLICA, choose, no_such_table};
 use crate::sql::{enclose, from_clause};
 

@@ -51,3 +51,8 @@ pub fn explain_login(error: Option<tokio_postgres::Error>, address: &str) -> Err
         None => Error::transient(line).remedy("Check the host and port, and that the network lets this machine in."),
     }
 }
+
+pub fn unexpected(what: &str) -> Error {
+    Error::stopped(format!("the server's {what} was not as PostgreSQL gives it"))
+        .remedy("Tidemark reads PostgreSQL 12 and later.")
+}

@@ -5,7 +5,7 @@ use tidemark_core::ports::JdbcReads;
 use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result};
 
-use super::Server;
+use super::connect::Server;
 use super::describe::Layout;
 use super::dialect::SETTINGS;
 use super::types::Transfer;

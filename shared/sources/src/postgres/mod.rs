@@ -7,6 +7,7 @@ mod describe;
 mod dialect;
 mod errors;
 mod jdbc;
+mod query;
 mod transactions;
 mod types;
 mod wal;
@@ -19,12 +20,13 @@ use describe::Layout;
 pub use describe::list_tables;
 use dialect::{Postgres, SETTINGS, literal};
 pub use errors::explain;
+use errors::unexpected;
+pub use query::{text_column, text_rows};
 use tidemark_core::bookmark::{Position, Value};
 use tidemark_core::definition::Table;
 use tidemark_core::ports::{Chunks, Description, Horizon, JdbcReads, Read, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
 use tidemark_core::{Error, Result, Timestamp};
-use tokio_postgres::{Client, SimpleQueryMessage};
 pub use wal::Wal;
 
 use crate::builder::RowBuffer;
@@ -50,25 +52,6 @@ pub struct PostgresTable {
 struct View {
     layout: Arc<Layout>,
     snapshot: Option<(String, Horizon)>,
-}
-
-/// The rows that some statements return, as text.
-pub async fn text_rows(client: &Client, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
-    let messages = client.simple_query(sql).await.map_err(explain)?;
-    let rows = messages.iter().filter_map(|message| match message {
-        SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|i| row.get(i).map(str::to_owned)).collect()),
-        _ => None,
-    });
-    Ok(rows.collect())
-}
-
-pub async fn text_column(client: &Client, sql: &str) -> Result<Vec<String>> {
-    Ok(text_rows(client, sql).await?.into_iter().flatten().flatten().collect())
-}
-
-fn unexpected(what: &str) -> Error {
-    Error::stopped(format!("the server's {what} was not as PostgreSQL gives it"))
-        .remedy("Tidemark reads PostgreSQL 12 and later.")
 }
 
 impl PostgresTable {

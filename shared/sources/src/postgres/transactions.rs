@@ -5,7 +5,8 @@ use tidemark_core::ports::Horizon;
 use tokio_postgres::Client;
 
 use super::connect::APPLICATION_NAME;
-use super::{text_column, unexpected};
+use super::errors::unexpected;
+use super::query::text_column;
 
 const PREPARED: &str = "prepared transaction ";
 /// A replica cannot list the primary's transactions, only tell when all before some id have ended.

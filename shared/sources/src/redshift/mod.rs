@@ -12,18 +12,16 @@ pub use describe::list_tables;
 use dialect::{Redshift, literal};
 use futures::{StreamExt, stream};
 use tidemark_core::bookmark::{Position, Value};
-use tidemark_core::definition::{Connection, Strategy, Table};
+use tidemark_core::definition::{Strategy, Table};
 use tidemark_core::names::quote;
-use tidemark_core::ports::{
-    Chunks, DataApi, Description, Horizon, Read, Sequence, Source, Statement, Unloader, Warehouse,
-};
+use tidemark_core::ports::{Chunks, DataApi, Description, Horizon, Read, Sequence, Source, Statement, Unloader};
 use tidemark_core::query::{Order, Predicate};
 use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result, Timestamp};
 use tokio_postgres::SimpleQueryMessage;
 
 use crate::builder::RowBuffer;
-use crate::login::address;
+use crate::login::warehouse;
 use crate::pool::{Lent, Pool};
 use crate::postgres::{Link, Server, explain, text_column, text_rows};
 use crate::sql::Statements;
@@ -39,18 +37,6 @@ pub struct RedshiftTable {
     pool: Arc<Pool<Arc<Link>>>,
     is_frozen: AtomicBool,
     data_api: Arc<dyn DataApi>,
-}
-
-/// By the URL's `cluster` or `workgroup`, or else by its host's name.
-pub fn warehouse(connection: &Connection) -> Result<Warehouse> {
-    let (host, _) = address(connection);
-    let named = |domain: &str| host.split('.').next().filter(|_| host.contains(domain)).map(str::to_owned);
-    let cluster = connection.parameter("cluster").or_else(|| named(".redshift.amazonaws.com"));
-    let workgroup = connection.parameter("workgroup").or_else(|| named(".redshift-serverless.amazonaws.com"));
-    cluster.map(Warehouse::Cluster).or(workgroup.map(Warehouse::Workgroup)).ok_or_else(|| {
-        Error::stopped("the host's name does not say which Redshift it is")
-            .remedy("Add ?cluster=NAME or ?workgroup=NAME to the URL.")
-    })
 }
 
 impl RedshiftTable {

@@ -10,7 +10,8 @@ use tidemark_core::query::Term;
 use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result};
 
-use super::{Sqlite, explain};
+use super::dialect::Sqlite;
+use super::errors::explain;
 use crate::columns::{choose, no_such_table};
 use crate::sql::{Statements, from_clause};
 

@@ -1,6 +1,8 @@
 //! SQLite. Its writers take turns, so no transaction can commit behind another.
 
 mod describe;
+mod dialect;
+mod errors;
 mod rows;
 
 use std::path::Path;
@@ -8,26 +10,26 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use chrono::NaiveDateTime;
 use describe::Layout;
 pub use describe::list_tables;
+use dialect::Sqlite;
+use errors::explain;
 use futures::{StreamExt, stream};
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use tidemark_core::bookmark::{Position, Value};
 use tidemark_core::definition::Table;
 use tidemark_core::names::quote;
 use tidemark_core::ports::{Chunks, Description, Horizon, Read, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
-use tidemark_core::schema::SourceColumn;
 use tidemark_core::{Error, Result, Timestamp};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::builder::RowBuffer;
 use crate::pool::lock;
-use crate::sql::{Dialect, Statements};
+use crate::sql::Statements;
 
 pub struct SqliteTable {
     table: Table,
@@ -49,19 +51,6 @@ pub fn connect(path: &Path) -> Result<Connection> {
         .create_scalar_function("tidemark_hash", 1, FunctionFlags::SQLITE_DETERMINISTIC, hash)
         .map_err(explain)?;
     Ok(connection)
-}
-
-fn explain(error: rusqlite::Error) -> Error {
-    match error {
-        // Without the statement, which holds the bookmark's values.
-        rusqlite::Error::SqlInputError { msg, .. } => {
-            Error::stopped(format!("SQLite says: {msg}")).remedy("Check the table's entry in the definition.")
-        }
-        error if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
-            Error::transient("a writer keeps the SQLite database locked").remedy("Run again, or put it in WAL mode.")
-        }
-        error => Error::stopped(format!("SQLite says: {error}")).remedy("Check the database and the definition."),
-    }
 }
 
 impl SqliteTable {
@@ -156,31 +145,4 @@ fn exact_value(value: ValueRef) -> rusqlite::Result<Value> {
         ValueRef::Text(_) => Value::Text(value.as_str()?.to_owned()),
         ValueRef::Blob(bytes) => Value::Bytes(hex::encode(bytes)),
     })
-}
-
-struct Sqlite;
-
-impl Dialect for Sqlite {
-    fn literal(&self, value: &Value, _: Option<&SourceColumn>) -> String {
-        let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
-        match value {
-            Value::Null => "NULL".to_owned(),
-            Value::Number(number) if number.parse::<f64>().is_ok_and(|n| !n.is_nan()) => number.replace("inf", "9e999"),
-            // A zero byte would end the statement.
-            Value::Text(text) | Value::Number(text) => {
-                format!("({})", text.split('\0').map(quoted).collect::<Vec<_>>().join(" || char(0) || "))
-            }
-            Value::Bytes(hex) => format!("x{}", quoted(hex)),
-        }
-    }
-
-    fn row_hash(&self, columns: &[&SourceColumn]) -> String {
-        let parts: Vec<String> = columns.iter().map(|column| format!("quote({})", quote(&column.name))).collect();
-        format!("tidemark_hash(concat_ws(',', {}))", parts.join(", "))
-    }
-
-    /// Times are text, in more than one spelling.
-    fn no_later_than(&self, term: &str, time: NaiveDateTime) -> String {
-        format!("julianday({term}) <= julianday('{}')", time.format("%Y-%m-%d %H:%M:%S%.3f"))
-    }
 }

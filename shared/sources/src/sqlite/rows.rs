@@ -5,7 +5,7 @@ use rusqlite::types::ValueRef;
 use tidemark_core::Result;
 use tidemark_core::ports::Chunk;
 
-use super::explain;
+use super::errors::explain;
 use crate::builder::{Builder, RowBuffer};
 use crate::values::Unfit;
 

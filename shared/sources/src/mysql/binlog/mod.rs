@@ -24,8 +24,7 @@ use tidemark_core::definition::Table;
 use tidemark_core::ports::{Followed, Inspection, Log, Pull};
 use tidemark_core::{Error, Result};
 
-use super::Server;
-use super::connect::{one_row, texts, unexpected};
+use super::connect::{Server, one_row, texts, unexpected};
 use super::describe::{Layout, describe};
 use super::dialect::{family, literal, quote};
 use crate::changes::{Appetite, Changes};

@@ -17,9 +17,11 @@ use tidemark_core::ports::{Followed, Inspection, Log, Pull};
 use tidemark_core::{Error, Result};
 use tokio::time::{Instant, sleep};
 
+use super::connect::{Link, Server};
 use super::describe::{Layout, describe, find_relation};
 use super::dialect::literal;
-use super::{Link, Server, explain, text_column, unexpected};
+use super::errors::{explain, unexpected};
+use super::query::text_column;
 use crate::changes::{Appetite, Changes};
 
 /// How long to wait for other transactions, or for the slot.

@@ -6,7 +6,8 @@ use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
 use crate::postgres::dialect::literal;
-use crate::postgres::{explain, text_column, unexpected};
+use crate::postgres::errors::{explain, unexpected};
+use crate::postgres::query::text_column;
 
 /// The [`Hazard`] of the `pg_class` row `c`, or NULL. It follows the server's `CheckCmdReplicaIdentity`.
 pub const HAZARD: &str = "(

@@ -10,7 +10,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::publication::{self, HAZARD, Hazard};
 use crate::postgres::describe::Layout;
 use crate::postgres::dialect::literal;
-use crate::postgres::{text_column, unexpected};
+use crate::postgres::errors::unexpected;
+use crate::postgres::query::text_column;
 
 /// `$table` and `$name` are replaced by literals. A table that is not partitioned is its own only leaf.
 const STANDING: &str = "

@@ -13,9 +13,9 @@ use tokio_postgres::config::Host;
 
 use super::pgoutput::{self, Message, Tuple};
 use crate::changes::{Appetite, Changes, Transaction};
-use crate::postgres::connect::{APPLICATION_NAME, CONNECT_TIMEOUT};
+use crate::postgres::connect::{APPLICATION_NAME, CONNECT_TIMEOUT, Server};
 use crate::postgres::describe::Layout;
-use crate::postgres::{Server, unexpected};
+use crate::postgres::errors::unexpected;
 
 /// Values print as they do for a query.
 const OPTIONS: &str =

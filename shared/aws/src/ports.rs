@@ -1,0 +1,35 @@
+//! A deployed stack's adapters, put together.
+
+use std::sync::Arc;
+
+use aws_config::SdkConfig;
+use tidemark_core::ports::{Ports, Services, SystemClock, Zone};
+
+use crate::athena::Workgroup;
+use crate::eventbridge::EventBridge;
+use crate::glue_jobs::Jobs;
+use crate::{Account, DynamoState, GlueCatalog, S3Inboxes, S3Objects, SqsQueues, Stack};
+
+impl Stack {
+    pub fn ports(&self, config: &SdkConfig) -> Ports {
+        Ports {
+            objects: Arc::new(S3Objects::new(config, &self.bucket)),
+            state: Arc::new(DynamoState::new(config, &self.state_table)),
+            catalog: Arc::new(GlueCatalog::new(config, &self.database_prefix)),
+            queue: Arc::new(SqsQueues::new(config, self)),
+            inboxes: Arc::new(S3Inboxes::new(config, &self.bucket)),
+            clock: Arc::new(SystemClock),
+            services: Services {
+                is_deployed: true,
+                events: Some(Arc::new(EventBridge::new(config))),
+                logins: Some(Arc::new(Account::new(config))),
+                glue_jobs: Some(Arc::new(Jobs::new(config, self.spark_job.clone()))),
+                athena: self.athena_workgroup.as_ref().map(|name| {
+                    Arc::new(Workgroup::new(config, name, format!("{}_{}", self.database_prefix, Zone::Curated.name())))
+                        as _
+                }),
+                metrics: None,
+            },
+        }
+    }
+}

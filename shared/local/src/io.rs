@@ -1,0 +1,15 @@
+//! What the adapters share for work on the disk.
+
+use std::path::Path;
+
+use tidemark_core::{Error, Result};
+
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Error::transient(format!("a task was cut short: {error}")))?
+}
+
+pub fn io_failure(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::stopped(format!("{}: {error}", path.display())).remedy("Check the lake's permissions and the free space.")
+}
