@@ -77,7 +77,8 @@ impl Logins for Account {
             None => self.own_region().await?,
         };
         let mut settings = SigningSettings::default();
-        (settings.expires_in, settings.signature_location) = (Some(TOKEN_LIFE), SignatureLocation::QueryParams);
+        settings.expires_in = Some(TOKEN_LIFE);
+        settings.signature_location = SignatureLocation::QueryParams;
         let signing = SigningParams::builder().identity(&identity).region(&region).name("rds-db");
         let signing = signing.time(SystemTime::now()).settings(settings).build().map_err(unsigned)?;
 

@@ -40,7 +40,8 @@ impl DeadLetters {
 
     /// SQS's estimate.
     pub async fn count(&self) -> Result<u64> {
-        let (mut count, name) = (0, QueueAttributeName::ApproximateNumberOfMessages);
+        let mut count = 0;
+        let name = QueueAttributeName::ApproximateNumberOfMessages;
         for (_, _, url) in &self.stack.dead_letter_queues {
             let reply = self.client.get_queue_attributes().queue_url(url).attribute_names(name.clone()).send().await;
             let attributes = reply.map_err(|error| explain(format!("look at {url}"), error))?.attributes;
@@ -65,15 +66,21 @@ impl DeadLetters {
 
     /// Returns how many were sent again, and how many were dropped as of no use.
     pub async fn redrive(&self, limit: usize) -> Result<(u64, u64)> {
-        let (mut sent, mut dropped) = (0, 0);
+        let mut sent = 0;
+        let mut dropped = 0;
         for (queue, job, url) in &self.stack.dead_letter_queues {
             for message in self.receive(url, limit).await? {
-                let (receipt, letter) = (message.receipt_handle.clone(), DeadLetter::new(queue, *job, message));
+                let receipt = message.receipt_handle.clone();
+                let letter = DeadLetter::new(queue, *job, message);
                 if let Some(to) = letter.job.map(|job| self.stack.queue(job)) {
                     let reply = self.client.send_message().queue_url(to).message_body(letter.body).send().await;
                     reply.map_err(|error| explain(format!("send to {to}"), error))?;
                 }
-                *if letter.job.is_some() { &mut sent } else { &mut dropped } += 1;
+                if letter.job.is_some() {
+                    sent += 1;
+                } else {
+                    dropped += 1;
+                }
                 let reply = self.client.delete_message().queue_url(url).set_receipt_handle(receipt).send().await;
                 reply.map_err(|error| explain(format!("delete from {url}"), error))?;
             }
@@ -82,7 +89,8 @@ impl DeadLetters {
     }
 
     async fn receive(&self, url: &str, limit: usize) -> Result<Vec<Message>> {
-        let (mut messages, mut met) = (Vec::new(), HashSet::new());
+        let mut messages = Vec::new();
+        let mut met = HashSet::new();
         while messages.len() < limit {
             // Without a wait, SQS asks only some of its servers.
             let request =

@@ -77,7 +77,8 @@ impl StateStore for DynamoState {
             .scan_index_forward(false)
             .consistent_read(true)
             .limit(limit.clamp(1, 1_000) as i32);
-        let (mut items, mut records) = (query.into_paginator().items().send(), Vec::new());
+        let mut items = query.into_paginator().items().send();
+        let mut records = Vec::new();
         while records.len() < limit
             && let Some(item) = items.next().await
         {

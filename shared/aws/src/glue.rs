@@ -107,9 +107,11 @@ impl Catalog for GlueCatalog {
     async fn add_partitions(&self, name: &str, partitions: &[Partition]) -> Result<()> {
         let doing = || format!("add partitions to the Glue table {}.{name}", self.database(Zone::Raw));
         let input = |partition: &Partition| {
-            let (location, columns) = (Some(partition.location.clone()), Some(to_glue(&partition.columns)?));
+            let location = Some(partition.location.clone());
+            let columns = Some(to_glue(&partition.columns)?);
             let mut storage = blank_storage(Zone::Raw);
-            (storage.location, storage.columns) = (location, columns);
+            storage.location = location;
+            storage.columns = columns;
             Ok(PartitionInput::builder().values(&partition.value).storage_descriptor(storage).build())
         };
         for some in partitions.chunks(PARTITIONS_IN_A_REQUEST) {
@@ -120,8 +122,8 @@ impl Catalog for GlueCatalog {
             // The request succeeds even when its partitions do not.
             let mut failures = reply.errors().iter().filter_map(|failure| failure.error_detail());
             if let Some(failure) = failures.find(|failure| failure.error_code() != Some("AlreadyExistsException")) {
-                let (code, message) =
-                    (failure.error_code().unwrap_or_default(), failure.error_message().unwrap_or_default());
+                let code = failure.error_code().unwrap_or_default();
+                let message = failure.error_message().unwrap_or_default();
                 return Err(Error::transient(format!("cannot {}: {code}: {message}", doing())));
             }
         }
@@ -136,7 +138,8 @@ fn input(zone: Zone, name: &str, table: &CatalogTable, existing: Option<Table>) 
         storage = existing.storage_descriptor.unwrap_or(storage);
         input = input.set_description(existing.description).set_owner(existing.owner).retention(existing.retention);
     }
-    (storage.location, storage.columns) = (table.location.clone(), Some(to_glue(&table.columns)?));
+    storage.location = table.location.clone();
+    storage.columns = Some(to_glue(&table.columns)?);
     input
         .storage_descriptor(storage)
         .set_partition_keys(Some(to_glue(&table.partition_keys)?))

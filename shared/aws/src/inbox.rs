@@ -82,7 +82,8 @@ impl Inbox for S3Inbox {
         // Without the encoding, a key with a control character would break the reply's XML.
         let request = self.client.list_objects_v2().bucket(&self.bucket).encoding_type(EncodingType::Url);
         let request = request.prefix(self.key(prefix)).set_start_after(after.map(|name| self.key(name)));
-        let (mut pages, inbox) = (request.into_paginator().send(), self.clone());
+        let mut pages = request.into_paginator().send();
+        let inbox = self.clone();
         let pages = stream::poll_fn(move |context| pages.poll_next(context)).map(move |page| {
             let page = page.map_err(|error| {
                 let is_denied = error.code() == Some("AccessDenied");

@@ -35,8 +35,10 @@ pub async fn serve<Handling: Future<Output = Result<Value>>>(handler: impl Fn(In
         .with_env_filter(filter)
         .init();
     let outcome = async {
-        let (stack, config) = (Stack::from_environment()?, crate::load_config().await);
-        let (mut ports, account) = (stack.ports(&config), Arc::new(Account::new(&config)));
+        let stack = Stack::from_environment()?;
+        let config = crate::load_config().await;
+        let mut ports = stack.ports(&config);
+        let account = Arc::new(Account::new(&config));
         let are_by_table = std::env::var("TIDEMARK_TABLE_METRICS").is_ok_and(|setting| setting == "true");
         ports.services.metrics = Some(Arc::new(EmbeddedMetrics { lake: stack.bucket, are_by_table }));
         let service = service_fn(|LambdaEvent { payload, context }: LambdaEvent<Value>| {

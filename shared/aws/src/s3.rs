@@ -83,7 +83,8 @@ impl ObjectStore for S3Objects {
     }
 
     async fn upload(&self, key: &str) -> Result<Box<dyn Upload>> {
-        let (store, key) = (self.clone(), key.to_owned());
+        let store = self.clone();
+        let key = key.to_owned();
         Ok(Box::new(Multipart { store, key, buffer: BytesMut::new(), id: None, sending: None, parts: Vec::new() }))
     }
 
@@ -125,7 +126,8 @@ impl Multipart {
             self.id = reply.map_err(|error| explain(self.doing(), error))?.upload_id;
         }
         self.await_part().await?;
-        let (number, doing) = (self.parts.len() as i32 + 1, self.doing());
+        let number = self.parts.len() as i32 + 1;
+        let doing = self.doing();
         let request =
             client.upload_part().bucket(bucket).key(&self.key).set_upload_id(self.id.clone()).part_number(number);
         let request =

@@ -91,7 +91,8 @@ fn kafka(Kafka { event_source_arn, bootstrap_servers, records }: Kafka) -> Resul
     let mut names = event_source_arn.as_deref().map(names_of).unwrap_or_default();
     names.extend(bootstrap_servers.split(',').map(str::to_owned));
     let record = |KafkaRecord { topic, partition, offset, timestamp, value }| {
-        let (shard, data) = (format!("{topic}-{partition}"), value.as_deref().map(decode).transpose()?);
+        let shard = format!("{topic}-{partition}");
+        let data = value.as_deref().map(decode).transpose()?;
         Ok(StreamRecord { subject: topic, shard, offset: offset.to_string(), time: time(timestamp), data })
     };
     Ok(StreamEvent { names, records: records.into_values().flatten().map(record).collect::<Result<_>>()? })

@@ -92,7 +92,8 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn build(&self, problems: &mut RowProblems) -> ArrayRef {
-        let (target, zone) = (self.target, self.expected.zone);
+        let target = self.target;
+        let zone = self.expected.zone;
         match target.column_type {
             ColumnType::Boolean => {
                 let (values, nulls) = self.values(problems, |value, text| target.boolean(value, text));
@@ -156,10 +157,12 @@ impl Builder<'_> {
         fit: impl Fn(&Value, &str) -> Option<T>,
     ) -> (Vec<T>, NullBuffer) {
         let rows = self.cells.rows.len();
-        let (mut values, mut is_valid) = (vec![T::default(); rows], BooleanBufferBuilder::new(rows));
+        let mut values = vec![T::default(); rows];
+        let mut is_valid = BooleanBufferBuilder::new(rows);
         is_valid.append_n(rows, false);
         for cell in &self.column.cells {
-            let (row, text) = (cell.row as usize, self.cells.value(cell));
+            let row = cell.row as usize;
+            let text = self.cells.value(cell);
             let (value, _) = Value::read(text, cell.kind, self.spelling);
             if matches!(value, Value::Blank) || self.expected.is_null(text, cell.kind) {
                 continue;

@@ -164,7 +164,8 @@ fn below_titles(lines: &[Line], first: usize) -> usize {
         pairs.any(|pair| pair[0].is_blank() && pair[1].filled().count() >= fullest && !pair[1].has_data())
     };
     let is_title = |index: &usize| {
-        let (line, filled) = (&lines[*index], lines[*index].filled().count());
+        let line = &lines[*index];
+        let filled = lines[*index].filled().count();
         let reaches_the_edge = line.values.get(width.wrapping_sub(1)).is_some_and(|value| !value.trim().is_empty());
         let is_comment = line.values.first().is_some_and(|value| value.starts_with('#')) && line.values.len() != width;
         filled == 0

@@ -66,7 +66,8 @@ impl Object {
 
     /// The bytes from an offset on, fetched ahead of the reader.
     pub(crate) fn pieces(&self, from: u64) -> BoxStream<'static, Outcome<Bytes>> {
-        let (object, fingerprint) = (self.clone(), self.fingerprint.clone());
+        let object = self.clone();
+        let fingerprint = self.fingerprint.clone();
         let fetch = move |index: u64| {
             let object = object.clone();
             spawned(async move {

@@ -60,7 +60,8 @@ fn read_pages(pages: Pages, mut line: u64, block_bytes: usize, send: Sink) -> Ou
         let rows = rows.map_err(damaged)?;
         let cells = cells(&rows, &header, line)?;
         line += rows.num_rows() as u64;
-        if !send(cells, line) {
+        let wants_more = send(cells, line);
+        if !wants_more {
             break;
         }
     }
@@ -118,7 +119,8 @@ fn writer<'a>(field: &'a FieldRef, array: &'a dyn Array) -> Result<Writer<'a>, A
         std::sync::LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true));
     const PLAIN: FormatOptions = FormatOptions::new().with_display_error(false);
     if array.data_type().is_nested() {
-        let (mut encoder, mut json) = (make_encoder(field, array, &JSON)?, Vec::new());
+        let mut encoder = make_encoder(field, array, &JSON)?;
+        let mut json = Vec::new();
         return Ok(Box::new(move |row, text| {
             json.clear();
             encoder.encode(row, &mut json);

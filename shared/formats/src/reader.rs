@@ -95,7 +95,9 @@ impl Reader {
         from: Place,
         work: impl Fn(Cells, Letters) -> Outcome<T> + Send + Sync + 'static,
     ) -> Blocks<T> {
-        let (layout, expected, folders) = (self.layout.clone(), self.expected.clone(), folders(&self.object.file.name));
+        let layout = self.layout.clone();
+        let expected = self.expected.clone();
+        let folders = folders(&self.object.file.name);
         let work = Arc::new(move |block: Block| {
             let (mut cells, letters) = parse(block, &layout, &expected)?;
             folders.iter().for_each(|(name, value)| cells.add_constant(name, value.as_deref()));
@@ -110,7 +112,8 @@ impl Reader {
     }
 
     fn blocks(&self, from: Place) -> Blocks<Block> {
-        let (object, layout) = (self.object.clone(), self.layout.clone());
+        let object = self.object.clone();
+        let layout = self.layout.clone();
         let size = (self.block_bytes * ROOMY_COLUMNS / self.expected.known.len().max(ROOMY_COLUMNS)).max(1);
         match layout.syntax.clone() {
             _ if from.is_end() => stream::empty().boxed(),
@@ -145,7 +148,8 @@ struct Cutter {
 impl Cutter {
     async fn next(cutter: Option<Self>) -> Outcome<Option<((Block, Place), Option<Self>)>> {
         let Some(mut cutter) = cutter else { return Ok(None) };
-        let (start, mut wanted) = (cutter.place, cutter.size);
+        let start = cutter.place;
+        let mut wanted = cutter.size;
         let end = loop {
             cutter.text.fill(wanted).await?;
             if cutter.text.has_ended {

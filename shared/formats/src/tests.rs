@@ -59,13 +59,15 @@ async fn load(name: &str, bytes: Vec<u8>, entry: &str, block_bytes: usize) -> Ou
     };
     let object = Object::new(&(Arc::new(OneFile(bytes.into())) as Arc<dyn Inbox>), file, Fingerprint::default());
     let layout = Layout::detect(&object, &expected).await?;
-    let (mut survey, mut place) = (Survey::default(), layout.start);
+    let mut survey = Survey::default();
+    let mut place = layout.start;
     let mut reader = Reader { object, layout, expected: expected.clone(), block_bytes };
     while !reader.survey(&mut survey, &mut place, || true).await? {
         survey = stored::decode(stored::encode(&survey)?.as_bytes(), "the survey", "")?;
         reader.layout = stored::decode(stored::encode(&reader.layout)?.as_bytes(), "the layout", "")?;
     }
-    let (findings, mut typing) = (reader.conclude(survey)?, Typing::new(&expected));
+    let findings = reader.conclude(survey)?;
+    let mut typing = Typing::new(&expected);
     typing.admit(&findings)?;
     let conversion = Conversion::new(&expected, &typing.typed(&TableSchema::default(), true)?.schema, &findings);
     // A file that has passed its survey must load, with the rows and the rejects that were counted.
@@ -148,7 +150,9 @@ async fn a_damaged_file_is_read_or_refused_and_never_panics() {
             match random.random_range(0..4) {
                 0 => bytes.truncate(place),
                 1 => bytes.insert(place, random.random()),
-                _ => _ = bytes.splice(place..bytes.len().min(place + 1), AWKWARD.choose(random).unwrap().bytes()),
+                _ => {
+                    bytes.splice(place..bytes.len().min(place + 1), AWKWARD.choose(random).unwrap().bytes());
+                }
             }
         }
         match load(name, bytes, ["", "bad_rows: 100%"].choose(random).unwrap(), random.random_range(1..400)).await {
@@ -173,8 +177,9 @@ fn significant(number: &str) -> (bool, String, i32) {
 async fn inference_loses_no_digit_and_no_leading_zero() {
     for seed in 0..400 {
         let random = &mut StdRng::seed_from_u64(seed);
-        let (longest, has_fractions, is_padded) =
-            (random.random_range(1..45), random.random(), random.random_ratio(1, 5));
+        let longest = random.random_range(1..45);
+        let has_fractions = random.random();
+        let is_padded = random.random_ratio(1, 5);
         let mut number = || {
             let mut digits =
                 || (0..random.random_range(1..=longest)).map(|_| random.random_range('1'..='9')).collect::<String>();

@@ -67,8 +67,10 @@ impl Text {
             stream::iter(starts.map(move |start| Ok(piece.slice(start..piece.len().min(start + SIP_BYTES)))))
         };
         let stored = object.pieces(start).map_err(io::Error::other).map_ok(sips).try_flatten();
-        let stored =
-            stored.inspect_ok(move |sip| _ = counter.fetch_add(sip.len() as u64, Ordering::Relaxed)).into_async_read();
+        let count = move |sip: &Bytes| {
+            counter.fetch_add(sip.len() as u64, Ordering::Relaxed);
+        };
+        let stored = stored.inspect_ok(count).into_async_read();
         let bytes: Pin<Box<dyn AsyncRead + Send>> = match coding.compression {
             None => Box::pin(stored),
             Some(Compression::Gzip) => {
@@ -95,7 +97,8 @@ impl Text {
     /// Reads until the buffer holds this much, or the text ends.
     pub async fn fill(&mut self, wanted: usize) -> Outcome<()> {
         while self.buffer.len() < wanted && !self.has_ended {
-            let (mut encoded, missing) = (Vec::new(), wanted - self.buffer.len());
+            let mut encoded = Vec::new();
+            let missing = wanted - self.buffer.len();
             let into = if self.decoder.is_some() { &mut encoded } else { &mut self.buffer };
             let read = (&mut self.bytes).take(missing as u64).read_to_end(into).await.map_err(explain)?;
             self.has_ended = read < missing;

@@ -87,7 +87,9 @@ impl<'a> Typing<'a> {
 
     /// `before` has the table's names and ids. With `afresh`, every row is about to be replaced.
     pub fn typed(&self, before: &TableSchema, afresh: bool) -> Result<Typed> {
-        let (mut before, mut retyped, mut found) = (before.clone(), Vec::new(), Vec::new());
+        let mut before = before.clone();
+        let mut retyped = Vec::new();
+        let mut found = Vec::new();
         for (identity, slot) in self.columns.iter().filter(|(identity, _)| self.expected.is_selected(identity)) {
             let target = self.expected.targets.get(identity);
             let mut known = before.columns.iter_mut().find(|column| column.source_name == slot.name && !afresh);
@@ -95,10 +97,12 @@ impl<'a> Typing<'a> {
             if let Some(known) = known.as_mut() {
                 let has_widened = target.is_some_and(|target| target.wider.as_ref() == Some(&column_type));
                 if known.column_type != column_type && (has_widened || known.source_type == origin::OPEN) {
-                    (known.column_type, known.id) = (column_type.clone(), take_id(&mut before.last_id));
+                    known.column_type = column_type.clone();
+                    known.id = take_id(&mut before.last_id);
                     retyped.push(known.name.clone());
                 } else if !known.column_type.widens_to(&column_type) {
-                    let (name, was) = (&slot.name, &known.column_type);
+                    let name = &slot.name;
+                    let was = &known.column_type;
                     return Err(Error::stopped(format!(
                         "`types` makes `{name}` {column_type}, and the table has it as {was}"
                     )));
@@ -109,7 +113,8 @@ impl<'a> Typing<'a> {
                     source_type = origin::LARGE;
                 }
             }
-            let (name, source_type) = (slot.name.clone(), source_type.to_owned());
+            let name = slot.name.clone();
+            let source_type = source_type.to_owned();
             found.push(SourceColumn { name, column_type, source_type, nullable: true, origin: None });
         }
         Ok(Typed { schema: before.follow(&found, afresh)?, retyped })

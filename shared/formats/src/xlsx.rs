@@ -30,7 +30,8 @@ fn damaged(error: impl std::fmt::Display) -> Problem {
 }
 
 fn too_large() -> Problem {
-    let (stored, expanded) = (LARGEST_WORKBOOK >> 20, LARGEST_EXPANDED_WORKBOOK >> 20);
+    let stored = LARGEST_WORKBOOK >> 20;
+    let expanded = LARGEST_EXPANDED_WORKBOOK >> 20;
     Problem::new(format!("a workbook may take {stored} MiB, and {expanded} MiB once expanded. Save it as CSV"))
 }
 
@@ -39,9 +40,10 @@ pub(crate) async fn find_table(object: &Object, expected: &Expected, start: &mut
     if object.file.bytes > LARGEST_WORKBOOK {
         return Err(too_large().into());
     }
-    let (bytes, expected) = (object.read(0..object.file.bytes).await?, expected.clone());
-    let syntax;
-    (syntax, start.line) = blocking(move || Ok(choose_sheet(bytes, &expected)?)).await?;
+    let bytes = object.read(0..object.file.bytes).await?;
+    let expected = expected.clone();
+    let (syntax, line) = blocking(move || Ok(choose_sheet(bytes, &expected)?)).await?;
+    start.line = line;
     Ok(syntax)
 }
 
@@ -128,14 +130,17 @@ fn sample(workbook: &mut Workbook, sheet: &str, expected: &Expected) -> Result<V
 pub fn read(bytes: Bytes, sheet: &str, header: &Header, first: u64, block_bytes: usize, send: Sink) -> Outcome<()> {
     let blank = || {
         let mut cells = Cells::default();
-        header.names.iter().for_each(|name| _ = cells.add_column(name, None));
+        for name in &header.names {
+            cells.add_column(name, None);
+        }
         cells
     };
     let hand_over = |mut cells: Cells, next: u64| {
         header.drop_unused(&mut cells);
         send(cells, next)
     };
-    let (mut cells, mut next) = (blank(), first);
+    let mut cells = blank();
+    let mut next = first;
     visit_rows(&mut Workbook::new(Cursor::new(bytes)).map_err(damaged)?, sheet, first, |line, values| {
         next = line + 1;
         if values.iter().any(|(column, ..)| *column >= header.names.len()) {
@@ -148,7 +153,10 @@ pub fn read(bytes: Bytes, sheet: &str, header: &Header, first: u64, block_bytes:
             cells.end_row(line, 0..0, false);
         }
         let is_full = cells.text.len() + 64 * cells.rejects.len() >= block_bytes;
-        Ok(!is_full || hand_over(std::mem::replace(&mut cells, blank()), next))
+        if !is_full {
+            return Ok(true);
+        }
+        Ok(hand_over(std::mem::replace(&mut cells, blank()), next))
     })?;
     hand_over(cells, next);
     Ok(())
@@ -162,16 +170,22 @@ fn visit_rows(
     mut visit: impl FnMut(u64, Values) -> Result<bool, Problem>,
 ) -> Result<(), Problem> {
     let mut cells = workbook.worksheet_cells_reader(sheet).map_err(damaged)?;
-    let (mut line, mut values, mut bytes) = (0, Values::new(), 0);
+    let mut line = 0;
+    let mut values = Values::new();
+    let mut bytes = 0;
     loop {
         let cell = cells.next_cell_with_formula_metadata().map_err(damaged)?;
         let row = cell.as_ref().map(|cell| u64::from(cell.pos.0) + 1);
         if row != Some(line) {
             let is_filled = values.iter().any(|(_, _, text)| !text.trim().is_empty());
-            if line >= first && is_filled && !visit(line, std::mem::take(&mut values))? {
-                return Ok(());
+            if line >= first && is_filled {
+                let wants_more = visit(line, std::mem::take(&mut values))?;
+                if !wants_more {
+                    return Ok(());
+                }
             }
-            (values, bytes) = (Vec::new(), 0);
+            values = Vec::new();
+            bytes = 0;
         }
         let (Some(cell), Some(row)) = (cell, row) else { return Ok(()) };
         let column = cell.pos.1 as usize;
@@ -210,7 +224,8 @@ fn value(cell: &DataRef) -> Option<(Kind, String)> {
         DataRef::DateTimeIso(text) | DataRef::DurationIso(text) => (Kind::Literal, text.clone()),
         DataRef::DateTime(time) if time.is_duration() || time.as_f64() < 1.0 => {
             let millis = (time.as_f64().abs() * 86_400_000.0).round() as u64;
-            let (sign, fraction) = (if time.as_f64() < 0.0 { "-" } else { "" }, millis % 1_000);
+            let sign = if time.as_f64() < 0.0 { "-" } else { "" };
+            let fraction = millis % 1_000;
             let fraction = if fraction > 0 { format!(".{fraction:03}") } else { String::new() };
             (
                 Kind::Text,

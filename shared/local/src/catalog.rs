@@ -8,8 +8,8 @@ use crate::Database;
 #[async_trait]
 impl Catalog for Database {
     async fn get(&self, zone: Zone, name: &str) -> Result<Option<CatalogEntry>> {
-        let (sql, parameters) =
-            ("SELECT version, body FROM catalog WHERE zone = ?1 AND name = ?2", (zone.name(), name.to_owned()));
+        let sql = "SELECT version, body FROM catalog WHERE zone = ?1 AND name = ?2";
+        let parameters = (zone.name(), name.to_owned());
         let found =
             self.with(move |connection| connection.query_row(sql, parameters, |row| row.try_into()).optional()).await?;
         let decode = |(version, body): (String, String)| {
@@ -20,8 +20,10 @@ impl Catalog for Database {
     }
 
     async fn put(&self, zone: Zone, name: &str, table: &CatalogTable, replaces: Option<&str>) -> Result<bool> {
-        let (zone, name, body, replaces) =
-            (zone.name(), name.to_owned(), stored::encode(table)?, replaces.map(str::to_owned));
+        let zone = zone.name();
+        let name = name.to_owned();
+        let body = stored::encode(table)?;
+        let replaces = replaces.map(str::to_owned);
         let write = move |connection: &mut rusqlite::Connection| match replaces {
             None => connection
                 .execute("INSERT OR IGNORE INTO catalog VALUES (?1, ?2, ?3, ?4)", (zone, name, unique_id(), body)),
@@ -34,18 +36,20 @@ impl Catalog for Database {
     }
 
     async fn remove(&self, zone: Zone, name: &str) -> Result<()> {
-        let (sql, parameters) = ("DELETE FROM catalog WHERE zone = ?1 AND name = ?2", (zone.name(), name.to_owned()));
+        let sql = "DELETE FROM catalog WHERE zone = ?1 AND name = ?2";
+        let parameters = (zone.name(), name.to_owned());
         self.with(move |connection| connection.execute(sql, parameters).map(|_| ())).await
     }
 
     async fn remove_partition(&self, name: &str, value: &str) -> Result<()> {
-        let (sql, parameters) =
-            ("DELETE FROM partitions WHERE name = ?1 AND value = ?2", (name.to_owned(), value.to_owned()));
+        let sql = "DELETE FROM partitions WHERE name = ?1 AND value = ?2";
+        let parameters = (name.to_owned(), value.to_owned());
         self.with(move |connection| connection.execute(sql, parameters).map(|_| ())).await
     }
 
     async fn add_partitions(&self, name: &str, partitions: &[Partition]) -> Result<()> {
-        let (name, partitions) = (name.to_owned(), partitions.to_vec());
+        let name = name.to_owned();
+        let partitions = partitions.to_vec();
         self.with(move |connection| {
             let transaction = connection.transaction()?;
             for Partition { value, location, .. } in &partitions {

@@ -73,7 +73,8 @@ impl Database {
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (connection, path) = (self.connection.clone(), self.path.clone());
+        let connection = self.connection.clone();
+        let path = self.path.clone();
         blocking(move || {
             work(&mut connection.lock().unwrap_or_else(PoisonError::into_inner)).map_err(|e| io_failure(&path, e))
         })

@@ -119,7 +119,8 @@ impl ObjectStore for Folder {
     }
 
     async fn list_dated(&self, folder: &str) -> Result<Vec<(String, Timestamp)>> {
-        let (prefix, mut keys) = (folder.to_owned(), Vec::new());
+        let prefix = folder.to_owned();
+        let mut keys = Vec::new();
         let mut keys = self.at(folder, move |path| walk(path, &prefix, &mut keys).map(|()| keys)).await?;
         keys.sort();
         Ok(keys)

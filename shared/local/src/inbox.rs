@@ -54,7 +54,8 @@ fn arrival(metadata: &Metadata) -> Option<Timestamp> {
 }
 
 fn describe(name: String, metadata: &Metadata) -> FileInfo {
-    let (bytes, arrived_at) = (metadata.len(), arrival(metadata).unwrap_or_default());
+    let bytes = metadata.len();
+    let arrived_at = arrival(metadata).unwrap_or_default();
     FileInfo { name, version: format!("{bytes}-{}", arrived_at.timestamp_nanos_opt().unwrap_or(0)), bytes, arrived_at }
 }
 
@@ -102,7 +103,8 @@ impl Walk {
 #[async_trait]
 impl Inbox for FolderInbox {
     fn list(&self, prefix: &str, after: Option<&str>) -> BoxStream<'static, Result<FileInfo>> {
-        let (root, after) = (self.0.clone(), after.map(str::to_owned));
+        let root = self.0.clone();
+        let after = after.map(str::to_owned);
         let mut walk = Walk { prefix: prefix.to_owned(), after, within: Vec::new(), files: Vec::new() };
         let listing = blocking(move || {
             walk.folder(&root, "")?;
@@ -113,7 +115,8 @@ impl Inbox for FolderInbox {
     }
 
     async fn find(&self, name: &str) -> Result<Option<FileInfo>> {
-        let (path, name) = (self.0.join(name), name.to_owned());
+        let path = self.0.join(name);
+        let name = name.to_owned();
         blocking(move || {
             let found = unless_missing(fs::metadata(&path)).map_err(|error| unreadable(&path, error))?;
             Ok(found.filter(Metadata::is_file).map(|found| describe(name, &found)))
@@ -122,7 +125,8 @@ impl Inbox for FolderInbox {
     }
 
     async fn read(&self, file: &FileInfo, range: Range<u64>) -> Result<Option<Bytes>> {
-        let (path, wanted) = (self.0.join(&file.name), file.clone());
+        let path = self.0.join(&file.name);
+        let wanted = file.clone();
         let read = move |path: &Path| {
             let Some(mut file) = unless_missing(File::open(path))? else {
                 let is_garbled = wanted.name.contains(char::REPLACEMENT_CHARACTER);

@@ -21,7 +21,8 @@ use tidemark_core::ports::{Ports, Services, SystemClock};
 /// Opens the lake in a folder, creating it if need be.
 pub fn ports(lake: &Path) -> Result<Ports> {
     let database = Arc::new(Database::open(lake)?);
-    let (objects, queue) = (Arc::new(database.folder()), Arc::new(MemoryQueue::default()));
+    let objects = Arc::new(database.folder());
+    let queue = Arc::new(MemoryQueue::default());
     Ok(Ports {
         objects,
         state: database.clone(),

@@ -26,7 +26,8 @@ impl StateStore for Database {
     }
 
     async fn write(&self, table: &TableId, records: &[(Record, Expect)]) -> Result<bool> {
-        let (table, records) = (table.to_string(), records.to_vec());
+        let table = table.to_string();
+        let records = records.to_vec();
         self.with(move |connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for (Record { key, version, body }, expect) in &records {
@@ -42,8 +43,8 @@ impl StateStore for Database {
     }
 
     async fn delete(&self, table: &TableId, key: &str) -> Result<()> {
-        let (sql, parameters) =
-            ("DELETE FROM records WHERE tbl = ?1 AND key = ?2", (table.to_string(), key.to_owned()));
+        let sql = "DELETE FROM records WHERE tbl = ?1 AND key = ?2";
+        let parameters = (table.to_string(), key.to_owned());
         self.with(move |connection| connection.execute(sql, parameters).map(|_| ())).await
     }
 

@@ -133,7 +133,8 @@ impl ListBuilder {
         self.end_row(elements.as_ref().ok().map(Vec::len));
         let mut outcome = Ok(());
         for element in elements? {
-            if let Err(unfit) = self.elements.append(element, &decode)
+            let appended = self.elements.append(element, &decode);
+            if let Err(unfit) = appended
                 && (outcome.is_ok() || unfit != Unfit::OutOfRange)
             {
                 outcome = Err(unfit);

@@ -105,7 +105,10 @@ impl Changes {
         if let Some(gone) = before.filter(is_moved) {
             append_key(&mut self.rows, &self.key, gone);
         }
-        let is_stale = after.is_some_and(|after| !self.append_whole(after));
+        let is_stale = match after {
+            Some(after) => !self.append_whole(after),
+            None => false,
+        };
         if let Some(after) = after.filter(|_| is_stale) {
             append_key(&mut self.tombstones, &self.key, after);
             self.stale_keys.push(self.key.iter().map(|column| after.literal(*column)).collect());
@@ -132,7 +135,8 @@ impl Changes {
     }
 
     pub fn truncate(&mut self) {
-        let _ = (self.rows.take(), self.tombstones.take());
+        let _ = self.rows.take();
+        let _ = self.tombstones.take();
         self.stale_keys.clear();
         self.is_truncated = true;
     }

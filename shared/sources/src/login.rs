@@ -27,7 +27,8 @@ pub struct Roots {
 
 impl Roots {
     fn of(certificates: impl Iterator<Item = CertificateDer<'static>>) -> Self {
-        let (mut store, mut pem) = (RootCertStore::empty(), String::new());
+        let mut store = RootCertStore::empty();
+        let mut pem = String::new();
         for certificate in certificates.filter(|certificate| store.add(certificate.clone()).is_ok()) {
             pem += &format!(
                 "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
@@ -123,11 +124,13 @@ async fn credentials(connection: &Connection, logins: &dyn Logins) -> Result<Cre
     let own_password = connection.password().or_else(|| std::env::var(variable).ok());
     let (username, password) = match (connection.auth, &connection.secret) {
         (Auth::Iam, _) if matches!(connection.engine, Engine::Redshift(_)) => {
-            let (warehouse, database) = (warehouse(connection)?, connection.database().unwrap_or_default());
+            let warehouse = warehouse(connection)?;
+            let database = connection.database().unwrap_or_default();
             logins.warehouse_login(&warehouse, &database).await.map(|(user, password)| (Some(user), Some(password)))?
         }
         (Auth::Iam, _) => {
-            let ((host, port), user) = (address(connection), connection.user().unwrap_or_default());
+            let (host, port) = address(connection);
+            let user = connection.user().unwrap_or_default();
             (None, Some(logins.database_token(&host, port, &user).await?))
         }
         (_, Some(name)) if own_password.is_none() => return parse_secret(name, &logins.secret(name).await?),

@@ -43,7 +43,8 @@ pub fn decode(builder: &mut Builder, text: &str) -> Result<(), Unfit> {
 pub fn decimal(text: &[u8], limit: u128, scale: i32) -> Option<i128> {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
     let mut parts = digits.splitn(2, |byte| *byte == b'.');
-    let (whole, fraction) = (parts.next()?, parts.next().unwrap_or_default());
+    let whole = parts.next()?;
+    let fraction = parts.next().unwrap_or_default();
     let (kept, cut) = fraction.split_at(fraction.len().min(scale as usize));
     let mut magnitude: u128 = 0;
     for run in whole.chunks(18).chain(kept.chunks(18)) {
@@ -95,12 +96,13 @@ fn elements(text: &str) -> Result<Vec<Option<Cow<'_, str>>>, Unfit> {
     let mut elements = Vec::new();
     while !rest.is_empty() {
         let Some(quoted) = rest.strip_prefix('"') else {
-            let element;
-            (element, rest) = rest.split_once(',').unwrap_or((rest, ""));
+            let (element, after) = rest.split_once(',').unwrap_or((rest, ""));
+            rest = after;
             elements.push((element != "NULL").then_some(element.into()));
             continue;
         };
-        let (mut element, mut letters) = (String::new(), quoted.chars());
+        let mut element = String::new();
+        let mut letters = quoted.chars();
         loop {
             match letters.next().ok_or(MALFORMED)? {
                 '"' => break,

@@ -19,13 +19,16 @@ use crate::text::count_lines;
 /// `text` is whole records, of which the first is on `line`.
 pub fn cells(text: String, line: u64, dialect: Dialect, header: &Header, expected: &Expected) -> Cells {
     let mut cells = Cells::default();
-    header.names.iter().for_each(|name| _ = cells.add_column(name, None));
+    for name in &header.names {
+        cells.add_column(name, None);
+    }
     let width = header.names.len();
     // DMS puts the operation first in its files of changes, and not in those of the full load.
     let may_have_operation = expected.parsing.changes == Some(Changes::Dms) && expected.parsing.names.is_some();
     let operation = may_have_operation.then(|| cells.add_column(DMS_OPERATION, None));
 
-    let (mut records, mut fields) = (Records::new(text.as_bytes(), dialect, line), Vec::new());
+    let mut records = Records::new(text.as_bytes(), dialect, line);
+    let mut fields = Vec::new();
     let mut unescaped = String::new();
     let is_blank = |field: &Field| text.as_bytes()[field.start..field.end].iter().all(|byte| *byte == b' ');
     while let Some(record) = records.next(&mut fields) {
@@ -49,7 +52,8 @@ pub fn cells(text: String, line: u64, dialect: Dialect, header: &Header, expecte
         let placed =
             values.iter().zip(0..width).chain(operation.filter(|_| has_operation).map(|column| (&fields[0], column)));
         placed.filter(|(field, _)| field.is_quoted || field.start < field.end).for_each(|(field, column)| {
-            let (mut start, mut end) = (field.start, field.end);
+            let mut start = field.start;
+            let mut end = field.end;
             if field.has_escapes
                 && let Cow::Owned(value) = dialect.value(&text, *field)
             {

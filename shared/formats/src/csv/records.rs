@@ -56,7 +56,8 @@ impl<'a> Records<'a> {
     /// Replaces `fields` with those of the next record.
     #[inline]
     pub fn next(&mut self, fields: &mut Vec<Field>) -> Option<Record> {
-        let (bytes, dialect) = (self.bytes, self.dialect);
+        let bytes = self.bytes;
+        let dialect = self.dialect;
         let mut record = Record { span: self.position..self.position, line: self.line, flaw: None };
         let mut at = (self.position < bytes.len()).then_some(self.position)?;
         fields.clear();
@@ -124,20 +125,24 @@ impl Dialect {
     /// Also says whether anything before it was escaped.
     #[inline]
     fn closing_quote(self, bytes: &[u8], mut at: usize) -> (Option<usize>, bool) {
-        let (escape, mut has_escapes) = (if self.quoting == Quoting::Backslash { b'\\' } else { b'"' }, false);
+        let escape = if self.quoting == Quoting::Backslash { b'\\' } else { b'"' };
+        let mut has_escapes = false;
         while let Some(found) = bytes.get(at..).and_then(|rest| memchr2(b'"', escape, rest)) {
             at += found;
             if bytes[at] == b'"' && bytes.get(at + 1) != Some(&b'"') {
                 return (Some(at), has_escapes);
             }
-            (at, has_escapes) = (at + 2, true);
+            at = at + 2;
+            has_escapes = true;
         }
         (None, has_escapes)
     }
 
     /// Where the last whole record ends, found by visiting only the quotes. It agrees with [`Records`].
     pub fn last_record_end(self, bytes: &[u8]) -> Option<usize> {
-        let (mut outside, mut at, mut end) = (0, 0, None);
+        let mut outside = 0;
+        let mut at = 0;
+        let mut end = None;
         while self.quoting != Quoting::None
             && let Some(found) = memchr(b'"', &bytes[at..])
         {
@@ -146,7 +151,8 @@ impl Dialect {
             if before.is_none_or(|byte| self.ends_field(*byte)) {
                 end = last_line_end(&bytes[outside..at]).map(|length| outside + length).or(end);
                 let (Some(close), _) = self.closing_quote(bytes, at) else { return end };
-                (outside, at) = (close + 1, close + 1);
+                outside = close + 1;
+                at = close + 1;
             }
         }
         last_line_end(&bytes[outside..]).map(|length| outside + length).or(end)
@@ -157,7 +163,8 @@ impl Dialect {
         if !field.has_escapes {
             return written.into();
         }
-        let (mut value, mut letters) = (String::with_capacity(written.len()), written.chars().peekable());
+        let mut value = String::with_capacity(written.len());
+        let mut letters = written.chars().peekable();
         while let Some(letter) = letters.next() {
             let is_escape = letter == '"' || (letter == '\\' && self.quoting == Quoting::Backslash);
             value.push(letters.next_if(|next| is_escape && (*next == '"' || *next == letter)).unwrap_or(letter));

@@ -78,7 +78,8 @@ impl Sampler<'_> {
 
     fn trial(&self, dialect: Dialect) -> Result<Trial, Problem> {
         let mut trial = Trial { dialect, lines: Vec::new(), places: Vec::new(), flaws: 0 };
-        let (mut records, mut fields) = (Records::new(self.sample, dialect, self.start.line), Vec::new());
+        let mut records = Records::new(self.sample, dialect, self.start.line);
+        let mut fields = Vec::new();
         loop {
             let place = Place { offset: self.start.offset + records.position as u64, line: records.line };
             let record = records.next(&mut fields).filter(|_| trial.lines.len() < SAMPLE_ROWS);

@@ -23,7 +23,8 @@ impl Framing {
             return (Self::Array, start + 1);
         }
         let mut lines = sample[start..].split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
-        let (first, second) = (lines.next().unwrap_or_default().trim_ascii(), lines.next());
+        let first = lines.next().unwrap_or_default().trim_ascii();
+        let second = lines.next();
         let is_lines = match value_end(first, 0) {
             Some(end) => end == first.len(),
             None => second.is_some_and(|line| line.starts_with(b"{")),
@@ -45,7 +46,8 @@ impl Framing {
 
 /// Where the value that starts at `start` ends, if it does.
 fn value_end(bytes: &[u8], start: usize) -> Option<usize> {
-    let (mut at, mut depth) = (start, 0_usize);
+    let mut at = start;
+    let mut depth = 0_usize;
     loop {
         match bytes.get(at)? {
             b'"' => loop {

@@ -34,7 +34,8 @@ pub fn cells(
         Framing::Lines => text.split(['\n', '\r']).collect(),
         _ => values(text.as_bytes()).filter_map(|span| text.get(span)).collect(),
     };
-    let (mut rows, mut counted) = (Rows::new(expected), 0);
+    let mut rows = Rows::new(expected);
+    let mut counted = 0;
     for record in records {
         let start = record.as_ptr().addr() - text.as_ptr().addr();
         let record = record.trim_matches(|letter: char| letter.is_ascii_whitespace() || letter == '\u{feff}');
@@ -136,10 +137,11 @@ impl<'a> Rows<'a> {
                 self.last.truncate(index);
                 self.last.push((name.to_string(), column));
             }
-            if let Some(column) = self.last[index].1
-                && std::mem::replace(&mut self.named_by[column], self.rows_met) == self.rows_met
-            {
-                return Ok(Some(name.to_string()));
+            if let Some(column) = self.last[index].1 {
+                if self.named_by[column] == self.rows_met {
+                    return Ok(Some(name.to_string()));
+                }
+                self.named_by[column] = self.rows_met;
             }
         }
         Ok(None)

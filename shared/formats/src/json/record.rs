@@ -83,7 +83,9 @@ pub(crate) fn scalar(raw: &str) -> Result<Option<(Kind, Cow<'_, str>)>, String> 
 
 /// Valid JSON without its spaces, and with each string in one spelling, so that a value does not depend on its printer.
 fn compact(raw: &str) -> Result<String, String> {
-    let (mut compact, mut depth, mut rest) = (String::with_capacity(raw.len()), 0, raw);
+    let mut compact = String::with_capacity(raw.len());
+    let mut depth = 0;
+    let mut rest = raw;
     while let Some(letter) = rest.chars().next() {
         let mut length = letter.len_utf8();
         match letter {

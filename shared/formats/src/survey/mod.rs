@@ -80,7 +80,9 @@ impl Survey {
         for (identity, evidence) in later.columns {
             match self.columns.get_mut(&identity) {
                 Some(known) => known.add(evidence),
-                None => _ = self.columns.insert(identity, evidence),
+                None => {
+                    self.columns.insert(identity, evidence);
+                }
             }
         }
         self.good_rows += later.good_rows;
@@ -134,7 +136,8 @@ impl Survey {
                     excerpt(text)
                 ));
             }
-            let (name, hint) = (evidence.name.clone(), evidence.hint.clone());
+            let name = evidence.name.clone();
+            let hint = evidence.hint.clone();
             let found = Found { name, hint, shape: if is_text { Shape::Text } else { shape }, spelling };
             findings.columns.insert(identity.clone(), found);
         }
@@ -155,7 +158,8 @@ impl Survey {
         let votes = [0, 1].map(|spelling| self.columns.values().any(|other| shown(other) == Some(spelling)));
         // As in 1.234, which is a fraction unless something says otherwise.
         let is_usual = is_number && !evidence.has_ambiguous_comma && !may_be_european;
-        let (name, text) = (&evidence.name, excerpt(text));
+        let name = &evidence.name;
+        let text = excerpt(text);
         match votes {
             _ if evidence.shapes[0] == Shape::Text => Ok(0),
             [true, false] => Ok(0),
@@ -190,7 +194,8 @@ impl Evidence {
             return evidence;
         }
         for cell in &column.cells {
-            let (text, line) = (cells.value(cell), || cells.rows[cell.row as usize].line);
+            let text = cells.value(cell);
+            let line = || cells.rows[cell.row as usize].line;
             if expected.is_null(text, cell.kind) {
                 continue;
             }
@@ -216,7 +221,9 @@ impl Evidence {
                         problems.note(cell.row, problem);
                         continue;
                     }
-                    [fits_first, _] => _ = evidence.misfits[usize::from(fits_first)].get_or_insert_with(problem),
+                    [fits_first, _] => {
+                        evidence.misfits[usize::from(fits_first)].get_or_insert_with(problem);
+                    }
                 }
             }
             let shape = Shape::of(&first, cell.kind);

@@ -132,16 +132,19 @@ impl Number {
     }
 
     fn reduced(&self) -> (u128, i32) {
-        let (mut digits, mut scale) = (self.digits, self.scale);
+        let mut digits = self.digits;
+        let mut scale = self.scale;
         while digits != 0 && digits.is_multiple_of(10) {
-            (digits, scale) = (digits / 10, scale - 1);
+            digits = digits / 10;
+            scale = scale - 1;
         }
         (digits, if digits == 0 { 0 } else { scale })
     }
 }
 
 const POWERS: [u128; MOST_DIGITS as usize + 1] = {
-    let (mut powers, mut index) = ([1; MOST_DIGITS as usize + 1], 1);
+    let mut powers = [1; MOST_DIGITS as usize + 1];
+    let mut index = 1;
     while index < powers.len() {
         powers[index] = powers[index - 1] * 10;
         index += 1;

@@ -65,11 +65,13 @@ impl Moment {
 impl Rest<'_> {
     #[inline]
     fn digits(&mut self, most: usize) -> Option<Digits> {
-        let (mut value, mut count) = (0, 0);
+        let mut value = 0;
+        let mut count = 0;
         while count < most
             && let Some(digit @ b'0'..=b'9') = self.0.get(count)
         {
-            (value, count) = (value * 10 + u32::from(digit - b'0'), count + 1);
+            value = value * 10 + u32::from(digit - b'0');
+            count = count + 1;
         }
         self.0 = &self.0[count..];
         (count > 0).then_some((value, count))
@@ -152,7 +154,8 @@ impl Rest<'_> {
         self.one_of(b":")?;
         let minute = self.two_digits()?;
         let second = if self.one_of(b":").is_some() { self.two_digits()? } else { 0 };
-        let (mut micros, mut is_finer) = (0, false);
+        let mut micros = 0;
+        let mut is_finer = false;
         if self.one_of(b".,").is_some() {
             let (value, count) = self.digits(6)?;
             micros = value * 10_u32.pow(6 - count as u32);

@@ -36,7 +36,8 @@ impl Server {
             return Err(Error::stopped(format!("the URL has the unknown parameter `{name}`"))
                 .remedy("MySQL's take sslmode and sslrootcert."));
         }
-        let ((host, port), kind) = (address(connection), spares::kind(connection, &login));
+        let (host, port) = address(connection);
+        let kind = spares::kind(connection, &login);
         let tls = login.roots(is_loopback(&host))?.map(|roots| {
             SslOpts::default()
                 .with_disable_built_in_roots(true)

@@ -68,7 +68,8 @@ pub async fn list_tables(conn: &mut Conn) -> Result<Vec<String>> {
 async fn outputs(conn: &mut Conn, sql: &str) -> Result<Vec<Column>> {
     let statement = conn.prep(sql).await.map_err(explain)?;
     let columns = statement.columns().to_vec();
-    conn.close(statement).await.map_err(explain).map(|()| columns)
+    conn.close(statement).await.map_err(explain)?;
+    Ok(columns)
 }
 
 pub async fn describe(conn: &mut Conn, table: &Table) -> Result<Layout> {
@@ -87,9 +88,12 @@ pub async fn describe(conn: &mut Conn, table: &Table) -> Result<Layout> {
     let names: Vec<String> = all.iter().map(|column| column.name_str().into_owned()).collect();
     let chosen = choose(table, &names.iter().map(String::as_str).collect::<Vec<_>>(), &facts.primary_key)?;
 
-    let (mut columns, mut forms, mut attributes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut forms = Vec::new();
+    let mut attributes = Vec::new();
     for index in &chosen.columns {
-        let (name, (form, own_type)) = (&names[*index], classify(&all[*index]));
+        let name = &names[*index];
+        let (form, own_type) = classify(&all[*index]);
         if form == Form::Json && (chosen.key.contains(name) || table.cursor.contains(name)) {
             return Err(Error::stopped(format!("`{name}` is JSON, which cannot be ordered"))
                 .remedy("Choose another key or cursor."));
@@ -154,15 +158,22 @@ async fn unseen_writers(conn: &mut Conn, facts: &Facts) -> Result<Option<&'stati
     let may_list = texts_if_allowed::<1>(conn, "SELECT 1 FROM information_schema.innodb_metrics LIMIT 1").await?;
     let [is_read_only] = one_row(conn, "SELECT @@read_only + 0 OR @@innodb_read_only + 0").await?;
     let has_applier = "SELECT 1 FROM information_schema.processlist WHERE user = 'system user' AND (state LIKE '%relay log%' OR state LIKE '%to send event%')";
-    Ok(match () {
-        () if is_read_only == "1" || !texts::<1>(conn, has_applier).await?.is_empty() => Some(REPLICA),
-        () if may_list.is_none_or(|rows| rows.is_empty()) => Some(NO_GRANT),
-        () => (!["", "InnoDB"].contains(&facts.engine.as_str())).then_some(NO_TRANSACTIONS),
+    if is_read_only == "1" {
+        return Ok(Some(REPLICA));
+    }
+    let appliers = texts::<1>(conn, has_applier).await?;
+    Ok(if !appliers.is_empty() {
+        Some(REPLICA)
+    } else if may_list.is_none_or(|rows| rows.is_empty()) {
+        Some(NO_GRANT)
+    } else {
+        (!["", "InnoDB"].contains(&facts.engine.as_str())).then_some(NO_TRANSACTIONS)
     })
 }
 
 async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
-    let (bare, [own_database]) = (name.replace('`', ""), one_row(conn, "SELECT DATABASE()").await?);
+    let bare = name.replace('`', "");
+    let [own_database] = one_row(conn, "SELECT DATABASE()").await?;
     let mut found = None;
     for (database, own) in
         [(own_database.as_str(), name), (&own_database, &bare)].into_iter().chain(bare.split_once('.'))

@@ -52,7 +52,8 @@ impl MysqlTable {
     }
 
     fn statements<'a>(&'a self, layout: &'a Layout) -> Statements<'a> {
-        let (from, columns) = (&layout.from, &layout.description.columns);
+        let from = &layout.from;
+        let columns = &layout.description.columns;
         Statements { dialect: &Mysql, from, filter: self.table.filter.as_deref(), columns }
     }
 
@@ -176,7 +177,9 @@ impl Source for MysqlTable {
         let sql = self.statements(&layout).read(read, output)?;
         let forms: Vec<Form> = read.columns.iter().map(|index| layout.forms[*index]).collect();
         let rows = RowBuffer::new(read, &layout.description, self.table.out_of_range);
-        let (mut lent, pool, (sender, mut receiver)) = (self.take().await?, self.pool.clone(), mpsc::channel(1));
+        let mut lent = self.take().await?;
+        let pool = self.pool.clone();
+        let (sender, mut receiver) = mpsc::channel(1);
         // A task, since the result borrows its connection. That is back in the pool before the stream ends.
         let task = tokio::spawn(async move {
             send_rows(&mut lent.connection, &sql, &forms, rows, &sender).await.map(|()| pool.put_back(lent))
@@ -206,7 +209,8 @@ async fn send_rows(
             bytes += value.map_or(8, types::size);
             rows.put(column, value, |builder, value| types::decode(*form, builder, value));
         }
-        if rows.end_row(bytes, || matches!(row.as_ref(forms.len()), Some(Value::Int(1) | Value::UInt(1)))) {
+        let is_full = rows.end_row(bytes, || matches!(row.as_ref(forms.len()), Some(Value::Int(1) | Value::UInt(1))));
+        if is_full {
             send(rows.take()?).await?;
         }
     }

@@ -32,7 +32,8 @@ struct Listing {
 
 async fn list(conn: &mut Conn) -> Result<Listing> {
     let sql = "SELECT id, UNIX_TIMESTAMP(), IF(command IN ('Query', 'Execute'), time, NULL), id = CONNECTION_ID() FROM information_schema.processlist";
-    let (mut now, mut connections) = (0, Vec::new());
+    let mut now = 0;
+    let mut connections = Vec::new();
     for [id, clock, seconds, is_ours] in texts(conn, sql).await? {
         now = clock.parse().unwrap_or(0);
         connections.extend((is_ours != "1").then(|| (id, seconds.parse::<i64>().ok().map(|seconds| now - seconds))));

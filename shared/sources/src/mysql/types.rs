@@ -28,7 +28,8 @@ pub enum Form {
 }
 
 pub fn classify(column: &Column) -> (Form, ColumnType) {
-    let (is_unsigned, digits) = (column.flags().contains(ColumnFlags::UNSIGNED_FLAG), column.decimals().min(6));
+    let is_unsigned = column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
+    let digits = column.decimals().min(6);
     let widest_unsigned = ColumnType::Decimal { precision: 20, scale: 0 };
     match column.column_type() {
         Wire::MYSQL_TYPE_LONGLONG if is_unsigned => (Form::Number, widest_unsigned),
@@ -121,7 +122,8 @@ fn print(form: Form, value: &Value) -> String {
             format!("{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}{}", fraction(micros))
         }
         Value::Time(is_negative, days, hours, minute, second, micros) => {
-            let (sign, hours) = (if *is_negative { "-" } else { "" }, days * 24 + u32::from(*hours));
+            let sign = if *is_negative { "-" } else { "" };
+            let hours = days * 24 + u32::from(*hours);
             format!("{sign}{hours:02}:{minute:02}:{second:02}{}", fraction(micros))
         }
     }

@@ -34,7 +34,8 @@ static SPARES: Spares<Arc<Link>> = Spares::new();
 
 impl Server {
     pub fn new(connection: &Connection, login: Login) -> Result<Self> {
-        let (address, kind) = (connection.public_url(), spares::kind(connection, &login));
+        let address = connection.public_url();
+        let kind = spares::kind(connection, &login);
         let mut config: Config = drivers_url(connection).parse().map_err(|error| {
             Error::stopped(format!("{address} is not a usable URL: {}", with_sources(&error))).remedy("Correct `url`.")
         })?;
@@ -128,7 +129,8 @@ fn drivers_url(connection: &Connection) -> String {
     let query = url.query().unwrap_or_default().split('&').filter(|pair| !is_ours(pair)).collect::<Vec<_>>().join("&");
     url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
     if matches!(connection.engine, Engine::Redshift(_)) {
-        let _ = (url.set_scheme("postgres"), url.set_port(Some(address(connection).1)));
+        let _ = url.set_scheme("postgres");
+        let _ = url.set_port(Some(address(connection).1));
     }
     url.into()
 }

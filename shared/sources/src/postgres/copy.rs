@@ -30,7 +30,8 @@ impl Decoder {
         stream::try_unfold(state, |state| async move {
             let Some((mut decoder, mut messages, on_end)) = state else { return Ok(None) };
             while let Some(message) = messages.next().await {
-                if decoder.push(&message.map_err(explain)?).ok_or_else(|| unexpected("COPY output"))? {
+                let is_full = decoder.push(&message.map_err(explain)?).ok_or_else(|| unexpected("COPY output"))?;
+                if is_full {
                     return Ok(Some((decoder.rows.take()?, Some((decoder, messages, on_end)))));
                 }
             }
@@ -47,7 +48,8 @@ impl Decoder {
     fn push(&mut self, message: &[u8]) -> Option<bool> {
         let mut reader = Reader(if self.started { message } else { message.strip_prefix(HEADER)? });
         self.started = true;
-        if i16::from_be_bytes(reader.take()?) < 0 {
+        let width = i16::from_be_bytes(reader.take()?);
+        if width < 0 {
             self.ended = true;
             return Some(false);
         }

@@ -10,7 +10,8 @@ const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
 
 const POWERS_OF_TEN: [u128; 39] = {
-    let (mut powers, mut exponent) = ([1; 39], 1);
+    let mut powers = [1; 39];
+    let mut exponent = 1;
     while exponent < powers.len() {
         powers[exponent] = powers[exponent - 1] * 10;
         exponent += 1;
@@ -76,7 +77,9 @@ pub fn decode(wire: &Wire, builder: &mut Builder, bytes: &[u8]) -> Result<(), Un
 fn elements(bytes: &[u8]) -> Result<Vec<Option<&[u8]>>, Unfit> {
     let mut reader = Reader(bytes);
     let mut next = || reader.take().map(i32::from_be_bytes).ok_or(MALFORMED);
-    let (dimensions, _has_nulls, _element_type) = (next()?, next()?, next()?);
+    let dimensions = next()?;
+    let _has_nulls = next()?;
+    let _element_type = next()?;
     let length = match dimensions {
         0 => 0,
         1 => match (next()?, next()?) {
@@ -96,7 +99,10 @@ fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Unfit> {
 fn numeric(bytes: &[u8], limit: u128, scale: i32) -> Option<i128> {
     let mut reader = Reader(bytes);
     let mut next = || reader.take().map(i16::from_be_bytes);
-    let (digit_count, weight, sign, _display_scale) = (next()?, next()?, next()?, next()?);
+    let digit_count = next()?;
+    let weight = next()?;
+    let sign = next()?;
+    let _display_scale = next()?;
     let sign = match sign {
         0 => 1,
         0x4000 => -1,

@@ -42,7 +42,8 @@ pub struct SequenceRef {
 
 impl SequenceRef {
     pub async fn read(&self, client: &Client) -> Result<Sequence> {
-        let (name, step) = (&self.quoted_name, self.increment.signum());
+        let name = &self.quoted_name;
+        let step = self.increment.signum();
         let sql = format!("SELECT CASE WHEN is_called THEN last_value ELSE last_value - ({step}) END FROM {name}");
         let last_value = Value::Text(text_column(client, &sql).await?.pop().ok_or_else(|| unexpected("sequence"))?);
         Ok(Sequence { name: name.clone(), last_value, ascending: step > 0 })
@@ -83,9 +84,12 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
     let everything = client.prepare(&format!("SELECT * FROM {from}")).await.map_err(explain)?;
     let names: Vec<&str> = everything.columns().iter().map(|column| column.name()).collect();
     let chosen = choose(table, &names, &facts.primary_key)?;
-    let (mut columns, mut transfers, mut declared) = (Vec::new(), Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut transfers = Vec::new();
+    let mut declared = Vec::new();
     for column in chosen.columns.iter().map(|index| &everything.columns()[*index]) {
-        let (name, known) = (column.name(), attribute(column.name()));
+        let name = column.name();
+        let known = attribute(column.name());
         let dimensions = known.map_or(0, |known| known.dimensions);
         let transfer = Transfer::new(name, column.type_(), column.type_modifier(), dimensions, table.types.get(name));
         columns.push(SourceColumn {
@@ -214,7 +218,8 @@ async fn facts(client: &Client, name: &str) -> Result<Facts> {
     let Some(relation) = client.query_typed_opt(RELATION, &[(&name, Type::TEXT)]).await.map_err(explain)? else {
         return Err(no_such_table(name, &list_tables(client).await?));
     };
-    let (oid, kind): (u32, &str) = (get(&relation, "oid")?, get(&relation, "kind")?);
+    let oid: u32 = get(&relation, "oid")?;
+    let kind: &str = get(&relation, "kind")?;
     let count = |name| get::<i64>(&relation, name).map(|count| u64::try_from(count).ok());
     let is_table = matches!(kind, "r" | "p");
     // Constraints do not reach into foreign tables, nor across tables that inherit from this one.
@@ -233,14 +238,16 @@ async fn facts(client: &Client, name: &str) -> Result<Facts> {
         ..Facts::default()
     };
     for row in client.query_typed(ATTRIBUTES, &[(&oid, Type::OID)]).await.map_err(explain)? {
-        let (name, sequence): (String, Option<String>) = (get(&row, "name")?, get(&row, "sequence")?);
+        let name: String = get(&row, "name")?;
+        let sequence: Option<String> = get(&row, "sequence")?;
         if get(&row, "set_on_update")? {
             facts.traits.set_on_update.push(name.clone());
         }
         facts.traits.defaulted.extend(get::<bool>(&row, "defaulted")?.then(|| name.clone()));
         let mut readable = None;
         if let Some(quoted_name) = sequence {
-            let (increment, cache) = (get(&row, "increment")?, get(&row, "cache")?);
+            let increment = get(&row, "increment")?;
+            let cache = get(&row, "cache")?;
             facts.traits.serial.push(SerialColumn { name: name.clone(), sequence: Some(quoted_name.clone()), cache });
             readable = get::<bool>(&row, "readable")?.then_some(SequenceRef { quoted_name, increment });
         }

@@ -7,7 +7,8 @@ pub fn explain(error: tokio_postgres::Error) -> Error {
     let Some(refusal) = error.as_db_error() else {
         return Error::transient(format!("the connection to the database failed: {}", with_sources(&error)));
     };
-    let (code, message) = (refusal.code().code(), refusal.message());
+    let code = refusal.code().code();
+    let message = refusal.message();
     let said = format!("the database says: {message}");
     match (code, &code[..2.min(code.len())]) {
         ("42501", _) if message.contains("row-level security") => Error::stopped(said)

@@ -34,7 +34,8 @@ pub fn outputs(layout: &Layout) -> Result<Vec<String>> {
 }
 
 pub fn reads(connection: &Connection, server: &Server, queries: Vec<String>) -> JdbcReads {
-    let ((host, port), path) = (address(connection), connection.engine.url().map_or("", |url| url.path()));
+    let (host, port) = address(connection);
+    let path = connection.engine.url().map_or("", |url| url.path());
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     JdbcReads {
         url: format!("jdbc:postgresql://{host}:{port}/{}", path.trim_start_matches('/')),

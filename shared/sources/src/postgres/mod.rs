@@ -76,7 +76,8 @@ impl PostgresTable {
         let link = self.server.connect().await?;
         if let Some((snapshot, _)) = &view.snapshot {
             // NOWAIT: behind DDL that waits for our first connection, this one would wait for ever.
-            let (lock, snapshot) = (view.layout.lock_statement(" NOWAIT"), literal(snapshot));
+            let lock = view.layout.lock_statement(" NOWAIT");
+            let snapshot = literal(snapshot);
             let join = format!("{BEGIN} {SETTINGS} {lock} SET TRANSACTION SNAPSHOT {snapshot}");
             link.batch_execute(&join).await.map_err(explain)?;
         }
@@ -85,7 +86,8 @@ impl PostgresTable {
 
     fn render(&self, view: &View, render: impl FnOnce(&Statements) -> Result<String>) -> Result<String> {
         let dialect = Postgres { next_transaction: view.snapshot.as_ref().map_or(0, |(_, horizon)| horizon.next) };
-        let (from, columns) = (&view.layout.from, &view.layout.description.columns);
+        let from = &view.layout.from;
+        let columns = &view.layout.description.columns;
         render(&Statements { dialect: &dialect, from, filter: self.table.filter.as_deref(), columns })
     }
 }
@@ -173,7 +175,8 @@ impl Source for PostgresTable {
 
         let link = self.take_link(&view).await?;
         let messages = link.copy_out(&format!("COPY ({sql}) TO STDOUT (FORMAT binary)")).await.map_err(explain)?;
-        let (idle, busy) = (self.idle.clone(), Link::busy(link));
+        let idle = self.idle.clone();
+        let busy = Link::busy(link);
         Ok(decoder.stream(messages, move || lock(&idle).push(busy.done())))
     }
 }

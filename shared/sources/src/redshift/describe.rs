@@ -99,8 +99,9 @@ async fn named(client: &Client, name: &str) -> Result<(String, Vec<Attribute>, V
     };
     // Unless the cluster is set to keep case, names are in lower case even if they were quoted.
     for (schema, own) in [(schema.clone(), own.to_owned()), (schema.to_lowercase(), own.to_lowercase())] {
-        let (quoted_name, schema, own) =
-            (format!("{}.{}", quote(&schema), quote(&own)), literal(&schema), literal(&own));
+        let quoted_name = format!("{}.{}", quote(&schema), quote(&own));
+        let schema = literal(&schema);
+        let own = literal(&own);
         let sql = format!(
             "SELECT column_name, data_type, numeric_precision, numeric_scale, is_nullable, column_default
              FROM svv_columns WHERE table_schema = {schema} AND table_name = {own} ORDER BY ordinal_position"

@@ -56,10 +56,8 @@ impl RedshiftTable {
 
     async fn take_link(&self) -> Result<Lent<Arc<Link>>> {
         let another = async {
-            let (link, begin) = (
-                self.server.connect().await?,
-                if self.is_frozen.load(Ordering::Relaxed) { "; BEGIN READ ONLY" } else { "" },
-            );
+            let link = self.server.connect().await?;
+            let begin = if self.is_frozen.load(Ordering::Relaxed) { "; BEGIN READ ONLY" } else { "" };
             link.batch_execute(&format!("{SETTINGS}{begin}")).await.map_err(explain)?;
             Ok(Arc::new(link))
         };
@@ -68,7 +66,9 @@ impl RedshiftTable {
 
     async fn rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
         let lent = self.take_link().await?;
-        text_rows(&lent.connection, sql).await.inspect(|_| self.pool.put_back(lent))
+        let rows = text_rows(&lent.connection, sql).await?;
+        self.pool.put_back(lent);
+        Ok(rows)
     }
 
     fn statements(&self) -> Statements<'_> {
@@ -93,7 +93,8 @@ fn selected(column: &SourceColumn) -> String {
 
 /// An expression whose Parquet has the type that the column has in the lake.
 fn unloaded(column: &SourceColumn) -> Result<String> {
-    let (name, is_native) = (quote(&column.name), describe::lake_type(&column.source_type) == column.column_type);
+    let name = quote(&column.name);
+    let is_native = describe::lake_type(&column.source_type) == column.column_type;
     match (&column.column_type, column.source_type.as_str()) {
         _ if dialect::is_opaque(column) || !is_native => Err(Error::stopped(format!(
             "`unload` cannot write column `{}` to Parquet as {}",
@@ -153,7 +154,8 @@ impl Source for RedshiftTable {
     async fn read(&self, read: &Read) -> Result<Chunks> {
         let sql = self.statements().read(read, |column| selected(&self.layout.description.columns[column]))?;
         let rows = RowBuffer::new(read, &self.layout.description, self.table.out_of_range);
-        let (lent, pool) = (self.take_link().await?, self.pool.clone());
+        let lent = self.take_link().await?;
+        let pool = self.pool.clone();
         let messages = Box::pin(lent.connection.simple_query_raw(&sql).await.map_err(explain)?);
         let busy = Link::busy(lent.connection.clone());
         let on_end = move || {
@@ -164,7 +166,8 @@ impl Source for RedshiftTable {
             let Some((mut rows, mut messages, on_end)) = state else { return Ok(None) };
             while let Some(message) = messages.next().await {
                 let SimpleQueryMessage::Row(row) = message.map_err(explain)? else { continue };
-                let (width, mut bytes) = (rows.width(), 0);
+                let width = rows.width();
+                let mut bytes = 0;
                 for column in 0..width {
                     let value = row.try_get(column).transpose();
                     bytes += 8 + value.as_ref().map_or(0, |value| value.as_ref().map_or(0, |text| text.len()));
@@ -172,7 +175,8 @@ impl Source for RedshiftTable {
                         text::decode(builder, value.map_err(|_| crate::values::Unfit::NotText)?)
                     });
                 }
-                if rows.end_row(bytes, || matches!(row.try_get(width), Ok(Some("t")))) {
+                let is_full = rows.end_row(bytes, || matches!(row.try_get(width), Ok(Some("t"))));
+                if is_full {
                     return Ok(Some((rows.take()?, Some((rows, messages, on_end)))));
                 }
             }
@@ -190,7 +194,8 @@ impl Source for RedshiftTable {
 #[async_trait]
 impl Unloader for RedshiftTable {
     async fn start(&self, read: &Read, prefix: &str, token: &str) -> Result<String> {
-        let (connection, statements) = (&self.table.connection, self.statements());
+        let connection = &self.table.connection;
+        let statements = self.statements();
         let output = |(column, field): (&usize, &arrow_schema::FieldRef)| {
             Ok(format!("{} AS {}", unloaded(&self.layout.description.columns[*column])?, quote(field.name())))
         };
@@ -210,7 +215,8 @@ impl Unloader for RedshiftTable {
             literal(prefix),
             literal(&self.data_api.region().await?)
         );
-        let (warehouse, database) = (&warehouse(connection)?, &connection.database().unwrap_or_default());
+        let warehouse = &warehouse(connection)?;
+        let database = &connection.database().unwrap_or_default();
         self.data_api
             .start(Statement { warehouse, database, secret: connection.secret.as_deref(), sql: &sql, token })
             .await

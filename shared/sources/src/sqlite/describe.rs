@@ -63,7 +63,8 @@ pub fn describe(connection: &Connection, table: &Table) -> Result<Layout> {
         |name: &str| row_id.as_deref() == Some(name) || attributes.iter().any(|a| a.name == name && a.not_null);
     let mut columns = Vec::new();
     for column in chosen.columns.iter().map(|index| &available[*index]) {
-        let (name, source_type) = (column.name(), column.decl_type().unwrap_or("any").to_lowercase());
+        let name = column.name();
+        let source_type = column.decl_type().unwrap_or("any").to_lowercase();
         let column_type = table.types.get(name).cloned().unwrap_or_else(|| lake_type(&source_type));
         if matches!(column_type, ColumnType::Decimal { .. }) {
             return Err(Error::stopped(format!("SQLite has no exact decimals, so `{name}` cannot be given one"))

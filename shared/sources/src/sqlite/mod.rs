@@ -55,7 +55,8 @@ pub fn connect(path: &Path) -> Result<Connection> {
 
 impl SqliteTable {
     pub async fn open(path: &Path, table: &Table) -> Result<Self> {
-        let (connection, entry) = (Arc::new(Mutex::new(connect(path)?)), table.clone());
+        let connection = Arc::new(Mutex::new(connect(path)?));
+        let entry = table.clone();
         let layout = blocking(&connection, move |connection| describe::describe(connection, &entry)).await?;
         Ok(Self { table: table.clone(), connection, layout: Mutex::new(Arc::new(layout)) })
     }
@@ -65,7 +66,8 @@ impl SqliteTable {
     }
 
     fn statements<'a>(&'a self, layout: &'a Layout) -> Statements<'a> {
-        let (from, columns) = (&layout.from, &layout.description.columns);
+        let from = &layout.from;
+        let columns = &layout.description.columns;
         Statements { dialect: &Sqlite, from, filter: self.table.filter.as_deref(), columns }
     }
 }
@@ -116,7 +118,8 @@ impl Source for SqliteTable {
     }
 
     async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {
-        let (sql, width) = (self.statements(&self.layout()).nth(order, rows, skip)?, order.terms.len());
+        let sql = self.statements(&self.layout()).nth(order, rows, skip)?;
+        let width = order.terms.len();
         blocking(&self.connection, move |connection| {
             let position = |row: &rusqlite::Row| (0..width).map(|index| exact_value(row.get_ref(index)?)).collect();
             connection.query_row(&sql, [], position).optional().map_err(explain)

@@ -24,8 +24,12 @@ pub fn read(connection: &Connection, sql: &str, mut buffer: RowBuffer, send: imp
             buffer.put(column, Some(value).filter(|value| *value != ValueRef::Null), decode);
         }
         let flag = buffer.gatherer.flags().is_some() && row.get(width).map_err(explain)?;
-        if buffer.end_row(bytes, || flag) && !send(buffer.take()?) {
-            return Ok(());
+        let is_full = buffer.end_row(bytes, || flag);
+        if is_full {
+            let wants_more = send(buffer.take()?);
+            if !wants_more {
+                return Ok(());
+            }
         }
     }
     if let Some(chunk) = buffer.take_rest()? {

@@ -38,7 +38,8 @@ impl Cell {
 
     /// The sizes of a decimal's groups of digits, and how many of them come before the point.
     fn groups(&self) -> (Vec<usize>, usize) {
-        let (whole, scale) = (usize::from(self.meta[0].saturating_sub(self.meta[1])), usize::from(self.meta[1]));
+        let whole = usize::from(self.meta[0].saturating_sub(self.meta[1]));
+        let scale = usize::from(self.meta[1]);
         let full = |digits: usize| std::iter::repeat_n(DIGITS_IN_A_GROUP, digits / DIGITS_IN_A_GROUP);
         let groups = [whole % DIGITS_IN_A_GROUP]
             .into_iter()
@@ -104,8 +105,9 @@ impl Cell {
             }
             Wire::MYSQL_TYPE_DATETIME2 => {
                 let bits = big(&bytes[..5]) & !(1 << 39);
-                let (months, day, [hour, minute, second]) =
-                    (bits >> 22, (bits >> 17 & 31) as u8, clock(bits & 0x1ffff).map(|it| it as u8));
+                let months = bits >> 22;
+                let day = (bits >> 17 & 31) as u8;
+                let [hour, minute, second] = clock(bits & 0x1ffff).map(|it| it as u8);
                 Value::Date((months / 13) as u16, (months % 13) as u8, day, hour, minute, second, micros(&bytes[5..])?)
             }
             Wire::MYSQL_TYPE_TIMESTAMP2 if big(&bytes[..4]) == 0 && big(&bytes[4..]) == 0 => {
@@ -153,14 +155,17 @@ impl Cell {
         let is_negative = bytes.first()? & 0x80 == 0;
         let mut plain: Vec<u8> = bytes.iter().map(|byte| if is_negative { !byte } else { *byte }).collect();
         plain[0] ^= 0x80;
-        let ((groups, before_point), mut rest) = (self.groups(), plain.as_slice());
+        let (groups, before_point) = self.groups();
+        let mut rest = plain.as_slice();
         let mut texts = Vec::new();
         for digits in groups {
             let group = big(rest.split_off(..BYTES_FOR_DIGITS[digits])?);
             texts.push(if digits == 0 { String::new() } else { format!("{group:0digits$}") });
         }
-        let (whole, fraction) = (texts[..before_point].concat(), texts[before_point..].concat());
-        let (sign, point) = (if is_negative { "-" } else { "" }, if fraction.is_empty() { "" } else { "." });
+        let whole = texts[..before_point].concat();
+        let fraction = texts[before_point..].concat();
+        let sign = if is_negative { "-" } else { "" };
+        let point = if fraction.is_empty() { "" } else { "." };
         Some(format!("{sign}{:0>1}{point}{fraction}", whole.trim_start_matches('0')))
     }
 }

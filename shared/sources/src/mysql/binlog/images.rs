@@ -72,12 +72,15 @@ impl TableMap {
     /// None if the event lacks its columns' names, or cannot be read.
     pub fn new(event: &TableMapEvent, layout: &Layout, charsets: &Charsets, is_mariadb: bool) -> Option<Self> {
         let meta = OptionalMetaExtractor::new(event.iter_optional_meta()).ok()?;
-        let (mut names, mut signs) = (meta.iter_column_name(), meta.iter_signedness());
-        let (mut of_texts, mut of_labels) = (meta.iter_charset(), meta.iter_enum_and_set_charset());
+        let mut names = meta.iter_column_name();
+        let mut signs = meta.iter_signedness();
+        let mut of_texts = meta.iter_charset();
+        let mut of_labels = meta.iter_enum_and_set_charset();
         let (mut enums, mut sets) = labels(event).map(|(enums, sets)| (enums.into_iter(), sets.into_iter()))?;
         let mut map = Self { cells: Vec::new(), loaded: Vec::new() };
         for index in 0..event.columns_count() as usize {
-            let (wire, given) = (event.get_column_type(index).ok()??, event.get_column_metadata(index)?);
+            let wire = event.get_column_type(index).ok()??;
+            let given = event.get_column_metadata(index)?;
             // The servers differ in which types count as having a character set.
             let has_charset = wire.is_character_type()
                 || wire == if is_mariadb { Wire::MYSQL_TYPE_GEOMETRY } else { Wire::MYSQL_TYPE_VECTOR };
@@ -86,7 +89,7 @@ impl TableMap {
                 Wire::MYSQL_TYPE_SET => (sets.next()?, Some(of_labels.next()?.ok()?)),
                 _ => (Vec::new(), if has_charset { Some(of_texts.next()?.ok()?) } else { None }),
             };
-            let is_unsigned = wire.is_numeric_type() && signs.next()?;
+            let is_unsigned = if wire.is_numeric_type() { signs.next()? } else { false };
             map.cells.push(Cell {
                 wire,
                 meta: [0, 1].map(|it| given.get(it).copied().unwrap_or(0)),
@@ -155,7 +158,8 @@ impl TableMap {
     }
 
     fn row<'a>(&self, image: &mut &[u8], present: &[usize], has_edits: bool, forms: &'a [Form]) -> Option<Row<'a>> {
-        let (nulls, mut values) = (image.split_off(..present.len().div_ceil(8))?, vec![None; forms.len()]);
+        let nulls = image.split_off(..present.len().div_ceil(8))?;
+        let mut values = vec![None; forms.len()];
         for (bit, index) in present.iter().enumerate() {
             let cell = &self.cells[*index];
             let bytes = if nulls[bit / 8] >> (bit % 8) & 1 == 1 { None } else { Some(cell.cut(image)?) };
@@ -183,7 +187,8 @@ type Labels = Vec<Vec<Vec<u8>>>;
 
 /// Those of each enum, and those of each set.
 fn labels(event: &TableMapEvent) -> Option<(Labels, Labels)> {
-    let (mut enums, mut sets) = (Vec::new(), Vec::new());
+    let mut enums = Vec::new();
+    let mut sets = Vec::new();
     for field in event.iter_optional_meta() {
         match field.ok()? {
             OptionalMetadataField::EnumStrValue(all) => {

@@ -48,16 +48,15 @@ impl Binlog {
     pub async fn open(server: Server) -> Result<Self> {
         let mut conn = server.connect().await?;
         let settings = Settings::read(&mut conn).await?;
-        let (births, charsets) = Default::default();
         Ok(Self {
             server,
             conn,
             settings,
             end: None,
             files: Vec::new(),
-            births,
+            births: HashMap::new(),
             anonymous: HashMap::new(),
-            charsets,
+            charsets: Charsets::default(),
             followers: Vec::new(),
             stream: None,
         })
@@ -147,7 +146,8 @@ impl Binlog {
     /// Also learns the character sets of the table's columns.
     async fn look_at(&mut self, table: &Table) -> Result<Layout> {
         let layout = describe(&mut self.conn, table).await?;
-        let (description, instead) = (&layout.description, "Use `strategy: hash`.");
+        let description = &layout.description;
+        let instead = "Use `strategy: hash`.";
         if layout.facts.engine != "InnoDB" {
             return Err(Error::stopped("`strategy: cdc` needs an InnoDB table").remedy(instead));
         }
@@ -220,7 +220,8 @@ fn is_logged(layout: &Layout, name: &str) -> bool {
 #[async_trait]
 impl Log for Binlog {
     async fn inspect(&mut self, table: &Table) -> Result<Inspection> {
-        let (layout, mut inspection) = (self.look_at(table).await?, Inspection::default());
+        let layout = self.look_at(table).await?;
+        let mut inspection = Inspection::default();
         self.mark_end().await?;
         self.lineage().await?;
         let [_, created] = one_row(&mut self.conn, &format!("SHOW CREATE TABLE {}", layout.from)).await?;
@@ -273,8 +274,8 @@ impl Log for Binlog {
         if let Some(cause) = self.gap(&passed, &from.lineage).await? {
             return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(table.reload_remedy()));
         }
-        let (description, from) =
-            (layout.description.clone(), LogPosition { lineage: self.lineage().await?, ..from.clone() });
+        let description = layout.description.clone();
+        let from = LogPosition { lineage: self.lineage().await?, ..from.clone() };
         self.followers.push(Follower { changes: Changes::new(table, &description, from), layout, passed, map: None });
         Ok(Followed { description, warnings: Vec::new() })
     }

@@ -83,13 +83,20 @@ impl Passed {
                     let ranges = ours.entry(origin.clone()).or_default();
                     ranges.extend(more);
                     ranges.sort_unstable();
-                    ranges.dedup_by(|next, kept| (next.0 <= kept.1 + 1).then(|| kept.1 = kept.1.max(next.1)).is_some());
+                    ranges.dedup_by(|next, kept| {
+                        let is_adjoining = next.0 <= kept.1 + 1;
+                        if is_adjoining {
+                            kept.1 = kept.1.max(next.1);
+                        }
+                        is_adjoining
+                    });
                 }
             }
             (Self::Domains(ours), Self::Domains(theirs)) => {
-                theirs.iter().for_each(|(domain, last)| {
-                    _ = ours.entry(*domain).and_modify(|it| *it = *last.max(it)).or_insert(*last)
-                });
+                for (domain, last) in theirs {
+                    let known = ours.entry(*domain).or_insert(*last);
+                    *known = (*known).max(*last);
+                }
             }
             (ours, _) if other.includes(ours) => *ours = other.clone(),
             _ => {}
@@ -173,7 +180,8 @@ mod tests {
             ["mariadb 0-1-10,1-2-3", "mariadb 0-7-9", "mariadb 0-7-9", "mariadb 0-1-10,1-2-3"],
             ["file log.999999:900", "file log.1000000:4", "file log.999999:900", "file log.1000000:4"],
         ] {
-            let (mut a, b) = (Passed::parse(a).unwrap(), Passed::parse(b).unwrap());
+            let mut a = Passed::parse(a).unwrap();
+            let b = Passed::parse(b).unwrap();
             let shared = a.clone().shared_with(&b);
             assert!(a.includes(&shared) && b.includes(&shared));
             a.add(&b);

@@ -28,8 +28,8 @@ impl Settings {
         let variables: HashMap<String, String> =
             texts(conn, sql).await?.into_iter().map(|[name, value]| (name, value)).collect();
         let mut settings = Self { variables, is_mariadb: false, folds_case: false };
-        (settings.is_mariadb, settings.folds_case) =
-            (settings.get("version").contains("MariaDB"), settings.get("lower_case_table_names") != "0");
+        settings.is_mariadb = settings.get("version").contains("MariaDB");
+        settings.folds_case = settings.get("lower_case_table_names") != "0";
 
         let relays = ["log_slave_updates", "log_replica_updates"].iter().any(|name| settings.get(name) == "ON");
         let may_list =
@@ -111,7 +111,8 @@ async fn domains_at(conn: &mut Conn, file: &str, offset: u64) -> Result<Option<P
 /// A transaction is in the file before it is visible: for long, if a semi-synchronous replica is slow.
 async fn wait_for_commits(conn: &mut Conn) -> Result<()> {
     let sql = "SELECT id FROM information_schema.processlist WHERE state LIKE '%commit%' OR state LIKE '%semi-sync%'";
-    let (mut committing, give_up_at) = (texts::<1>(conn, sql).await?, tokio::time::Instant::now() + COMMIT_PATIENCE);
+    let mut committing = texts::<1>(conn, sql).await?;
+    let give_up_at = tokio::time::Instant::now() + COMMIT_PATIENCE;
     while let Some([id]) = committing.first() {
         if tokio::time::Instant::now() >= give_up_at {
             return Err(Error::transient(format!("the commit of connection {id} is not yet visible")));

@@ -27,7 +27,8 @@ pub struct Statement {
 
 impl Statement {
     pub fn parse(sql: &str, database: &str) -> Self {
-        let (mut tokens, mut rest) = (Vec::new(), sql.trim_start());
+        let mut tokens = Vec::new();
+        let mut rest = sql.trim_start();
         let is_in_word = |letter: char| letter.is_alphanumeric() || "_$".contains(letter) || !letter.is_ascii();
         while let Some(first) = rest.chars().next() {
             let after = |end: &str| rest.split_once(end).map_or("", |(_, after)| after);
@@ -117,21 +118,23 @@ impl Statement {
         let is_dropped = starts(&[&["DROP", "DATABASE"], &["DROP", "SCHEMA"]])
             && places().any(|index| name(index).is_some_and(|it| is(it, database)));
         let writes: [&[&str]; 6] = [&["INSERT"], &["UPDATE"], &["DELETE"], &["REPLACE"], &["LOAD"], &["WITH"]];
-        match () {
-            () if starts(&[&["TRUNCATE"]]) && names_it(1 + usize::from(self.has_at(1, &["TABLE"]))) => {
-                Effect::Truncates
-            }
-            () if is_altered || is_renamed_to || is_made || is_dropped => Effect::Replaces,
-            () if starts(&[&["DROP", "TABLE"], &["RENAME"]]) && places().any(names_it) => Effect::Replaces,
-            () if starts(&writes) && places().any(names_it) => Effect::Writes,
-            () => Effect::None,
+        let is_removed = starts(&[&["DROP", "TABLE"], &["RENAME"]]) && places().any(names_it);
+        if starts(&[&["TRUNCATE"]]) && names_it(1 + usize::from(self.has_at(1, &["TABLE"]))) {
+            Effect::Truncates
+        } else if is_altered || is_renamed_to || is_made || is_dropped || is_removed {
+            Effect::Replaces
+        } else if starts(&writes) && places().any(names_it) {
+            Effect::Writes
+        } else {
+            Effect::None
         }
     }
 }
 
 /// The text up to the closing quote, and what follows that.
 fn quoted(text: &str, quote: char) -> (String, &str) {
-    let (mut inside, mut letters) = (String::new(), text.chars());
+    let mut inside = String::new();
+    let mut letters = text.chars();
     while let Some(letter) = letters.next() {
         let is_escape = (letter == '\\' && quote == '\'') || (letter == quote && letters.as_str().starts_with(quote));
         if letter == quote && !is_escape {

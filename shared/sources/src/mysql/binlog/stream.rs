@@ -104,9 +104,9 @@ impl Stream {
                 .ok_or_else(|| Error::transient("the server's log ended before the place that it had reported"))?;
             self.handle(&event.map_err(explain_dump)?, followers, settings, charsets, &mut appetite)?;
             if self.open.is_none() {
-                Passed::offset(&self.file, self.offset)
-                    .filter(|here| self.end.includes(here))
-                    .inspect(|here| self.passed.add(here));
+                if let Some(here) = Passed::offset(&self.file, self.offset).filter(|here| self.end.includes(here)) {
+                    self.passed.add(&here);
+                }
                 self.has_ended |= self.passed.includes(&self.end);
             }
         }
@@ -126,7 +126,8 @@ impl Stream {
         charsets: &Charsets,
         appetite: &mut Appetite,
     ) -> Result<()> {
-        let (header, kind) = (event.header(), event.header().event_type_raw());
+        let header = event.header();
+        let kind = event.header().event_type_raw();
         // An event inside a compressed transaction, or one that the server made up, has no place of its own.
         self.offset = self.offset.max(header.log_pos().into());
         match kind {
@@ -142,7 +143,8 @@ impl Stream {
             Some(EventData::RotateEvent(rotation)) => {
                 // The first one comes before it is known that events end with a checksum.
                 let file = self.files.iter().rfind(|file| rotation.name_raw().starts_with(file.as_bytes()));
-                (self.file, self.offset) = (file.cloned().unwrap_or_default(), rotation.position());
+                self.file = file.cloned().unwrap_or_default();
+                self.offset = rotation.position();
             }
             // Unless gtid_mode is ON, transactions with and without a GTID can mix, and all go by their offset.
             Some(EventData::GtidEvent(gtid)) if settings.has_gtids() => {
@@ -202,16 +204,23 @@ impl Stream {
     }
 
     fn commit(&mut self) {
-        self.open.take().inspect(|open| self.passed.add(&open.id));
+        if let Some(open) = self.open.take() {
+            self.passed.add(&open.id);
+        }
     }
 
     fn run(&mut self, statement: &Statement, followers: &mut [Follower], settings: &Settings) {
         let Some(open) = &mut self.open else { return };
         for follower in followers {
             let Follower { layout: Layout { facts, .. }, passed, changes, .. } = follower;
-            match statement.effect(&facts.database, &facts.name, settings.folds_case) {
+            let effect = statement.effect(&facts.database, &facts.name, settings.folds_case);
+            if matches!(effect, Effect::None) {
+                continue;
+            }
+            let is_needed = changes.needs(&open.transaction, || passed.includes(&open.id));
+            match effect {
                 Effect::None => {}
-                _ if !changes.needs(&open.transaction, || passed.includes(&open.id)) => {}
+                _ if !is_needed => {}
                 Effect::Truncates => changes.truncate(),
                 Effect::Replaces => follower.fail("the table was dropped or replaced, or partitions were moved, which the log does not show row by row"),
                 Effect::Writes => follower.fail("a session has logged a statement in place of its rows. Keep binlog_format at ROW"),
@@ -220,7 +229,8 @@ impl Stream {
         let starts_xa = statement.starts_with(&["XA", "START"]);
         // MySQL logs CREATE TABLE … SELECT as one transaction, which the statement itself begins.
         if starts_xa || statement.starts_with(&["BEGIN"]) || statement.ends_with(&["START", "TRANSACTION"]) {
-            (open.has_begun, open.is_xa) = (true, open.is_xa || starts_xa);
+            open.has_begun = true;
+            open.is_xa = open.is_xa || starts_xa;
         } else if !open.has_begun || statement.starts_with(&["COMMIT"]) || statement.is(&["ROLLBACK"]) {
             self.commit();
         }
@@ -267,8 +277,10 @@ impl Follower {
             });
         };
         let read = map.visit_rows(event, &layout.forms, |before, after, bytes| {
-            if changes.needs(&open.transaction, || false) {
-                appetite.note(bytes, changes.change(before.as_ref(), after.as_ref()));
+            let is_needed = changes.needs(&open.transaction, || false);
+            if is_needed {
+                let is_stale = changes.change(before.as_ref(), after.as_ref());
+                appetite.note(bytes, is_stale);
             }
         });
         if read.is_none() {

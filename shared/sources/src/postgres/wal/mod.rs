@@ -147,7 +147,8 @@ impl Wal {
 
     /// The publication comes first: a slot cannot be read from before there was one.
     async fn setup(&self, layout: &Layout, standing: &Standing) -> Result<Vec<String>> {
-        let (mut statements, name) = (standing.setup(layout, &self.name), &self.name);
+        let mut statements = standing.setup(layout, &self.name);
+        let name = &self.name;
         let status = self.of_slot("coalesce(wal_status, '')").await?;
         let is_full =
             "SELECT 1 FROM pg_replication_slots HAVING count(*) >= current_setting('max_replication_slots')::int";
@@ -298,7 +299,8 @@ impl Log for Wal {
         if let Some(cause) = gap {
             return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(table.reload_remedy()));
         }
-        let (description, places) = (layout.description.clone(), vec![None; layout.transfers.len()]);
+        let description = layout.description.clone();
+        let places = vec![None; layout.transfers.len()];
         let changes = Changes::new(table, &description, from);
         self.followers.push(Follower { relation: standing.id, layout, passed, changes, places });
         let mut warnings = std::mem::take(&mut self.warnings);
@@ -319,7 +321,8 @@ impl Log for Wal {
         let pull = stream.pull(&mut self.followers, Appetite::new(most_changes, patience)).await?;
         let stale = stream.stale_transactions.drain().collect();
         self.stream = Some(stream);
-        self.wait_until_visible(stale).await.map(|()| pull)
+        self.wait_until_visible(stale).await?;
+        Ok(pull)
     }
 
     async fn bytes_held_by(&mut self, position: &LogPosition) -> Result<Option<u64>> {
@@ -342,7 +345,8 @@ impl Log for Wal {
 
     async fn remove(&mut self) -> Result<Vec<String>> {
         self.wait_for_slot().await?;
-        let (name, mut dropped) = (&self.name, Vec::new());
+        let name = &self.name;
+        let mut dropped = Vec::new();
         dropped.extend(
             self.of_slot("pg_drop_replication_slot(slot_name)").await?.map(|_| format!("the replication slot {name}")),
         );

@@ -44,25 +44,36 @@ pub fn parse(bytes: &[u8]) -> Option<Message<'_>> {
     let id = |reader: &mut Reader| reader.take().map(u32::from_be_bytes);
     Some(match reader.take()? {
         [b'R'] => {
-            let (relation, _schema, _name, [_identity]) =
-                (id(&mut reader)?, string(&mut reader)?, string(&mut reader)?, reader.take()?);
+            let relation = id(&mut reader)?;
+            let _schema = string(&mut reader)?;
+            let _name = string(&mut reader)?;
+            let [_identity] = reader.take()?;
             let count = u16::from_be_bytes(reader.take()?);
             let column = |_| {
-                let ([flags], name) = (reader.take()?, string(&mut reader)?);
+                let [flags] = reader.take()?;
+                let name = string(&mut reader)?;
                 let declared = (id(&mut reader)?, i32::from_be_bytes(reader.take()?));
                 Some(RelationColumn { name, identifies: flags & 1 == 1, declared })
             };
             Message::Relation { id: relation, columns: (0..count).map(column).collect::<Option<_>>()? }
         }
         [b'I' | b'U' | b'D'] => {
-            let (relation, mut old, mut new) = (id(&mut reader)?, None, None);
+            let relation = id(&mut reader)?;
+            let mut old = None;
+            let mut new = None;
             while let Some([kind]) = reader.take() {
-                *(if kind == b'N' { &mut new } else { &mut old }) = Some(tuple(&mut reader)?);
+                let values = Some(tuple(&mut reader)?);
+                if kind == b'N' {
+                    new = values;
+                } else {
+                    old = values;
+                }
             }
             Message::Change { relation, old, new }
         }
         [b'T'] => {
-            let (count, [_options]) = (id(&mut reader)?, reader.take()?);
+            let count = id(&mut reader)?;
+            let [_options] = reader.take()?;
             Message::Truncate((0..count).map(|_| id(&mut reader)).collect::<Option<_>>()?)
         }
         [b'Y' | b'O'] => Message::Aside,

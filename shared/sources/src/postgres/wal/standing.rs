@@ -130,7 +130,8 @@ impl Standing {
 
     /// Fails if the table cannot be followed, or if publishing it would make the server refuse its updates.
     pub fn check(&self, layout: &Layout, publication: &str) -> Result<()> {
-        let (description, instead) = (&layout.description, "Use `strategy: hash`.");
+        let description = &layout.description;
+        let instead = "Use `strategy: hash`.";
         let refuse = |cause: String, remedy: &str| Err(Error::stopped(cause).remedy(remedy));
         let add_key = format!("Run `ALTER TABLE {} ADD PRIMARY KEY (…)`, or use `strategy: hash`.", layout.from);
         if self.membership.is_some()

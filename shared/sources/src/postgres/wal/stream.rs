@@ -147,10 +147,14 @@ impl Stream {
                 // The transaction that marked the end is sure to come.
                 ReplicationEvent::Begin { final_lsn, .. } if final_lsn >= self.end => self.passed = self.end,
                 ReplicationEvent::Begin { final_lsn, xid, .. } => {
-                    (self.passed, self.serial) = (final_lsn, self.serial + 1);
+                    self.passed = final_lsn;
+                    self.serial = self.serial + 1;
                     self.open = Some((Transaction { serial: self.serial, name: final_lsn.to_string() }, xid));
                 }
-                ReplicationEvent::Commit { end_lsn, .. } => (self.passed, self.open) = (end_lsn, None),
+                ReplicationEvent::Commit { end_lsn, .. } => {
+                    self.passed = end_lsn;
+                    self.open = None;
+                }
                 ReplicationEvent::XLogData { data, .. } => self.deliver(&data, followers, &mut appetite)?,
                 // While it sends a transaction, this says nothing of those that have been sent.
                 ReplicationEvent::KeepAlive { wal_end, .. } if self.open.is_none() => {
@@ -173,17 +177,22 @@ impl Stream {
                 Message::Relation { id, columns } if id == ours => {
                     *places = pgoutput::places(layout, &changes.key, columns)
                 }
-                Message::Change { relation, old, new }
-                    if relation == ours && changes.needs(transaction, has_it_whole) =>
-                {
+                Message::Change { relation, old, new } if relation == ours => {
+                    let is_needed = changes.needs(transaction, has_it_whole);
+                    if !is_needed {
+                        continue;
+                    }
                     let before = old.as_deref().map(|values| Tuple { places, values, old: None });
                     let after = new.as_deref().map(|values| Tuple { places, values, old: old.as_deref() });
                     let is_stale = changes.change(before.as_ref(), after.as_ref());
                     self.stale_transactions.extend(is_stale.then_some(*xid));
                     appetite.note(bytes.len(), is_stale);
                 }
-                Message::Truncate(ids) if ids.contains(ours) && changes.needs(transaction, has_it_whole) => {
-                    changes.truncate()
+                Message::Truncate(ids) if ids.contains(ours) => {
+                    let is_needed = changes.needs(transaction, has_it_whole);
+                    if is_needed {
+                        changes.truncate();
+                    }
                 }
                 _ => {}
             }
