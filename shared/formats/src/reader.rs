@@ -11,13 +11,13 @@ use tokio::sync::mpsc;
 use crate::blocking::{Sink, blocking};
 use crate::cells::{Cells, identity};
 use crate::convert::{Conversion, Converted};
+use crate::dialect::FileDialect;
 use crate::expected::Expected;
-use crate::layout::Layout;
 use crate::object::{Object, spawned};
 use crate::place::{END, Place};
 use crate::survey::{Findings, Survey};
 use crate::syntax::Syntax;
-use crate::text::{Letters, Text, count_lines, decode};
+use crate::text::{Charset, Text, count_lines, decode};
 use crate::{Failure, LONGEST_RECORD, Outcome, csv, json, parquet_rows, too_long, xlsx};
 
 const BLOCKS_AT_ONCE: usize = 4;
@@ -33,7 +33,7 @@ type Blocks<T> = BoxStream<'static, Outcome<(T, Place)>>;
 
 pub struct Reader {
     pub object: Object,
-    pub layout: Layout,
+    pub layout: FileDialect,
     pub expected: Arc<Expected>,
     pub block_bytes: usize,
 }
@@ -50,7 +50,7 @@ impl Reader {
         let mut blocks = self.work(*place, move |cells, letters| Ok((Survey::of(&cells, &expected), letters)));
         while let Some(((later, letters), end)) = blocks.try_next().await? {
             self.layout.letters = match (self.layout.letters, letters) {
-                (Letters::Ascii, letters) | (letters, Letters::Ascii) => letters,
+                (Charset::Ascii, letters) | (letters, Charset::Ascii) => letters,
                 (before, now) if before == now => now,
                 _ => return Err(Problem::at(
                     place.line,
@@ -79,7 +79,7 @@ impl Reader {
         findings.has_header = self.layout.header().is_some();
         findings.folders = folders(&self.object.file.name).iter().map(|(name, _)| identity(name)).collect();
         findings.notes.extend(self.layout.header().iter().flat_map(|header| header.notes.clone()));
-        if self.layout.letters == Letters::Windows1252 {
+        if self.layout.letters == Charset::Windows1252 {
             findings.notes.push("it is not UTF-8, and is read as Windows-1252. `encoding` settles that".to_owned());
         }
         Ok(findings)
@@ -93,7 +93,7 @@ impl Reader {
     fn work<T: Send + 'static>(
         &self,
         from: Place,
-        work: impl Fn(Cells, Letters) -> Outcome<T> + Send + Sync + 'static,
+        work: impl Fn(Cells, Charset) -> Outcome<T> + Send + Sync + 'static,
     ) -> Blocks<T> {
         let layout = self.layout.clone();
         let expected = self.expected.clone();
@@ -129,8 +129,8 @@ impl Reader {
             syntax => {
                 let open = async move {
                     let text = Text::open(&object, &layout.coding, from.offset).await?;
-                    let cutter = Cutter { text, syntax, place: from, size };
-                    Ok::<_, Failure>(stream::try_unfold(Some(cutter), Cutter::next))
+                    let splitter = BlockSplitter { text, syntax, place: from, size };
+                    Ok::<_, Failure>(stream::try_unfold(Some(splitter), BlockSplitter::next))
                 };
                 stream::once(open).try_flatten().boxed()
             }
@@ -138,26 +138,26 @@ impl Reader {
     }
 }
 
-struct Cutter {
+struct BlockSplitter {
     text: Text,
     syntax: Syntax,
     place: Place,
     size: usize,
 }
 
-impl Cutter {
-    async fn next(cutter: Option<Self>) -> Outcome<Option<((Block, Place), Option<Self>)>> {
-        let Some(mut cutter) = cutter else { return Ok(None) };
-        let start = cutter.place;
-        let mut wanted = cutter.size;
+impl BlockSplitter {
+    async fn next(splitter: Option<Self>) -> Outcome<Option<((Block, Place), Option<Self>)>> {
+        let Some(mut splitter) = splitter else { return Ok(None) };
+        let start = splitter.place;
+        let mut wanted = splitter.size;
         let end = loop {
-            cutter.text.fill(wanted).await?;
-            if cutter.text.has_ended {
-                return Ok(Some(((Block::Text { bytes: cutter.text.buffer, start, is_last: true }, END), None)));
+            splitter.text.fill(wanted).await?;
+            if splitter.text.has_ended {
+                return Ok(Some(((Block::Text { bytes: splitter.text.buffer, start, is_last: true }, END), None)));
             }
-            let end = match &cutter.syntax {
-                Syntax::Csv(dialect, _) => dialect.last_record_end(&cutter.text.buffer),
-                Syntax::Json(framing) => framing.last_record_end(&cutter.text.buffer),
+            let end = match &splitter.syntax {
+                Syntax::Csv(dialect, _) => dialect.last_record_end(&splitter.text.buffer),
+                Syntax::Json(framing) => framing.last_record_end(&splitter.text.buffer),
                 _ => None,
             };
             match end {
@@ -166,17 +166,17 @@ impl Cutter {
                 None => wanted = (wanted * 2).min(LONGEST_RECORD + 2),
             }
         };
-        let mut rest = Vec::with_capacity(cutter.size);
-        rest.extend(cutter.text.buffer.drain(end..));
-        let bytes = std::mem::replace(&mut cutter.text.buffer, rest);
-        cutter.place = Place { offset: start.offset + end as u64, line: start.line + count_lines(&bytes) };
-        Ok(Some(((Block::Text { bytes, start, is_last: false }, cutter.place), Some(cutter))))
+        let mut rest = Vec::with_capacity(splitter.size);
+        rest.extend(splitter.text.buffer.drain(end..));
+        let bytes = std::mem::replace(&mut splitter.text.buffer, rest);
+        splitter.place = Place { offset: start.offset + end as u64, line: start.line + count_lines(&bytes) };
+        Ok(Some(((Block::Text { bytes, start, is_last: false }, splitter.place), Some(splitter))))
     }
 }
 
-fn parse(block: Block, layout: &Layout, expected: &Expected) -> Outcome<(Cells, Letters)> {
+fn parse(block: Block, layout: &FileDialect, expected: &Expected) -> Outcome<(Cells, Charset)> {
     let (bytes, start, is_last) = match block {
-        Block::Cells(cells) => return Ok((cells, Letters::Ascii)),
+        Block::Cells(cells) => return Ok((cells, Charset::Ascii)),
         Block::Text { bytes, start, is_last } => (bytes, start, is_last),
     };
     let (text, letters) = decode(bytes, layout.coding.encoding.is_none(), start.line, start.offset)?;

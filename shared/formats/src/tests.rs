@@ -58,7 +58,7 @@ async fn load(name: &str, bytes: Vec<u8>, entry: &str, block_bytes: usize) -> Ou
         arrived_at: Timestamp::default(),
     };
     let object = Object::new(&(Arc::new(OneFile(bytes.into())) as Arc<dyn Inbox>), file, Fingerprint::default());
-    let layout = Layout::detect(&object, &expected).await?;
+    let layout = FileDialect::detect(&object, &expected).await?;
     let mut survey = Survey::default();
     let mut place = layout.start;
     let mut reader = Reader { object, layout, expected: expected.clone(), block_bytes };

@@ -16,7 +16,7 @@ use crate::object::Object;
 use crate::{EXPANSION_RATIO, FREE_EXPANSION, Failure, MOST_EXPANDED, Outcome};
 
 /// The expansion of a compressed file is checked against what has been read of it, to within this much.
-const SIP_BYTES: usize = 64 << 10;
+const SLICE_BYTES: usize = 64 << 10;
 const SKIP_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -62,13 +62,13 @@ impl Text {
         let start = if decoder.is_none() && coding.compression.is_none() { offset } else { 0 };
         let consumed = Arc::new(AtomicU64::new(0));
         let counter = consumed.clone();
-        let sips = |piece: Bytes| {
-            let starts = (0..piece.len()).step_by(SIP_BYTES);
-            stream::iter(starts.map(move |start| Ok(piece.slice(start..piece.len().min(start + SIP_BYTES)))))
+        let slices = |piece: Bytes| {
+            let starts = (0..piece.len()).step_by(SLICE_BYTES);
+            stream::iter(starts.map(move |start| Ok(piece.slice(start..piece.len().min(start + SLICE_BYTES)))))
         };
-        let stored = object.pieces(start).map_err(io::Error::other).map_ok(sips).try_flatten();
-        let count = move |sip: &Bytes| {
-            counter.fetch_add(sip.len() as u64, Ordering::Relaxed);
+        let stored = object.pieces(start).map_err(io::Error::other).map_ok(slices).try_flatten();
+        let count = move |slice: &Bytes| {
+            counter.fetch_add(slice.len() as u64, Ordering::Relaxed);
         };
         let stored = stored.inspect_ok(count).into_async_read();
         let bytes: Pin<Box<dyn AsyncRead + Send>> = match coding.compression {
@@ -143,7 +143,7 @@ fn not_text(offset: u64, encoding: &str) -> String {
 /// Which letters beyond ASCII a file has shown.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Letters {
+pub(crate) enum Charset {
     #[default]
     Ascii,
     Utf8,
@@ -151,12 +151,12 @@ pub(crate) enum Letters {
 }
 
 /// Whole lines of a file as a string. `line` and `offset` say where they start.
-pub(crate) fn decode(bytes: Vec<u8>, may_guess: bool, line: u64, offset: u64) -> Result<(String, Letters), Problem> {
+pub(crate) fn decode(bytes: Vec<u8>, may_guess: bool, line: u64, offset: u64) -> Result<(String, Charset), Problem> {
     match String::from_utf8(bytes) {
-        Ok(text) if text.is_ascii() => Ok((text, Letters::Ascii)),
-        Ok(text) => Ok((text, Letters::Utf8)),
+        Ok(text) if text.is_ascii() => Ok((text, Charset::Ascii)),
+        Ok(text) => Ok((text, Charset::Utf8)),
         Err(error) if may_guess && looks_western(error.as_bytes()) => {
-            Ok((WINDOWS_1252.decode_without_bom_handling(error.as_bytes()).0.into_owned(), Letters::Windows1252))
+            Ok((WINDOWS_1252.decode_without_bom_handling(error.as_bytes()).0.into_owned(), Charset::Windows1252))
         }
         Err(error) => {
             let good = error.utf8_error().valid_up_to();

@@ -13,9 +13,9 @@ use tidemark_core::Result;
 use tidemark_core::definition::OutOfRange;
 use tidemark_core::ports::{Chunk, Description, Read};
 
-use crate::values::{Gatherer, Unfit};
+use crate::values::{ChunkBuilder, ValueError};
 
-pub const MALFORMED: Unfit = Unfit::Refused("a value that could not be decoded");
+pub const MALFORMED: ValueError = ValueError::Refused("a value that could not be decoded");
 
 pub enum Builder {
     Boolean(BooleanBuilder),
@@ -64,13 +64,13 @@ impl Builder {
         }
     }
 
-    /// Always appends one value: NULL, if `decode` finds the given one unfit. For a list, `decode` must end the row.
+    /// Always appends one value: NULL, if `decode` refuses the given one. For a list, `decode` must end the row.
     #[inline]
     pub fn append<T>(
         &mut self,
         value: Option<T>,
-        decode: impl FnOnce(&mut Self, T) -> Result<(), Unfit>,
-    ) -> Result<(), Unfit> {
+        decode: impl FnOnce(&mut Self, T) -> Result<(), ValueError>,
+    ) -> Result<(), ValueError> {
         let Some(value) = value else {
             self.append_null();
             return Ok(());
@@ -127,17 +127,17 @@ impl ListBuilder {
     /// Always ends one row. An element that is out of range is NULL in it.
     pub fn append<T>(
         &mut self,
-        elements: Result<Vec<Option<T>>, Unfit>,
-        decode: impl Fn(&mut Builder, T) -> Result<(), Unfit>,
-    ) -> Result<(), Unfit> {
+        elements: Result<Vec<Option<T>>, ValueError>,
+        decode: impl Fn(&mut Builder, T) -> Result<(), ValueError>,
+    ) -> Result<(), ValueError> {
         self.end_row(elements.as_ref().ok().map(Vec::len));
         let mut outcome = Ok(());
         for element in elements? {
             let appended = self.elements.append(element, &decode);
-            if let Err(unfit) = appended
-                && (outcome.is_ok() || unfit != Unfit::OutOfRange)
+            if let Err(error) = appended
+                && (outcome.is_ok() || error != ValueError::OutOfRange)
             {
-                outcome = Err(unfit);
+                outcome = Err(error);
             }
         }
         outcome
@@ -157,13 +157,13 @@ impl ListBuilder {
 /// The rows of the next chunk.
 pub struct RowBuffer {
     builders: Vec<Builder>,
-    pub gatherer: Gatherer,
+    pub chunk: ChunkBuilder,
 }
 
 impl RowBuffer {
     pub fn new(read: &Read, description: &Description, policy: OutOfRange) -> Self {
         let builders = read.schema.fields().iter().map(|field| Builder::new(field.data_type())).collect();
-        Self { builders, gatherer: Gatherer::new(read, description, policy) }
+        Self { builders, chunk: ChunkBuilder::new(read, description, policy) }
     }
 
     pub fn width(&self) -> usize {
@@ -175,28 +175,28 @@ impl RowBuffer {
         &mut self,
         column: usize,
         value: Option<T>,
-        decode: impl FnOnce(&mut Builder, T) -> Result<(), Unfit>,
+        decode: impl FnOnce(&mut Builder, T) -> Result<(), ValueError>,
     ) {
-        if let Err(unfit) = self.builders[column].append(value, decode) {
-            self.gatherer.note(column, unfit);
+        if let Err(error) = self.builders[column].append(value, decode) {
+            self.chunk.note(column, error);
         }
     }
 
     /// Returns whether the chunk must be taken now. `flag` is asked only if the read has one.
     #[inline]
     pub fn end_row(&mut self, bytes: usize, flag: impl FnOnce() -> bool) -> bool {
-        if let Some(flags) = self.gatherer.flags() {
+        if let Some(flags) = self.chunk.flags() {
             flags.append_value(flag());
         }
-        self.gatherer.end_row(bytes)
+        self.chunk.end_row(bytes)
     }
 
     pub fn take(&mut self) -> Result<Chunk> {
-        self.gatherer.take(self.builders.iter_mut().map(Builder::finish).collect::<Result<_>>()?)
+        self.chunk.take(self.builders.iter_mut().map(Builder::finish).collect::<Result<_>>()?)
     }
 
     /// The last chunk, unless that would be empty.
     pub fn take_rest(&mut self) -> Result<Option<Chunk>> {
-        (!self.gatherer.is_empty()).then(|| self.take()).transpose()
+        (!self.chunk.is_empty()).then(|| self.take()).transpose()
     }
 }

@@ -12,7 +12,7 @@ use tidemark_core::{Error, Result};
 use tokio::time::Instant;
 
 use crate::builder::{Builder, RowBuffer};
-use crate::values::Unfit;
+use crate::values::ValueError;
 
 /// What reading a row again counts for, in bytes of log.
 const STALE_WEIGHT: usize = 1 << 10;
@@ -40,10 +40,10 @@ pub struct Changes {
     is_truncated: bool,
     failure: Option<Error>,
     /// The transaction that it last met a change of.
-    within: Option<Within>,
+    within: Option<TransactionProgress>,
 }
 
-struct Within {
+struct TransactionProgress {
     serial: u64,
     /// How many of its changes have been met, and how many an earlier run has delivered.
     met: u64,
@@ -86,7 +86,7 @@ impl Changes {
             other => {
                 let partial = self.from.partial.take_if(|(name, _)| *name == transaction.name);
                 let delivered = if has_it_whole() { u64::MAX } else { partial.map_or(0, |(_, changes)| changes) };
-                other.insert(Within { serial: transaction.serial, met: 0, delivered })
+                other.insert(TransactionProgress { serial: transaction.serial, met: 0, delivered })
             }
         };
         within.met += 1;
@@ -113,7 +113,7 @@ impl Changes {
             append_key(&mut self.tombstones, &self.key, after);
             self.stale_keys.push(self.key.iter().map(|column| after.literal(*column)).collect());
         }
-        let failed = [&mut self.rows, &mut self.tombstones].into_iter().find(|rows| rows.gatherer.has_failed());
+        let failed = [&mut self.rows, &mut self.tombstones].into_iter().find(|rows| rows.chunk.has_failed());
         if let Some(Err(error)) = failed.map(RowBuffer::take) {
             self.fail(error.remedy(self.table.reload_remedy()));
         }
@@ -121,15 +121,13 @@ impl Changes {
     }
 
     fn append_whole(&mut self, row: &impl Image) -> bool {
-        if self.table.filter.is_some()
-            || self.rows.gatherer.has_failed()
-            || !(0..self.rows.width()).all(|it| row.has(it))
+        if self.table.filter.is_some() || self.rows.chunk.has_failed() || !(0..self.rows.width()).all(|it| row.has(it))
         {
             return false;
         }
         (0..self.rows.width()).for_each(|column| row.append(column, &mut self.rows));
         // The row may have been mended since, and the log cannot be. It stands as a delete until it is read again.
-        let is_unfit = self.rows.gatherer.forgive();
+        let is_unfit = self.rows.chunk.clear_failure();
         self.rows.end_row(1, || is_unfit);
         !is_unfit
     }
@@ -169,20 +167,20 @@ fn append_key(rows: &mut RowBuffer, key: &[usize], image: &impl Image) {
     for column in 0..rows.width() {
         match key.contains(&column) {
             true => image.append(column, rows),
-            false => rows.put(column, None, |_: &mut Builder, ()| Ok::<_, Unfit>(())),
+            false => rows.put(column, None, |_: &mut Builder, ()| Ok::<_, ValueError>(())),
         }
     }
     rows.end_row(1, || true);
 }
 
 /// Decides when a pull has read enough.
-pub struct Appetite {
+pub struct PullLimit {
     pub until: Instant,
     changes_left: u64,
     weight: usize,
 }
 
-impl Appetite {
+impl PullLimit {
     pub fn new(most_changes: u64, patience: Duration) -> Self {
         Self { until: Instant::now() + patience, changes_left: most_changes, weight: 0 }
     }
@@ -193,7 +191,7 @@ impl Appetite {
     }
 
     /// Only a large transaction is cut.
-    pub fn is_sated(&self, is_in_transaction: bool) -> bool {
+    pub fn is_reached(&self, is_in_transaction: bool) -> bool {
         self.changes_left == 0
             || self.weight >= CHUNK_BYTES * if is_in_transaction { 2 } else { 1 }
             || Instant::now() >= self.until

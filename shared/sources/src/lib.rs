@@ -3,12 +3,12 @@
 mod builder;
 mod changes;
 mod columns;
+mod idle;
 mod login;
 mod mysql;
 mod pool;
 mod postgres;
 mod redshift;
-mod spares;
 mod sql;
 mod sqlite;
 mod text;

@@ -11,36 +11,36 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// It hands out the oldest, so that queries which follow one another all see the first snapshot.
 pub struct Pool<T> {
-    idle: Mutex<Vec<Lent<T>>>,
+    idle: Mutex<Vec<Pooled<T>>>,
     made: AtomicUsize,
 }
 
-pub struct Lent<T> {
+pub struct Pooled<T> {
     age: usize,
     pub connection: T,
 }
 
 impl<T> Pool<T> {
     pub fn new(first: T) -> Self {
-        Self { idle: Mutex::new(vec![Lent { age: 0, connection: first }]), made: 1.into() }
+        Self { idle: Mutex::new(vec![Pooled { age: 0, connection: first }]), made: 1.into() }
     }
 
-    pub async fn take(&self, another: impl Future<Output = Result<T>>) -> Result<Lent<T>> {
+    pub async fn take(&self, another: impl Future<Output = Result<T>>) -> Result<Pooled<T>> {
         let idle = lock(&self.idle).pop();
         match idle {
-            Some(lent) => Ok(lent),
-            None => Ok(Lent { age: self.made.fetch_add(1, Ordering::Relaxed), connection: another.await? }),
+            Some(pooled) => Ok(pooled),
+            None => Ok(Pooled { age: self.made.fetch_add(1, Ordering::Relaxed), connection: another.await? }),
         }
     }
 
     pub fn take_idle(&self) -> Option<T> {
-        lock(&self.idle).pop().map(|lent| lent.connection)
+        lock(&self.idle).pop().map(|pooled| pooled.connection)
     }
 
     /// Only for one whose work has ended well.
-    pub fn put_back(&self, lent: Lent<T>) {
+    pub fn put_back(&self, pooled: Pooled<T>) {
         let mut idle = lock(&self.idle);
-        idle.push(lent);
-        idle.sort_by_key(|lent| std::cmp::Reverse(lent.age));
+        idle.push(pooled);
+        idle.sort_by_key(|pooled| std::cmp::Reverse(pooled.age));
     }
 }

@@ -3,18 +3,18 @@
 use std::borrow::Cow;
 
 use crate::builder::{Builder, MALFORMED};
-use crate::values::Unfit;
+use crate::values::ValueError;
 
-pub const NESTED_ARRAY: Unfit = Unfit::Refused("an array of several dimensions");
-pub const MISNUMBERED_ARRAY: Unfit = Unfit::Refused("an array that is not numbered from 1");
+pub const NESTED_ARRAY: ValueError = ValueError::Refused("an array of several dimensions");
+pub const MISNUMBERED_ARRAY: ValueError = ValueError::Refused("an array that is not numbered from 1");
 
 #[inline]
-pub fn utf8(bytes: &[u8]) -> Result<&str, Unfit> {
-    std::str::from_utf8(bytes).map_err(|_| Unfit::NotText)
+pub fn utf8(bytes: &[u8]) -> Result<&str, ValueError> {
+    std::str::from_utf8(bytes).map_err(|_| ValueError::NotText)
 }
 
 #[inline]
-pub fn decode(builder: &mut Builder, text: &str) -> Result<(), Unfit> {
+pub fn decode(builder: &mut Builder, text: &str) -> Result<(), ValueError> {
     match builder {
         Builder::Boolean(values) => values.append_value(text.starts_with('t')),
         Builder::Int(values) => values.append_value(text.parse().map_err(|_| MALFORMED)?),
@@ -22,13 +22,13 @@ pub fn decode(builder: &mut Builder, text: &str) -> Result<(), Unfit> {
         Builder::Float(values) => values.append_value(text.parse().map_err(|_| MALFORMED)?),
         Builder::Double(values) => values.append_value(text.parse().map_err(|_| MALFORMED)?),
         Builder::Decimal { values, limit, scale } => {
-            values.append_value(decimal(text.as_bytes(), *limit, *scale).ok_or(Unfit::OutOfRange)?);
+            values.append_value(decimal(text.as_bytes(), *limit, *scale).ok_or(ValueError::OutOfRange)?);
         }
-        Builder::Date(values) => values.append_value(moment(text)?.0.try_into().map_err(|_| Unfit::OutOfRange)?),
+        Builder::Date(values) => values.append_value(moment(text)?.0.try_into().map_err(|_| ValueError::OutOfRange)?),
         Builder::Timestamp(values) => {
             let (days, micros) = moment(text)?;
             let since_1970 = i128::from(days) * 86_400_000_000 + i128::from(micros);
-            values.append_value(since_1970.try_into().map_err(|_| Unfit::OutOfRange)?);
+            values.append_value(since_1970.try_into().map_err(|_| ValueError::OutOfRange)?);
         }
         Builder::Text(values) => values.append_value(text),
         Builder::Binary(values) => {
@@ -59,9 +59,9 @@ pub fn decimal(text: &[u8], limit: u128, scale: i32) -> Option<i128> {
 }
 
 /// Days since 1970, and microseconds into that day in UTC.
-fn moment(text: &str) -> Result<(i64, i64), Unfit> {
+fn moment(text: &str) -> Result<(i64, i64), ValueError> {
     if text.ends_with("infinity") {
-        return Err(Unfit::OutOfRange);
+        return Err(ValueError::OutOfRange);
     }
     let (text, is_before_christ) = text.strip_suffix(" BC").map_or((text, false), |text| (text, true));
     let mut rest = text.strip_suffix("+00").unwrap_or(text).as_bytes();
@@ -87,7 +87,7 @@ fn moment(text: &str) -> Result<(i64, i64), Unfit> {
     Ok((days, ((hour * 60 + minute) * 60 + second) * 1_000_000 + micros))
 }
 
-fn elements(text: &str) -> Result<Vec<Option<Cow<'_, str>>>, Unfit> {
+fn elements(text: &str) -> Result<Vec<Option<Cow<'_, str>>>, ValueError> {
     let mut rest = match text.strip_prefix('{').and_then(|text| text.strip_suffix('}')) {
         Some(inside) if inside.starts_with('{') => return Err(NESTED_ARRAY),
         Some(inside) => inside,

@@ -12,14 +12,14 @@ use tidemark_core::{Error, Result};
 
 /// Why a value was not stored. Its builder holds a NULL in its place.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Unfit {
+pub enum ValueError {
     OutOfRange,
     NotText,
     /// The value is not what the column's type promises. The text completes "column x holds …".
     Refused(&'static str),
 }
 
-pub struct Gatherer {
+pub struct ChunkBuilder {
     schema: SchemaRef,
     source_names: Vec<String>,
     key: Vec<usize>,
@@ -27,10 +27,10 @@ pub struct Gatherer {
     flags: Option<BooleanBuilder>,
     bytes: usize,
     values_nulled: BTreeMap<String, u64>,
-    failure: Option<(usize, Unfit)>,
+    failure: Option<(usize, ValueError)>,
 }
 
-impl Gatherer {
+impl ChunkBuilder {
     pub fn new(read: &Read, description: &Description, policy: OutOfRange) -> Self {
         let source_names: Vec<String> = read.columns.iter().map(|i| description.columns[*i].name.clone()).collect();
         Self {
@@ -50,11 +50,11 @@ impl Gatherer {
     }
 
     #[cold]
-    pub fn note(&mut self, column: usize, unfit: Unfit) {
-        if unfit == Unfit::OutOfRange && self.policy == OutOfRange::Nullify && !self.key.contains(&column) {
+    pub fn note(&mut self, column: usize, error: ValueError) {
+        if error == ValueError::OutOfRange && self.policy == OutOfRange::Nullify && !self.key.contains(&column) {
             *self.values_nulled.entry(self.source_names[column].clone()).or_default() += 1;
         } else {
-            self.failure.get_or_insert((column, unfit));
+            self.failure.get_or_insert((column, error));
         }
     }
 
@@ -63,7 +63,7 @@ impl Gatherer {
     }
 
     /// For a row that will be read again in another way. Returns whether it had failed.
-    pub fn forgive(&mut self) -> bool {
+    pub fn clear_failure(&mut self) -> bool {
         self.failure.take().is_some()
     }
 
@@ -79,15 +79,15 @@ impl Gatherer {
 
     pub fn take(&mut self, arrays: Vec<ArrayRef>) -> Result<Chunk> {
         let rows = RecordBatch::try_new(self.schema.clone(), arrays)?;
-        if let Some((column, unfit)) = self.failure {
+        if let Some((column, error)) = self.failure {
             let name = &self.source_names[column];
             let as_text = format!("keep the column's exact text with `types: {{{name}: text}}`");
-            let (what, instead) = match unfit {
-                Unfit::OutOfRange => ("a value that its type in the lake cannot hold", as_text),
-                Unfit::NotText => {
+            let (what, instead) = match error {
+                ValueError::OutOfRange => ("a value that its type in the lake cannot hold", as_text),
+                ValueError::NotText => {
                     ("bytes that are not UTF-8 text", "select them as hexadecimal in a `query`".to_owned())
                 }
-                Unfit::Refused(what) => (what, as_text),
+                ValueError::Refused(what) => (what, as_text),
             };
             let error = Error::stopped(format!("column `{name}` holds {what}")).private_detail(self.last_key(&rows));
             return Err(error.remedy(format!("Mend the row, or {instead}.")));

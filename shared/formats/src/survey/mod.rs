@@ -18,7 +18,7 @@ use crate::{MOST_COLUMNS, excerpt, too_many_columns};
 /// It is built block by block, and can be stored between them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Survey {
-    columns: IndexMap<String, Evidence>,
+    columns: IndexMap<String, ColumnProfile>,
     good_rows: u64,
     bad_rows: u64,
     first_problem: Option<Problem>,
@@ -26,7 +26,7 @@ pub struct Survey {
 
 /// Each pair has one entry for each spelling.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-struct Evidence {
+struct ColumnProfile {
     name: String,
     hint: Option<ColumnType>,
     shapes: [Shape; 2],
@@ -63,7 +63,8 @@ pub(crate) struct Found {
 impl Survey {
     pub fn of(cells: &Cells, expected: &Expected) -> Self {
         let mut problems = cells.unfit_rows(expected);
-        let observe = |column: &Column| (column.identity.clone(), Evidence::of(cells, column, expected, &mut problems));
+        let observe =
+            |column: &Column| (column.identity.clone(), ColumnProfile::of(cells, column, expected, &mut problems));
         let columns = cells.columns.iter().map(observe).collect();
         let rejected = cells.rejects.iter().map(|reject| &reject.problem);
         let first_problem = rejected.chain(problems.first()).min_by_key(|problem| problem.line).cloned();
@@ -77,11 +78,11 @@ impl Survey {
 
     /// Fails as soon as the file is known to be refused.
     pub fn add(&mut self, later: Self, expected: &Expected) -> Result<(), Problem> {
-        for (identity, evidence) in later.columns {
+        for (identity, profile) in later.columns {
             match self.columns.get_mut(&identity) {
-                Some(known) => known.add(evidence),
+                Some(known) => known.add(profile),
                 None => {
-                    self.columns.insert(identity, evidence);
+                    self.columns.insert(identity, profile);
                 }
             }
         }
@@ -118,50 +119,55 @@ impl Survey {
         self.check_rows(expected)?;
         let Self { columns, good_rows: rows, bad_rows, .. } = &self;
         let mut findings = Findings { rows: *rows, bad_rows: *bad_rows, ..Findings::default() };
-        for (identity, evidence) in columns {
+        for (identity, profile) in columns {
             let target = expected.targets.get(identity);
-            let spelling = self.spelling(evidence, target, may_be_european)?;
-            if let Some(problem) = evidence.misfits[spelling].clone() {
+            let spelling = self.spelling(profile, target, may_be_european)?;
+            if let Some(problem) = profile.misfits[spelling].clone() {
                 return Err(problem);
             }
-            let shape = evidence.shapes[spelling];
+            let shape = profile.shapes[spelling];
             let is_text = target.is_none() && shape != Shape::Empty && shape.column_type() == ColumnType::String;
             if matches!(shape, Shape::Times(times) if times.has_short_year && !is_text) {
-                findings.notes.push(format!("years of two digits in `{}` are read as 1950 to 2049", evidence.name));
+                findings.notes.push(format!("years of two digits in `{}` are read as 1950 to 2049", profile.name));
             }
-            if let Some((line, text)) = evidence.stray.as_ref().filter(|_| is_text && evidence.hint.is_none()) {
+            if let Some((line, text)) = profile.stray.as_ref().filter(|_| is_text && profile.hint.is_none()) {
                 findings.notes.push(format!(
                     "`{}` is loaded as text, since line {line} holds {}. `nulls` or `types` settles that",
-                    evidence.name,
+                    profile.name,
                     excerpt(text)
                 ));
             }
-            let name = evidence.name.clone();
-            let hint = evidence.hint.clone();
+            let name = profile.name.clone();
+            let hint = profile.hint.clone();
             let found = Found { name, hint, shape: if is_text { Shape::Text } else { shape }, spelling };
             findings.columns.insert(identity.clone(), found);
         }
         Ok(findings)
     }
 
-    fn spelling(&self, evidence: &Evidence, target: Option<&Target>, may_be_european: bool) -> Result<usize, Problem> {
-        let is_text = target.is_none() && evidence.shapes.iter().all(|shape| shape.column_type() == ColumnType::String);
-        let (None, Some((line, text)), false) = (evidence.only_spelling(), &evidence.ambiguous, is_text) else {
-            return Ok(evidence.only_spelling().unwrap_or(0));
+    fn spelling(
+        &self,
+        profile: &ColumnProfile,
+        target: Option<&Target>,
+        may_be_european: bool,
+    ) -> Result<usize, Problem> {
+        let is_text = target.is_none() && profile.shapes.iter().all(|shape| shape.column_type() == ColumnType::String);
+        let (None, Some((line, text)), false) = (profile.only_spelling(), &profile.ambiguous, is_text) else {
+            return Ok(profile.only_spelling().unwrap_or(0));
         };
         // The file's other columns settle it, if they agree.
-        let is_number = matches!(evidence.shapes[0], Shape::Numbers(_));
-        let shown = |other: &Evidence| {
+        let is_number = matches!(profile.shapes[0], Shape::Numbers(_));
+        let shown = |other: &ColumnProfile| {
             let spelling = other.only_spelling()?;
             (matches!(other.shapes[spelling], Shape::Numbers(_)) == is_number).then_some(spelling)
         };
         let votes = [0, 1].map(|spelling| self.columns.values().any(|other| shown(other) == Some(spelling)));
         // As in 1.234, which is a fraction unless something says otherwise.
-        let is_usual = is_number && !evidence.has_ambiguous_comma && !may_be_european;
-        let name = &evidence.name;
+        let is_usual = is_number && !profile.has_ambiguous_comma && !may_be_european;
+        let name = &profile.name;
         let text = excerpt(text);
         match votes {
-            _ if evidence.shapes[0] == Shape::Text => Ok(0),
+            _ if profile.shapes[0] == Shape::Text => Ok(0),
             [true, false] => Ok(0),
             [false, true] if !is_usual => Ok(1),
             [false, false] if is_usual => Ok(0),
@@ -181,17 +187,17 @@ impl Survey {
     }
 }
 
-impl Evidence {
+impl ColumnProfile {
     fn of(cells: &Cells, column: &Column, expected: &Expected, problems: &mut RowProblems) -> Self {
-        let mut evidence = Self { name: column.name.clone(), hint: column.hint.clone(), ..Self::default() };
+        let mut profile = Self { name: column.name.clone(), hint: column.hint.clone(), ..Self::default() };
         let target = expected.targets.get(&column.identity);
         let is_text = match target.map(|target| &target.column_type) {
             Some(column_type) => matches!(column_type, ColumnType::String | ColumnType::Binary),
             None => expected.parsing.all_text && column.hint.is_none(),
         };
         if is_text {
-            evidence.shapes = [Shape::Text; 2];
-            return evidence;
+            profile.shapes = [Shape::Text; 2];
+            return profile;
         }
         for cell in &column.cells {
             let text = cells.value(cell);
@@ -200,8 +206,8 @@ impl Evidence {
                 continue;
             }
             // A spelling that has failed once need not be tried again, unless a type depends on it.
-            if let (None, Some(only)) = (target, evidence.shapes.iter().position(|shape| *shape == Shape::Text)) {
-                let shape = &mut evidence.shapes[1 - only];
+            if let (None, Some(only)) = (target, profile.shapes.iter().position(|shape| *shape == Shape::Text)) {
+                let shape = &mut profile.shapes[1 - only];
                 if *shape == Shape::Text {
                     break;
                 }
@@ -222,22 +228,22 @@ impl Evidence {
                         continue;
                     }
                     [fits_first, _] => {
-                        evidence.misfits[usize::from(fits_first)].get_or_insert_with(problem);
+                        profile.misfits[usize::from(fits_first)].get_or_insert_with(problem);
                     }
                 }
             }
             let shape = Shape::of(&first, cell.kind);
             let shapes = [shape, if may_differ { Shape::of(&second, cell.kind) } else { shape }];
-            evidence.shapes = [0, 1].map(|spelling| evidence.shapes[spelling].join(shapes[spelling]));
+            profile.shapes = [0, 1].map(|spelling| profile.shapes[spelling].join(shapes[spelling]));
             if may_differ && first != second && !shapes.contains(&Shape::Text) {
-                evidence.ambiguous.get_or_insert_with(|| (line(), text.to_owned()));
-                evidence.has_ambiguous_comma |= text.contains(',');
+                profile.ambiguous.get_or_insert_with(|| (line(), text.to_owned()));
+                profile.has_ambiguous_comma |= text.contains(',');
             }
         }
-        if target.is_none() && evidence.shapes == [Shape::Text; 2] {
-            evidence.stray = stray(cells, column, expected);
+        if target.is_none() && profile.shapes == [Shape::Text; 2] {
+            profile.stray = stray(cells, column, expected);
         }
-        evidence
+        profile
     }
 
     fn add(&mut self, later: Self) {

@@ -8,8 +8,8 @@ use tidemark_core::definition::{Auth, Connection};
 use tidemark_core::error::with_sources;
 use tidemark_core::{Error, Result};
 
+use crate::idle::{self, IdleConnections};
 use crate::login::{Login, address, is_loopback};
-use crate::spares::{self, Spares};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_PACKET: usize = 1 << 30;
@@ -23,10 +23,10 @@ const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ALL
 pub struct Server {
     options: Opts,
     address: String,
-    kind: spares::Kind,
+    kind: idle::Kind,
 }
 
-static SPARES: Spares<Conn> = Spares::new();
+static IDLE: IdleConnections<Conn> = IdleConnections::new();
 
 impl Server {
     pub fn new(connection: &Connection, login: Login) -> Result<Self> {
@@ -37,7 +37,7 @@ impl Server {
                 .remedy("MySQL's take sslmode and sslrootcert."));
         }
         let (host, port) = address(connection);
-        let kind = spares::kind(connection, &login);
+        let kind = idle::kind(connection, &login);
         let tls = login.roots(is_loopback(&host))?.map(|roots| {
             SslOpts::default()
                 .with_disable_built_in_roots(true)
@@ -59,14 +59,14 @@ impl Server {
     }
 
     pub async fn reconnect(&self) -> Result<Conn> {
-        match SPARES.take(&self.kind, async |mut conn| conn.ping().await.ok().map(|()| conn)).await {
+        match IDLE.take(&self.kind, async |mut conn| conn.ping().await.ok().map(|()| conn)).await {
             Some(conn) => Ok(conn),
             None => self.connect().await,
         }
     }
 
-    pub fn spare(&self, mut conn: Conn) {
-        SPARES.keep(&self.kind, async move { conn.query_drop("ROLLBACK").await.ok().map(|()| conn) });
+    pub fn keep_idle(&self, mut conn: Conn) {
+        IDLE.keep(&self.kind, async move { conn.query_drop("ROLLBACK").await.ok().map(|()| conn) });
     }
 
     pub async fn connect(&self) -> Result<Conn> {

@@ -20,7 +20,7 @@ use crate::sql::{enclose, from_clause};
 const NO_GRANT: &str = "the user cannot list them. Run `GRANT PROCESS ON *.* TO` the user, or raise `lookback`";
 const NO_TRANSACTIONS: &str = "the table's engine does not list them. Use InnoDB, or raise `lookback`";
 
-pub struct Layout {
+pub struct TableInfo {
     pub from: String,
     pub description: Arc<Description>,
     /// One of each for each column of the description.
@@ -72,7 +72,7 @@ async fn outputs(conn: &mut Conn, sql: &str) -> Result<Vec<Column>> {
     Ok(columns)
 }
 
-pub async fn describe(conn: &mut Conn, table: &Table) -> Result<Layout> {
+pub async fn describe(conn: &mut Conn, table: &Table) -> Result<TableInfo> {
     let facts = match &table.relation {
         Relation::Named(name) => facts(conn, name).await?,
         Relation::Query(_) => Facts::default(),
@@ -139,7 +139,7 @@ pub async fn describe(conn: &mut Conn, table: &Table) -> Result<Layout> {
         masks: Default::default(),
         traits: facts.traits.clone(),
     };
-    Ok(Layout { from, description: Arc::new(description), forms, attributes, facts })
+    Ok(TableInfo { from, description: Arc::new(description), forms, attributes, facts })
 }
 
 /// For a query's column, as much of its type's name as the dialect needs.

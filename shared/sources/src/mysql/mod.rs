@@ -14,7 +14,7 @@ use async_trait::async_trait;
 pub use binlog::Binlog;
 pub use connect::Server;
 use connect::{explain, one_row, texts, unexpected};
-use describe::Layout;
+use describe::TableInfo;
 pub use describe::list_tables;
 use dialect::{Mysql, quote};
 use futures::{StreamExt, stream};
@@ -29,35 +29,35 @@ use tokio::sync::mpsc;
 use types::Form;
 
 use crate::builder::RowBuffer;
-use crate::pool::{Lent, Pool, lock};
+use crate::pool::{Pool, Pooled, lock};
 use crate::sql::Statements;
 
 pub struct MysqlTable {
     server: Server,
     table: Table,
     pool: Arc<Pool<Conn>>,
-    layout: Mutex<Arc<Layout>>,
+    info: Mutex<Arc<TableInfo>>,
     is_frozen: AtomicBool,
 }
 
 impl MysqlTable {
     pub async fn open(server: Server, table: &Table) -> Result<Self> {
         let mut first = server.reconnect().await?;
-        let layout = Mutex::new(Arc::new(describe::describe(&mut first, table).await?));
-        Ok(Self { server, table: table.clone(), pool: Arc::new(Pool::new(first)), layout, is_frozen: false.into() })
+        let info = Mutex::new(Arc::new(describe::describe(&mut first, table).await?));
+        Ok(Self { server, table: table.clone(), pool: Arc::new(Pool::new(first)), info, is_frozen: false.into() })
     }
 
-    fn layout(&self) -> Arc<Layout> {
-        lock(&self.layout).clone()
+    fn info(&self) -> Arc<TableInfo> {
+        lock(&self.info).clone()
     }
 
-    fn statements<'a>(&'a self, layout: &'a Layout) -> Statements<'a> {
-        let from = &layout.from;
-        let columns = &layout.description.columns;
+    fn statements<'a>(&'a self, info: &'a TableInfo) -> Statements<'a> {
+        let from = &info.from;
+        let columns = &info.description.columns;
         Statements { dialect: &Mysql, from, filter: self.table.filter.as_deref(), columns }
     }
 
-    async fn take(&self) -> Result<Lent<Conn>> {
+    async fn take(&self) -> Result<Pooled<Conn>> {
         let another = async {
             let mut conn = self.server.connect().await?;
             if self.is_frozen.load(Ordering::Relaxed) {
@@ -70,93 +70,94 @@ impl MysqlTable {
 
     /// The first read takes the metadata lock and then the snapshot, so the table cannot be swapped in between.
     async fn begin(&self, conn: &mut Conn) -> Result<()> {
-        let layout = self.layout();
-        let rows = if layout.facts.engine.is_empty() { 0 } else { 1 };
-        conn.query_drop(format!("START TRANSACTION; SELECT 1 FROM {} LIMIT {rows}", layout.from))
+        let info = self.info();
+        let rows = if info.facts.engine.is_empty() { 0 } else { 1 };
+        conn.query_drop(format!("START TRANSACTION; SELECT 1 FROM {} LIMIT {rows}", info.from))
             .await
             .map_err(explain)?;
         // The driver keeps back the error of a later statement until the connection is used again.
         conn.ping().await.map_err(explain)
     }
 
-    fn done<T>(&self, lent: Lent<Conn>, outcome: T) -> Result<T> {
-        self.pool.put_back(lent);
+    fn done<T>(&self, pooled: Pooled<Conn>, outcome: T) -> Result<T> {
+        self.pool.put_back(pooled);
         Ok(outcome)
     }
 }
 
 impl Drop for MysqlTable {
     fn drop(&mut self) {
-        self.pool.take_idle().into_iter().for_each(|conn| self.server.spare(conn));
+        self.pool.take_idle().into_iter().for_each(|conn| self.server.keep_idle(conn));
     }
 }
 
 #[async_trait]
 impl Source for MysqlTable {
     fn description(&self) -> Arc<Description> {
-        self.layout().description.clone()
+        self.info().description.clone()
     }
 
     async fn clock(&self) -> Result<Timestamp> {
-        let mut lent = self.take().await?;
-        let [micros] = one_row(&mut lent.connection, "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)").await?;
+        let mut pooled = self.take().await?;
+        let [micros] =
+            one_row(&mut pooled.connection, "SELECT CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED)").await?;
         let now = micros.parse().ok().and_then(Timestamp::from_timestamp_micros).ok_or_else(|| unexpected("clock"))?;
-        let lag = if self.description().sees_writers() { 0 } else { replication_lag(&mut lent.connection).await? };
-        self.done(lent, now - chrono::TimeDelta::seconds(lag))
+        let lag = if self.description().sees_writers() { 0 } else { replication_lag(&mut pooled.connection).await? };
+        self.done(pooled, now - chrono::TimeDelta::seconds(lag))
     }
 
     async fn sequence(&self) -> Result<Option<Sequence>> {
-        let layout = self.layout();
-        let leading = layout.description.leading_column();
+        let info = self.info();
+        let leading = info.description.leading_column();
         let Some(column) =
-            leading.filter(|it| layout.description.traits.serial.iter().any(|serial| serial.name == it.name))
+            leading.filter(|it| info.description.traits.serial.iter().any(|serial| serial.name == it.name))
         else {
             return Ok(None);
         };
-        let mut lent = self.take().await?;
-        let sql = format!("SELECT auto_increment FROM information_schema.tables WHERE {}", layout.facts.condition());
+        let mut pooled = self.take().await?;
+        let sql = format!("SELECT auto_increment FROM information_schema.tables WHERE {}", info.facts.condition());
         let next =
-            texts::<1>(&mut lent.connection, &sql).await?.concat().pop().and_then(|next| next.parse::<i128>().ok());
+            texts::<1>(&mut pooled.connection, &sql).await?.concat().pop().and_then(|next| next.parse::<i128>().ok());
         let sequence = next.map(|next| Sequence {
             name: format!("of `{}` (its AUTO_INCREMENT)", column.name),
             last_value: bookmark::Value::Number((next - 1).to_string()),
             ascending: true,
         });
-        self.done(lent, sequence)
+        self.done(pooled, sequence)
     }
 
     async fn open_transactions(&self) -> Result<Vec<String>> {
         if !self.description().sees_writers() || !self.table.strategy.has_cursor() {
             return Ok(Vec::new());
         }
-        let mut lent = self.take().await?;
-        let open = transactions::open(&mut lent.connection).await?;
-        self.done(lent, open)
+        let mut pooled = self.take().await?;
+        let open = transactions::open(&mut pooled.connection).await?;
+        self.done(pooled, open)
     }
 
     async fn still_open(&self, remembered: &[String]) -> Result<Vec<String>> {
         if !self.description().sees_writers() {
             return Ok(Vec::new());
         }
-        let mut lent = self.take().await?;
-        let open = transactions::still_open(&mut lent.connection, remembered).await?;
-        self.done(lent, open)
+        let mut pooled = self.take().await?;
+        let open = transactions::still_open(&mut pooled.connection, remembered).await?;
+        self.done(pooled, open)
     }
 
     async fn freeze(&self) -> Result<Horizon> {
-        let mut lent = self.take().await?;
-        self.begin(&mut lent.connection).await?;
-        let layout = Arc::new(describe::describe(&mut lent.connection, &self.table).await?);
-        *lock(&self.layout) = layout;
+        let mut pooled = self.take().await?;
+        self.begin(&mut pooled.connection).await?;
+        let info = Arc::new(describe::describe(&mut pooled.connection, &self.table).await?);
+        *lock(&self.info) = info;
         self.is_frozen.store(true, Ordering::Relaxed);
-        self.done(lent, Horizon::default())
+        self.done(pooled, Horizon::default())
     }
 
     async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {
-        let sql = self.statements(&self.layout()).nth(order, rows, skip)?;
-        let mut lent = self.take().await?;
-        let statement = lent.connection.prep(sql).await.map_err(explain)?;
-        let row: Option<Row> = lent.connection.exec_first(&statement, ()).await.map_err(explain)?;
+        let sql = self.statements(&self.info()).nth(order, rows, skip)?;
+        let mut pooled = self.take().await?;
+        let statement = pooled.connection.prep(sql).await.map_err(explain)?;
+        let row: Option<Row> = pooled.connection.exec_first(&statement, ()).await.map_err(explain)?;
         let position = row.map(|row| {
             let columns = row.columns();
             row.unwrap()
@@ -165,24 +166,24 @@ impl Source for MysqlTable {
                 .map(|(value, column)| types::exact(types::classify(column).0, value))
                 .collect()
         });
-        lent.connection.close(statement).await.map_err(explain)?;
-        self.done(lent, position)
+        pooled.connection.close(statement).await.map_err(explain)?;
+        self.done(pooled, position)
     }
 
     async fn read(&self, read: &Read) -> Result<Chunks> {
-        let layout = self.layout();
+        let info = self.info();
         let output = |index: usize| {
-            quote(&layout.description.columns[index].name) + if layout.forms[index] == Form::Bit { " + 0" } else { "" }
+            quote(&info.description.columns[index].name) + if info.forms[index] == Form::Bit { " + 0" } else { "" }
         };
-        let sql = self.statements(&layout).read(read, output)?;
-        let forms: Vec<Form> = read.columns.iter().map(|index| layout.forms[*index]).collect();
-        let rows = RowBuffer::new(read, &layout.description, self.table.out_of_range);
-        let mut lent = self.take().await?;
+        let sql = self.statements(&info).read(read, output)?;
+        let forms: Vec<Form> = read.columns.iter().map(|index| info.forms[*index]).collect();
+        let rows = RowBuffer::new(read, &info.description, self.table.out_of_range);
+        let mut pooled = self.take().await?;
         let pool = self.pool.clone();
         let (sender, mut receiver) = mpsc::channel(1);
         // A task, since the result borrows its connection. That is back in the pool before the stream ends.
         let task = tokio::spawn(async move {
-            send_rows(&mut lent.connection, &sql, &forms, rows, &sender).await.map(|()| pool.put_back(lent))
+            send_rows(&mut pooled.connection, &sql, &forms, rows, &sender).await.map(|()| pool.put_back(pooled))
         });
         let failure = stream::once(async { task.await.map_err(|_| Error::transient("a reader was cut short"))? });
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context))

@@ -104,10 +104,10 @@ pub async fn still_open(conn: &mut Conn, remembered: &[String]) -> Result<Vec<St
             .split_once(IN_TRANSACTION)
             .map_or((rest.split(' ').next().unwrap_or_default(), None), |(id, since)| (id, Some(since)));
         // A statement may have begun any transaction that its connection has now.
-        let heirs = listing
+        let successors = listing
             .writers()
             .filter(|(owner, since)| [id, DETACHED].contains(owner) && started.is_none_or(|known| known == *since));
-        open.extend(heirs.map(|(owner, since)| name(owner, IN_TRANSACTION, since)));
+        open.extend(successors.map(|(owner, since)| name(owner, IN_TRANSACTION, since)));
         let seen_at = rest.split_once(IN_STATEMENT).and_then(|(_, time)| time.parse::<i64>().ok());
         // Times are in whole seconds, so the same statement can seem to have begun a second later.
         let is_same = |(found, began): &(String, Option<i64>)| {

@@ -8,7 +8,7 @@ use tidemark_core::schema::ColumnType;
 
 use crate::builder::{Builder, MALFORMED};
 use crate::text::{decimal, utf8};
-use crate::values::Unfit;
+use crate::values::ValueError;
 
 const BINARY_CHARSET: u16 = 63;
 
@@ -62,15 +62,15 @@ pub fn classify(column: &Column) -> (Form, ColumnType) {
 }
 
 #[inline]
-pub fn decode(form: Form, builder: &mut Builder, value: &Value) -> Result<(), Unfit> {
+pub fn decode(form: Form, builder: &mut Builder, value: &Value) -> Result<(), ValueError> {
     let whole = || match value {
         Value::Int(number) => Ok(i128::from(*number)),
         Value::UInt(number) => Ok(i128::from(*number)),
         _ => Err(MALFORMED),
     };
     match (builder, value) {
-        (Builder::Int(values), _) => values.append_value(whole()?.try_into().map_err(|_| Unfit::OutOfRange)?),
-        (Builder::Long(values), _) => values.append_value(whole()?.try_into().map_err(|_| Unfit::OutOfRange)?),
+        (Builder::Int(values), _) => values.append_value(whole()?.try_into().map_err(|_| ValueError::OutOfRange)?),
+        (Builder::Long(values), _) => values.append_value(whole()?.try_into().map_err(|_| ValueError::OutOfRange)?),
         (Builder::Float(values), Value::Float(number)) => values.append_value(*number),
         (Builder::Double(values), Value::Double(number)) => values.append_value(*number),
         (Builder::Decimal { values, limit, scale }, _) => {
@@ -78,7 +78,7 @@ pub fn decode(form: Form, builder: &mut Builder, value: &Value) -> Result<(), Un
                 Value::Bytes(text) => decimal(text, *limit, *scale),
                 other => decimal(print(form, other).as_bytes(), *limit, *scale),
             };
-            values.append_value(scaled.ok_or(Unfit::OutOfRange)?);
+            values.append_value(scaled.ok_or(ValueError::OutOfRange)?);
         }
         (Builder::Date(values), Value::Date(year, month, day, ..)) => values.append_value(days(*year, *month, *day)?),
         (Builder::Timestamp(values), Value::Date(year, month, day, hour, minute, second, micros)) => {
@@ -95,9 +95,9 @@ pub fn decode(form: Form, builder: &mut Builder, value: &Value) -> Result<(), Un
 
 /// A zero date, or one with a zero year, month or day, is no date.
 #[inline]
-fn days(year: u16, month: u8, day: u8) -> Result<i32, Unfit> {
+fn days(year: u16, month: u8, day: u8) -> Result<i32, ValueError> {
     let date = NaiveDate::from_ymd_opt(year.into(), month.into(), day.into()).filter(|_| year > 0);
-    date.map(|date| date.to_epoch_days()).ok_or(Unfit::OutOfRange)
+    date.map(|date| date.to_epoch_days()).ok_or(ValueError::OutOfRange)
 }
 
 /// As MySQL prints it, without the padding of ZEROFILL.

@@ -15,8 +15,8 @@ use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::errors::explain_login;
+use crate::idle::{self, IdleConnections};
 use crate::login::{Login, Roots, address, is_loopback};
-use crate::spares::{self, Spares};
 
 /// Our connections are told apart from writers by this name.
 pub const APPLICATION_NAME: &str = "tidemark";
@@ -27,15 +27,15 @@ pub struct Server {
     pub(super) roots: Option<Arc<Roots>>,
     tls: MakeRustlsConnect,
     address: String,
-    kind: spares::Kind,
+    kind: idle::Kind,
 }
 
-static SPARES: Spares<Arc<Link>> = Spares::new();
+static IDLE: IdleConnections<Arc<Link>> = IdleConnections::new();
 
 impl Server {
     pub fn new(connection: &Connection, login: Login) -> Result<Self> {
         let address = connection.public_url();
-        let kind = spares::kind(connection, &login);
+        let kind = idle::kind(connection, &login);
         let mut config: Config = drivers_url(connection).parse().map_err(|error| {
             Error::stopped(format!("{address} is not a usable URL: {}", with_sources(&error))).remedy("Correct `url`.")
         })?;
@@ -57,14 +57,14 @@ impl Server {
     }
 
     pub async fn reconnect(&self) -> Result<Arc<Link>> {
-        match SPARES.take(&self.kind, async |link| link.batch_execute("SELECT 1").await.ok().map(|()| link)).await {
+        match IDLE.take(&self.kind, async |link| link.batch_execute("SELECT 1").await.ok().map(|()| link)).await {
             Some(link) => Ok(link),
             None => self.connect().await.map(Arc::new),
         }
     }
 
-    pub fn spare(&self, link: Arc<Link>) {
-        SPARES.keep(&self.kind, async move { link.batch_execute("ROLLBACK").await.ok().map(|()| link) });
+    pub fn keep_idle(&self, link: Arc<Link>) {
+        IDLE.keep(&self.kind, async move { link.batch_execute("ROLLBACK").await.ok().map(|()| link) });
     }
 
     pub async fn connect(&self) -> Result<Link> {

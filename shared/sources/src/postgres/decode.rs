@@ -3,7 +3,7 @@
 use super::types::Wire;
 use crate::builder::{Builder, MALFORMED};
 use crate::text::{MISNUMBERED_ARRAY, NESTED_ARRAY, utf8};
-use crate::values::Unfit;
+use crate::values::ValueError;
 
 /// From 1970, where Arrow counts from, to 2000, where PostgreSQL does.
 const EPOCH_DAYS: i32 = 10_957;
@@ -39,7 +39,7 @@ impl<'a> Reader<'a> {
 }
 
 #[inline]
-pub fn decode(wire: &Wire, builder: &mut Builder, bytes: &[u8]) -> Result<(), Unfit> {
+pub fn decode(wire: &Wire, builder: &mut Builder, bytes: &[u8]) -> Result<(), ValueError> {
     match (builder, wire) {
         (Builder::Boolean(values), _) => values.append_value(exactly(bytes)? != [0]),
         (Builder::Int(values), Wire::Int2) => values.append_value(i16::from_be_bytes(exactly(bytes)?).into()),
@@ -48,16 +48,18 @@ pub fn decode(wire: &Wire, builder: &mut Builder, bytes: &[u8]) -> Result<(), Un
         (Builder::Float(values), _) => values.append_value(f32::from_be_bytes(exactly(bytes)?)),
         (Builder::Double(values), _) => values.append_value(f64::from_be_bytes(exactly(bytes)?)),
         (Builder::Decimal { values, limit, scale }, _) => {
-            values.append_value(numeric(bytes, *limit, *scale).ok_or(Unfit::OutOfRange)?);
+            values.append_value(numeric(bytes, *limit, *scale).ok_or(ValueError::OutOfRange)?);
         }
         // The least and greatest values stand for the infinities; the greatest overflows by itself.
         (Builder::Date(values), _) => {
             let days = Some(i32::from_be_bytes(exactly(bytes)?)).filter(|days| *days != i32::MIN);
-            values.append_value(days.and_then(|days| days.checked_add(EPOCH_DAYS)).ok_or(Unfit::OutOfRange)?);
+            values.append_value(days.and_then(|days| days.checked_add(EPOCH_DAYS)).ok_or(ValueError::OutOfRange)?);
         }
         (Builder::Timestamp(values), _) => {
             let micros = Some(i64::from_be_bytes(exactly(bytes)?)).filter(|micros| *micros != i64::MIN);
-            values.append_value(micros.and_then(|micros| micros.checked_add(EPOCH_MICROS)).ok_or(Unfit::OutOfRange)?);
+            values.append_value(
+                micros.and_then(|micros| micros.checked_add(EPOCH_MICROS)).ok_or(ValueError::OutOfRange)?,
+            );
         }
         (Builder::Text(values), Wire::Jsonb) => values.append_value(utf8(bytes.strip_prefix(&[1]).ok_or(MALFORMED)?)?),
         (Builder::Text(values), Wire::Uuid) => {
@@ -74,7 +76,7 @@ pub fn decode(wire: &Wire, builder: &mut Builder, bytes: &[u8]) -> Result<(), Un
     Ok(())
 }
 
-fn elements(bytes: &[u8]) -> Result<Vec<Option<&[u8]>>, Unfit> {
+fn elements(bytes: &[u8]) -> Result<Vec<Option<&[u8]>>, ValueError> {
     let mut reader = Reader(bytes);
     let mut next = || reader.take().map(i32::from_be_bytes).ok_or(MALFORMED);
     let dimensions = next()?;
@@ -91,7 +93,7 @@ fn elements(bytes: &[u8]) -> Result<Vec<Option<&[u8]>>, Unfit> {
     (0..length).map(|_| reader.value().ok_or(MALFORMED)).collect()
 }
 
-fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N], Unfit> {
+fn exactly<const N: usize>(bytes: &[u8]) -> Result<[u8; N], ValueError> {
     bytes.try_into().map_err(|_| MALFORMED)
 }
 

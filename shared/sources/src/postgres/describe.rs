@@ -17,7 +17,7 @@ use super::types::{Transfer, base};
 use crate::columns::{REPLICA, choose, no_such_table};
 use crate::sql::{enclose, from_clause};
 
-pub struct Layout {
+pub struct TableInfo {
     pub from: String,
     pub description: Arc<Description>,
     /// One for each column of the description.
@@ -28,7 +28,7 @@ pub struct Layout {
     pub lockable: bool,
 }
 
-impl Layout {
+impl TableInfo {
     pub fn lock_statement(&self, option: &str) -> String {
         if self.lockable { format!("LOCK TABLE {} IN ACCESS SHARE MODE{option};", self.from) } else { String::new() }
     }
@@ -72,7 +72,7 @@ struct Attribute {
     sequence: Option<SequenceRef>,
 }
 
-pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
+pub async fn describe(client: &Client, table: &Table) -> Result<TableInfo> {
     let facts = match &table.relation {
         Relation::Named(name) => facts(client, name).await?,
         Relation::Query(_) => Facts::default(),
@@ -135,7 +135,7 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
         masks: Default::default(),
         traits: facts.traits,
     };
-    Ok(Layout { from, description: Arc::new(description), transfers, declared, sequence, lockable: facts.lockable })
+    Ok(TableInfo { from, description: Arc::new(description), transfers, declared, sequence, lockable: facts.lockable })
 }
 
 /// Leaves out partitions, which are read through their parent, and what extensions own.

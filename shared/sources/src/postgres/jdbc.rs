@@ -6,13 +6,13 @@ use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result};
 
 use super::connect::Server;
-use super::describe::Layout;
+use super::describe::TableInfo;
 use super::dialect::SETTINGS;
 use super::types::Transfer;
 use crate::login::address;
 
 /// An expression for each column. One that meets an infinite time or a decimal NaN fails.
-pub fn outputs(layout: &Layout) -> Result<Vec<String>> {
+pub fn outputs(info: &TableInfo) -> Result<Vec<String>> {
     let output = |(Transfer { select, column_type, .. }, column): (&Transfer, &SourceColumn)| {
         Ok(match column_type {
             ColumnType::Date => format!("({select} - DATE '1970-01-01')"),
@@ -30,7 +30,7 @@ pub fn outputs(layout: &Layout) -> Result<Vec<String>> {
             _ => select.clone(),
         })
     };
-    layout.transfers.iter().zip(&layout.description.columns).map(output).collect()
+    info.transfers.iter().zip(&info.description.columns).map(output).collect()
 }
 
 pub fn reads(connection: &Connection, server: &Server, queries: Vec<String>) -> JdbcReads {

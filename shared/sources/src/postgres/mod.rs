@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 pub use connect::{Link, Server};
-use describe::Layout;
+use describe::TableInfo;
 pub use describe::list_tables;
 use dialect::{Postgres, SETTINGS, literal};
 pub use errors::explain;
@@ -50,7 +50,7 @@ pub struct PostgresTable {
 
 #[derive(Clone)]
 struct View {
-    layout: Arc<Layout>,
+    info: Arc<TableInfo>,
     snapshot: Option<(String, Horizon)>,
 }
 
@@ -58,10 +58,10 @@ impl PostgresTable {
     pub async fn open(server: Server, table: &Table) -> Result<Self> {
         let first = server.reconnect().await?;
         first.batch_execute(&format!("{BEGIN} {SETTINGS}")).await.map_err(explain)?;
-        let layout = Arc::new(describe::describe(&first, table).await?);
+        let info = Arc::new(describe::describe(&first, table).await?);
         first.batch_execute("COMMIT").await.map_err(explain)?;
         let idle = Arc::new(Mutex::new(vec![first.clone()]));
-        Ok(Self { server, table: table.clone(), first, idle, view: Mutex::new(View { layout, snapshot: None }) })
+        Ok(Self { server, table: table.clone(), first, idle, view: Mutex::new(View { info, snapshot: None }) })
     }
 
     fn view(&self) -> View {
@@ -76,7 +76,7 @@ impl PostgresTable {
         let link = self.server.connect().await?;
         if let Some((snapshot, _)) = &view.snapshot {
             // NOWAIT: behind DDL that waits for our first connection, this one would wait for ever.
-            let lock = view.layout.lock_statement(" NOWAIT");
+            let lock = view.info.lock_statement(" NOWAIT");
             let snapshot = literal(snapshot);
             let join = format!("{BEGIN} {SETTINGS} {lock} SET TRANSACTION SNAPSHOT {snapshot}");
             link.batch_execute(&join).await.map_err(explain)?;
@@ -86,8 +86,8 @@ impl PostgresTable {
 
     fn render(&self, view: &View, render: impl FnOnce(&Statements) -> Result<String>) -> Result<String> {
         let dialect = Postgres { next_transaction: view.snapshot.as_ref().map_or(0, |(_, horizon)| horizon.next) };
-        let from = &view.layout.from;
-        let columns = &view.layout.description.columns;
+        let from = &view.info.from;
+        let columns = &view.info.description.columns;
         render(&Statements { dialect: &dialect, from, filter: self.table.filter.as_deref(), columns })
     }
 }
@@ -95,7 +95,7 @@ impl PostgresTable {
 impl Drop for PostgresTable {
     fn drop(&mut self) {
         if lock(&self.idle).iter().any(|link| Arc::ptr_eq(link, &self.first)) {
-            self.server.spare(self.first.clone());
+            self.server.keep_idle(self.first.clone());
         }
     }
 }
@@ -103,7 +103,7 @@ impl Drop for PostgresTable {
 #[async_trait]
 impl Source for PostgresTable {
     fn description(&self) -> Arc<Description> {
-        self.view().layout.description.clone()
+        self.view().info.description.clone()
     }
 
     async fn clock(&self) -> Result<Timestamp> {
@@ -116,7 +116,7 @@ impl Source for PostgresTable {
     }
 
     async fn sequence(&self) -> Result<Option<Sequence>> {
-        match &self.view().layout.sequence {
+        match &self.view().info.sequence {
             Some(sequence) => sequence.read(&self.first).await.map(Some),
             None => Ok(None),
         }
@@ -132,19 +132,19 @@ impl Source for PostgresTable {
 
     async fn freeze(&self) -> Result<Horizon> {
         // The lock comes before the snapshot: a table rewritten after the snapshot was taken reads as empty.
-        let before = self.view().layout;
+        let before = self.view().info;
         let begin = format!("{BEGIN} {SETTINGS} {}", before.lock_statement(""));
         self.first.batch_execute(&begin).await.map_err(explain)?;
         let (snapshot, horizon) = transactions::export_snapshot(&self.first).await?;
-        let layout = Arc::new(describe::describe(&self.first, &self.table).await?);
-        if layout.from != before.from {
+        let info = Arc::new(describe::describe(&self.first, &self.table).await?);
+        if info.from != before.from {
             return Err(Error::transient("the table's name came to mean another table during the run"));
         }
-        if !layout.lockable && !text_column(&self.first, REWRITTEN).await?.is_empty() {
+        if !info.lockable && !text_column(&self.first, REWRITTEN).await?.is_empty() {
             return Err(Error::transient("a table was rewritten as the run began").remedy("The next run tries again."));
         }
         *lock(&self.idle) = vec![self.first.clone()];
-        *lock(&self.view) = View { layout, snapshot: Some((snapshot, horizon)) };
+        *lock(&self.view) = View { info, snapshot: Some((snapshot, horizon)) };
         Ok(horizon)
     }
 
@@ -160,18 +160,17 @@ impl Source for PostgresTable {
 
     fn for_jdbc(&self, reads: &[Read]) -> Result<JdbcReads> {
         let view = self.view();
-        let outputs = jdbc::outputs(&view.layout)?;
+        let outputs = jdbc::outputs(&view.info)?;
         let query = |read| self.render(&view, |statements| statements.read(read, |column| outputs[column].clone()));
         Ok(jdbc::reads(&self.table.connection, &self.server, reads.iter().map(query).collect::<Result<_>>()?))
     }
 
     async fn read(&self, read: &Read) -> Result<Chunks> {
         let view = self.view();
-        let transfers = &view.layout.transfers;
+        let transfers = &view.info.transfers;
         let sql = self.render(&view, |statements| statements.read(read, |column| transfers[column].select.clone()))?;
         let wires = read.columns.iter().map(|column| transfers[*column].wire.clone()).collect();
-        let decoder =
-            copy::Decoder::new(wires, RowBuffer::new(read, &view.layout.description, self.table.out_of_range));
+        let decoder = copy::Decoder::new(wires, RowBuffer::new(read, &view.info.description, self.table.out_of_range));
 
         let link = self.take_link(&view).await?;
         let messages = link.copy_out(&format!("COPY ({sql}) TO STDOUT (FORMAT binary)")).await.map_err(explain)?;

@@ -18,7 +18,7 @@ const UNSEEN_WRITERS: &str =
 /// The temporary table that shows the types of a query's columns.
 const SHAPE: &str = "_tm_shape";
 
-pub struct Layout {
+pub struct TableInfo {
     pub from: String,
     pub description: std::sync::Arc<Description>,
 }
@@ -39,7 +39,7 @@ pub async fn list_tables(client: &Client) -> Result<Vec<String>> {
 }
 
 /// Not within a transaction, since a query is described by a temporary table.
-pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
+pub async fn describe(client: &Client, table: &Table) -> Result<TableInfo> {
     let (quoted_name, attributes, primary_key) = match &table.relation {
         Relation::Named(name) => named(client, name).await?,
         query => (String::new(), selected(client, "*", &from_clause(query, "")).await?, Vec::new()),
@@ -88,7 +88,7 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
         },
         ..Description::default()
     };
-    Ok(Layout { from, description: description.into() })
+    Ok(TableInfo { from, description: description.into() })
 }
 
 async fn named(client: &Client, name: &str) -> Result<(String, Vec<Attribute>, Vec<String>)> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-use describe::Layout;
+use describe::TableInfo;
 pub use describe::list_tables;
 use dialect::{Redshift, literal};
 use futures::{StreamExt, stream};
@@ -22,7 +22,7 @@ use tokio_postgres::SimpleQueryMessage;
 
 use crate::builder::RowBuffer;
 use crate::login::warehouse;
-use crate::pool::{Lent, Pool};
+use crate::pool::{Pool, Pooled};
 use crate::postgres::{Link, Server, explain, text_column, text_rows};
 use crate::sql::Statements;
 use crate::text;
@@ -33,7 +33,7 @@ const SETTINGS: &str = "SET timezone TO 'UTC'; SET datestyle TO 'ISO, YMD'; SET 
 pub struct RedshiftTable {
     server: Server,
     table: Table,
-    layout: Layout,
+    info: TableInfo,
     pool: Arc<Pool<Arc<Link>>>,
     is_frozen: AtomicBool,
     data_api: Arc<dyn DataApi>,
@@ -43,18 +43,18 @@ impl RedshiftTable {
     pub async fn open(server: Server, table: &Table, data_api: &Arc<dyn DataApi>) -> Result<Self> {
         let first = server.reconnect().await?;
         first.batch_execute(SETTINGS).await.map_err(explain)?;
-        let layout = describe::describe(&first, table).await?;
+        let info = describe::describe(&first, table).await?;
         let pool = Arc::new(Pool::new(first));
         let source =
-            Self { server, table: table.clone(), layout, pool, is_frozen: false.into(), data_api: data_api.clone() };
+            Self { server, table: table.clone(), info, pool, is_frozen: false.into(), data_api: data_api.clone() };
         if table.strategy == Strategy::Unload {
             warehouse(&table.connection)?;
-            source.layout.description.columns.iter().try_for_each(|column| unloaded(column).map(|_| ()))?;
+            source.info.description.columns.iter().try_for_each(|column| unloaded(column).map(|_| ()))?;
         }
         Ok(source)
     }
 
-    async fn take_link(&self) -> Result<Lent<Arc<Link>>> {
+    async fn take_link(&self) -> Result<Pooled<Arc<Link>>> {
         let another = async {
             let link = self.server.connect().await?;
             let begin = if self.is_frozen.load(Ordering::Relaxed) { "; BEGIN READ ONLY" } else { "" };
@@ -65,21 +65,21 @@ impl RedshiftTable {
     }
 
     async fn rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
-        let lent = self.take_link().await?;
-        let rows = text_rows(&lent.connection, sql).await?;
-        self.pool.put_back(lent);
+        let pooled = self.take_link().await?;
+        let rows = text_rows(&pooled.connection, sql).await?;
+        self.pool.put_back(pooled);
         Ok(rows)
     }
 
     fn statements(&self) -> Statements<'_> {
-        let Layout { from, description } = &self.layout;
+        let TableInfo { from, description } = &self.info;
         Statements { dialect: &Redshift, from, filter: self.table.filter.as_deref(), columns: &description.columns }
     }
 }
 
 impl Drop for RedshiftTable {
     fn drop(&mut self) {
-        self.pool.take_idle().into_iter().for_each(|link| self.server.spare(link));
+        self.pool.take_idle().into_iter().for_each(|link| self.server.keep_idle(link));
     }
 }
 
@@ -112,7 +112,7 @@ fn unloaded(column: &SourceColumn) -> Result<String> {
 #[async_trait]
 impl Source for RedshiftTable {
     fn description(&self) -> Arc<Description> {
-        self.layout.description.clone()
+        self.info.description.clone()
     }
 
     async fn clock(&self) -> Result<Timestamp> {
@@ -139,9 +139,9 @@ impl Source for RedshiftTable {
     /// The first read takes the snapshot, and a lock that keeps the table's columns as they are.
     async fn freeze(&self) -> Result<Horizon> {
         self.is_frozen.store(true, Ordering::Relaxed);
-        let lent = self.take_link().await?;
-        text_column(&lent.connection, &format!("BEGIN READ ONLY; SELECT 1 FROM {} LIMIT 0", self.layout.from)).await?;
-        self.pool.put_back(lent);
+        let pooled = self.take_link().await?;
+        text_column(&pooled.connection, &format!("BEGIN READ ONLY; SELECT 1 FROM {} LIMIT 0", self.info.from)).await?;
+        self.pool.put_back(pooled);
         Ok(Horizon::default())
     }
 
@@ -152,15 +152,15 @@ impl Source for RedshiftTable {
 
     /// With no cursor on the server, which would be built whole on the leader node and has a cap.
     async fn read(&self, read: &Read) -> Result<Chunks> {
-        let sql = self.statements().read(read, |column| selected(&self.layout.description.columns[column]))?;
-        let rows = RowBuffer::new(read, &self.layout.description, self.table.out_of_range);
-        let lent = self.take_link().await?;
+        let sql = self.statements().read(read, |column| selected(&self.info.description.columns[column]))?;
+        let rows = RowBuffer::new(read, &self.info.description, self.table.out_of_range);
+        let pooled = self.take_link().await?;
         let pool = self.pool.clone();
-        let messages = Box::pin(lent.connection.simple_query_raw(&sql).await.map_err(explain)?);
-        let busy = Link::busy(lent.connection.clone());
+        let messages = Box::pin(pooled.connection.simple_query_raw(&sql).await.map_err(explain)?);
+        let busy = Link::busy(pooled.connection.clone());
         let on_end = move || {
             busy.done();
-            pool.put_back(lent);
+            pool.put_back(pooled);
         };
         let chunks = stream::try_unfold(Some((rows, messages, on_end)), |state| async move {
             let Some((mut rows, mut messages, on_end)) = state else { return Ok(None) };
@@ -172,7 +172,7 @@ impl Source for RedshiftTable {
                     let value = row.try_get(column).transpose();
                     bytes += 8 + value.as_ref().map_or(0, |value| value.as_ref().map_or(0, |text| text.len()));
                     rows.put(column, value, |builder, value| {
-                        text::decode(builder, value.map_err(|_| crate::values::Unfit::NotText)?)
+                        text::decode(builder, value.map_err(|_| crate::values::ValueError::NotText)?)
                     });
                 }
                 let is_full = rows.end_row(bytes, || matches!(row.try_get(width), Ok(Some("t"))));
@@ -197,7 +197,7 @@ impl Unloader for RedshiftTable {
         let connection = &self.table.connection;
         let statements = self.statements();
         let output = |(column, field): (&usize, &arrow_schema::FieldRef)| {
-            Ok(format!("{} AS {}", unloaded(&self.layout.description.columns[*column])?, quote(field.name())))
+            Ok(format!("{} AS {}", unloaded(&self.info.description.columns[*column])?, quote(field.name())))
         };
         let mut outputs = read.columns.iter().zip(read.schema.fields()).map(output).collect::<Result<Vec<_>>>()?;
         outputs.push("FALSE AS _tm_deleted".to_owned());

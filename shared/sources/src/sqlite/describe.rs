@@ -15,7 +15,7 @@ use super::errors::explain;
 use crate::columns::{choose, no_such_table};
 use crate::sql::{Statements, from_clause};
 
-pub struct Layout {
+pub struct TableInfo {
     pub from: String,
     pub description: Arc<Description>,
 }
@@ -40,7 +40,7 @@ pub fn list_tables(connection: &Connection) -> Result<Vec<String>> {
     all(connection, sql, [], |row| row.get(0))
 }
 
-pub fn describe(connection: &Connection, table: &Table) -> Result<Layout> {
+pub fn describe(connection: &Connection, table: &Table) -> Result<TableInfo> {
     // The pragmas return nothing for a query's text.
     let name = table.relation.text();
     let attributes =
@@ -103,7 +103,7 @@ pub fn describe(connection: &Connection, table: &Table) -> Result<Layout> {
         masks: Default::default(),
         traits,
     };
-    Ok(Layout { from, description: Arc::new(description) })
+    Ok(TableInfo { from, description: Arc::new(description) })
 }
 
 /// By SQLite's rules of affinity. Where those allow values of any kind, only text holds them all.

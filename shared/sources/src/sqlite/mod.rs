@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use describe::Layout;
+use describe::TableInfo;
 pub use describe::list_tables;
 use dialect::Sqlite;
 use errors::explain;
@@ -34,7 +34,7 @@ use crate::sql::Statements;
 pub struct SqliteTable {
     table: Table,
     connection: Arc<Mutex<Connection>>,
-    layout: Mutex<Arc<Layout>>,
+    info: Mutex<Arc<TableInfo>>,
 }
 
 pub fn connect(path: &Path) -> Result<Connection> {
@@ -57,17 +57,17 @@ impl SqliteTable {
     pub async fn open(path: &Path, table: &Table) -> Result<Self> {
         let connection = Arc::new(Mutex::new(connect(path)?));
         let entry = table.clone();
-        let layout = blocking(&connection, move |connection| describe::describe(connection, &entry)).await?;
-        Ok(Self { table: table.clone(), connection, layout: Mutex::new(Arc::new(layout)) })
+        let info = blocking(&connection, move |connection| describe::describe(connection, &entry)).await?;
+        Ok(Self { table: table.clone(), connection, info: Mutex::new(Arc::new(info)) })
     }
 
-    fn layout(&self) -> Arc<Layout> {
-        lock(&self.layout).clone()
+    fn info(&self) -> Arc<TableInfo> {
+        lock(&self.info).clone()
     }
 
-    fn statements<'a>(&'a self, layout: &'a Layout) -> Statements<'a> {
-        let from = &layout.from;
-        let columns = &layout.description.columns;
+    fn statements<'a>(&'a self, info: &'a TableInfo) -> Statements<'a> {
+        let from = &info.from;
+        let columns = &info.description.columns;
         Statements { dialect: &Sqlite, from, filter: self.table.filter.as_deref(), columns }
     }
 }
@@ -85,7 +85,7 @@ fn blocking<T: Send + 'static, Work: FnOnce(&Connection) -> Result<T> + Send + '
 #[async_trait]
 impl Source for SqliteTable {
     fn description(&self) -> Arc<Description> {
-        self.layout().description.clone()
+        self.info().description.clone()
     }
 
     async fn clock(&self) -> Result<Timestamp> {
@@ -106,19 +106,19 @@ impl Source for SqliteTable {
 
     async fn freeze(&self) -> Result<Horizon> {
         let table = self.table.clone();
-        let layout = blocking(&self.connection, move |connection| {
+        let info = blocking(&self.connection, move |connection| {
             // The snapshot is taken by the first read.
             connection.execute_batch("BEGIN").map_err(explain)?;
             connection.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(())).map_err(explain)?;
             describe::describe(connection, &table)
         });
-        let layout = Arc::new(layout.await?);
-        *lock(&self.layout) = layout;
+        let info = Arc::new(info.await?);
+        *lock(&self.info) = info;
         Ok(Horizon::default())
     }
 
     async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {
-        let sql = self.statements(&self.layout()).nth(order, rows, skip)?;
+        let sql = self.statements(&self.info()).nth(order, rows, skip)?;
         let width = order.terms.len();
         blocking(&self.connection, move |connection| {
             let position = |row: &rusqlite::Row| (0..width).map(|index| exact_value(row.get_ref(index)?)).collect();
@@ -128,9 +128,9 @@ impl Source for SqliteTable {
     }
 
     async fn read(&self, read: &Read) -> Result<Chunks> {
-        let layout = self.layout();
-        let sql = self.statements(&layout).read(read, |column| quote(&layout.description.columns[column].name))?;
-        let buffer = RowBuffer::new(read, &layout.description, self.table.out_of_range);
+        let info = self.info();
+        let sql = self.statements(&info).read(read, |column| quote(&info.description.columns[column].name))?;
+        let buffer = RowBuffer::new(read, &info.description, self.table.out_of_range);
         let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
         let reading = blocking(&self.connection, move |connection| {
             rows::read(connection, &sql, buffer, |chunk| sender.blocking_send(Ok(chunk)).is_ok())

@@ -7,9 +7,9 @@ use tidemark_core::ports::Chunk;
 
 use super::errors::explain;
 use crate::builder::{Builder, RowBuffer};
-use crate::values::Unfit;
+use crate::values::ValueError;
 
-const MISTYPED: Unfit = Unfit::Refused("a value that is not of its declared type");
+const MISTYPED: ValueError = ValueError::Refused("a value that is not of its declared type");
 
 /// Hands each chunk to `send`, until that returns false.
 pub fn read(connection: &Connection, sql: &str, mut buffer: RowBuffer, send: impl Fn(Chunk) -> bool) -> Result<()> {
@@ -23,7 +23,7 @@ pub fn read(connection: &Connection, sql: &str, mut buffer: RowBuffer, send: imp
             bytes += 8 + value.as_bytes().map_or(0, <[u8]>::len);
             buffer.put(column, Some(value).filter(|value| *value != ValueRef::Null), decode);
         }
-        let flag = buffer.gatherer.flags().is_some() && row.get(width).map_err(explain)?;
+        let flag = buffer.chunk.flags().is_some() && row.get(width).map_err(explain)?;
         let is_full = buffer.end_row(bytes, || flag);
         if is_full {
             let wants_more = send(buffer.take()?);
@@ -38,7 +38,7 @@ pub fn read(connection: &Connection, sql: &str, mut buffer: RowBuffer, send: imp
     Ok(())
 }
 
-fn decode(builder: &mut Builder, value: ValueRef) -> Result<(), Unfit> {
+fn decode(builder: &mut Builder, value: ValueRef) -> Result<(), ValueError> {
     match (builder, value) {
         (Builder::Boolean(values), ValueRef::Integer(number @ (0 | 1))) => values.append_value(number == 1),
         (Builder::Long(values), ValueRef::Integer(number)) => values.append_value(number),
@@ -46,7 +46,7 @@ fn decode(builder: &mut Builder, value: ValueRef) -> Result<(), Unfit> {
         (Builder::Binary(values), ValueRef::Text(bytes) | ValueRef::Blob(bytes)) => values.append_value(bytes),
         (Builder::Text(values), ValueRef::Integer(number)) => values.append_value(number.to_string()),
         (Builder::Text(values), ValueRef::Real(number)) => values.append_value(format!("{number:?}")),
-        (Builder::Text(values), _) => values.append_value(value.as_str().map_err(|_| Unfit::NotText)?),
+        (Builder::Text(values), _) => values.append_value(value.as_str().map_err(|_| ValueError::NotText)?),
         _ => return Err(MISTYPED),
     }
     Ok(())

@@ -10,7 +10,7 @@ use tidemark_core::bookmark;
 use super::cells::Cell;
 use crate::builder::RowBuffer;
 use crate::changes::Image;
-use crate::mysql::describe::Layout;
+use crate::mysql::describe::TableInfo;
 use crate::mysql::dialect::family;
 use crate::mysql::types::{self, Form};
 
@@ -70,7 +70,7 @@ pub fn is_same_type(wire: Wire, family: &str) -> bool {
 
 impl TableMap {
     /// None if the event lacks its columns' names, or cannot be read.
-    pub fn new(event: &TableMapEvent, layout: &Layout, charsets: &Charsets, is_mariadb: bool) -> Option<Self> {
+    pub fn new(event: &TableMapEvent, info: &TableInfo, charsets: &Charsets, is_mariadb: bool) -> Option<Self> {
         let meta = OptionalMetaExtractor::new(event.iter_optional_meta()).ok()?;
         let mut names = meta.iter_column_name();
         let mut signs = meta.iter_signedness();
@@ -98,9 +98,9 @@ impl TableMap {
             });
 
             let name = names.next()?.ok()?;
-            let column = layout.description.columns.iter().position(|column| column.name.as_bytes() == name.name_raw());
+            let column = info.description.columns.iter().position(|column| column.name.as_bytes() == name.name_raw());
             let column = column.filter(|it| {
-                is_same_type(wire, family(&layout.description.columns[*it])) && !layout.attributes[*it].is_virtual
+                is_same_type(wire, family(&info.description.columns[*it])) && !info.attributes[*it].is_virtual
             });
             let charset = match collation {
                 Some(id) => charsets.get(&id).map_or(Charset::Unreadable, |(_, charset)| charset.clone()),

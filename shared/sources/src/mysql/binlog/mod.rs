@@ -3,7 +3,7 @@
 mod cells;
 mod images;
 mod json;
-mod passed;
+mod position;
 mod settings;
 mod statement;
 mod stream;
@@ -16,31 +16,31 @@ use futures::StreamExt;
 use images::{Charset, Charsets};
 use mysql_async::Conn;
 use mysql_async::binlog::EventType;
-use passed::Passed;
+use position::BinlogPosition;
 use settings::Settings;
-use stream::{Follower, Stream, explain_dump};
+use stream::{Stream, Subscription, explain_dump};
 use tidemark_core::bookmark::LogPosition;
 use tidemark_core::definition::Table;
 use tidemark_core::ports::{Followed, Inspection, Log, Pull};
 use tidemark_core::{Error, Result};
 
 use super::connect::{Server, one_row, texts, unexpected};
-use super::describe::{Layout, describe};
+use super::describe::{TableInfo, describe};
 use super::dialect::{family, literal, quote};
-use crate::changes::{Appetite, Changes};
+use crate::changes::{Changes, PullLimit};
 
 pub struct Binlog {
     server: Server,
     conn: Conn,
     settings: Settings,
-    end: Option<Passed>,
+    end: Option<BinlogPosition>,
     /// The log's files, and when those that were asked about were begun.
     files: Vec<String>,
-    births: HashMap<String, u32>,
+    creation_times: HashMap<String, u32>,
     /// Whether those that were asked about begin with transactions that have no GTID.
     anonymous: HashMap<String, bool>,
     charsets: Charsets,
-    followers: Vec<Follower>,
+    subscriptions: Vec<Subscription>,
     stream: Option<Stream>,
 }
 
@@ -54,29 +54,29 @@ impl Binlog {
             settings,
             end: None,
             files: Vec::new(),
-            births: HashMap::new(),
+            creation_times: HashMap::new(),
             anonymous: HashMap::new(),
             charsets: Charsets::default(),
-            followers: Vec::new(),
+            subscriptions: Vec::new(),
             stream: None,
         })
     }
 
-    fn end(&self) -> Result<Passed> {
+    fn end(&self) -> Result<BinlogPosition> {
         self.end.clone().ok_or_else(|| Error::stopped("the log's end has not been marked"))
     }
 
     /// A log that is reset uses its names and its numbers again, but not its times.
-    async fn birth(&mut self, file: &str) -> Result<u32> {
-        if let Some(birth) = self.births.get(file) {
-            return Ok(*birth);
+    async fn creation_time(&mut self, file: &str) -> Result<u32> {
+        if let Some(creation_time) = self.creation_times.get(file) {
+            return Ok(*creation_time);
         }
         let request = stream::request().with_filename(file.as_bytes()).with_pos(4);
         let mut events = self.server.connect().await?.get_binlog_stream(request).await.map_err(explain_dump)?;
         while let Some(event) = events.next().await {
             let header = event.map_err(explain_dump)?.header();
             if header.event_type_raw() == EventType::FORMAT_DESCRIPTION_EVENT as u8 {
-                self.births.insert(file.to_owned(), header.timestamp());
+                self.creation_times.insert(file.to_owned(), header.timestamp());
                 return Ok(header.timestamp());
             }
         }
@@ -85,16 +85,16 @@ impl Binlog {
 
     async fn lineage(&mut self) -> Result<String> {
         let file = self.files.last().cloned().unwrap_or_default();
-        let birth = self.birth(&file).await?;
-        Ok(format!("{}/{file}/{birth}", self.settings.server()))
+        let creation_time = self.creation_time(&file).await?;
+        Ok(format!("{}/{file}/{creation_time}", self.settings.server()))
     }
 
     /// Whether gtid_mode was lowered and raised again after `file`. A reading by GTID would pass over, without a word,
     /// what was written meanwhile. Each change of mode begins a file, so the first events of each are enough to tell.
     async fn has_anonymous_after(&mut self, file: &str) -> Result<bool> {
-        let ours = Passed::offset(file, 0);
+        let ours = BinlogPosition::offset(file, 0);
         let is_later = |other: &&String| {
-            ours.as_ref().zip(Passed::offset(other, 0)).is_some_and(|(ours, other)| !ours.includes(&other))
+            ours.as_ref().zip(BinlogPosition::offset(other, 0)).is_some_and(|(ours, other)| !ours.includes(&other))
         };
         for later in self.files.iter().filter(is_later) {
             if !self.anonymous.contains_key(later) {
@@ -110,20 +110,20 @@ impl Binlog {
     }
 
     /// Why the log does not go on from a position, if it does not.
-    async fn gap(&mut self, passed: &Passed, lineage: &str) -> Result<Option<&'static str>> {
-        let [server, file, birth] = lineage.split('/').collect::<Vec<_>>()[..] else {
+    async fn gap(&mut self, passed: &BinlogPosition, lineage: &str) -> Result<Option<&'static str>> {
+        let [server, file, creation_time] = lineage.split('/').collect::<Vec<_>>()[..] else {
             return Err(unexpected("position"));
         };
         let first = self.files.first().cloned().unwrap_or_default();
         let is_same_server = server == self.settings.server();
         let is_reset = is_same_server
             && match self.files.iter().any(|known| known == file) {
-                true => self.birth(file).await?.to_string() != birth,
-                false => Passed::offset(file, 0)
-                    .zip(Passed::offset(&first, 0))
+                true => self.creation_time(file).await?.to_string() != creation_time,
+                false => BinlogPosition::offset(file, 0)
+                    .zip(BinlogPosition::offset(&first, 0))
                     .is_none_or(|(ours, first)| ours.includes(&first)),
             };
-        let is_by_gtid = matches!(passed, Passed::Gtids(_));
+        let is_by_gtid = matches!(passed, BinlogPosition::Gtids(_));
         if is_same_server && !is_reset && !self.settings.is_mariadb {
             if is_by_gtid != self.settings.has_gtids() {
                 return Ok(Some(
@@ -144,21 +144,21 @@ impl Binlog {
     }
 
     /// Also learns the character sets of the table's columns.
-    async fn look_at(&mut self, table: &Table) -> Result<Layout> {
-        let layout = describe(&mut self.conn, table).await?;
-        let description = &layout.description;
+    async fn describe_checked(&mut self, table: &Table) -> Result<TableInfo> {
+        let info = describe(&mut self.conn, table).await?;
+        let description = &info.description;
         let instead = "Use `strategy: hash`.";
-        if layout.facts.engine != "InnoDB" {
+        if info.facts.engine != "InnoDB" {
             return Err(Error::stopped("`strategy: cdc` needs an InnoDB table").remedy(instead));
         }
         if description.key.is_empty() || !description.key_is_enforced {
             return Err(Error::stopped("`strategy: cdc` needs a key that the table keeps unique and not null")
-                .remedy(format!("Run `ALTER TABLE {} ADD PRIMARY KEY (…)`, or use `strategy: hash`.", layout.from)));
+                .remedy(format!("Run `ALTER TABLE {} ADD PRIMARY KEY (…)`, or use `strategy: hash`.", info.from)));
         }
-        for (column, attribute) in description.columns.iter().zip(&layout.attributes) {
+        for (column, attribute) in description.columns.iter().zip(&info.attributes) {
             let is_readable =
                 matches!(self.learn_charset(&attribute.charset).await?, Charset::AsItIs | Charset::SingleByte(_));
-            if description.key.contains(&column.name) && !(is_readable && is_logged(&layout, &column.name)) {
+            if description.key.contains(&column.name) && !(is_readable && is_logged(&info, &column.name)) {
                 return Err(Error::stopped(format!(
                     "the log does not spell the key's column `{}` as a query does",
                     column.name
@@ -166,7 +166,7 @@ impl Binlog {
                 .remedy(instead));
             }
         }
-        Ok(layout)
+        Ok(info)
     }
 
     /// An empty name is that of bytes.
@@ -210,8 +210,8 @@ impl Binlog {
 }
 
 /// False for a virtual column, and for MariaDB's own types, which are logged as bytes.
-fn is_logged(layout: &Layout, name: &str) -> bool {
-    let mut columns = layout.description.columns.iter().zip(&layout.attributes);
+fn is_logged(info: &TableInfo, name: &str) -> bool {
+    let mut columns = info.description.columns.iter().zip(&info.attributes);
     columns.any(|(it, attribute)| {
         it.name == name && !attribute.is_virtual && !["uuid", "inet4", "inet6"].contains(&family(it))
     })
@@ -220,11 +220,11 @@ fn is_logged(layout: &Layout, name: &str) -> bool {
 #[async_trait]
 impl Log for Binlog {
     async fn inspect(&mut self, table: &Table) -> Result<Inspection> {
-        let layout = self.look_at(table).await?;
+        let info = self.describe_checked(table).await?;
         let mut inspection = Inspection::default();
         self.mark_end().await?;
         self.lineage().await?;
-        let [_, created] = one_row(&mut self.conn, &format!("SHOW CREATE TABLE {}", layout.from)).await?;
+        let [_, created] = one_row(&mut self.conn, &format!("SHOW CREATE TABLE {}", info.from)).await?;
         if ["DELETE CASCADE", "DELETE SET", "UPDATE CASCADE", "UPDATE SET"]
             .iter()
             .any(|action| created.contains(&format!(" ON {action}")))
@@ -234,7 +234,7 @@ impl Log for Binlog {
                 "what a foreign key's cascade does to this table, which InnoDB leaves out of the log. {mend}"
             ));
         }
-        if let Some(column) = layout.description.columns.iter().find(|column| !is_logged(&layout, &column.name)) {
+        if let Some(column) = info.description.columns.iter().find(|column| !is_logged(&info, &column.name)) {
             inspection.advice.push(format!(
                 "the log does not give `{}`, so each row that changes is read again by its key",
                 column.name
@@ -250,7 +250,7 @@ impl Log for Binlog {
     }
 
     async fn join(&mut self, table: &Table) -> Result<LogPosition> {
-        self.look_at(table).await?;
+        self.describe_checked(table).await?;
         self.mark_end().await?;
         Ok(LogPosition {
             passed: self.end()?.to_string(),
@@ -267,16 +267,21 @@ impl Log for Binlog {
     }
 
     async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed> {
-        let layout = self.look_at(table).await?;
-        let passed = Passed::parse(&from.passed).ok_or_else(|| {
+        let info = self.describe_checked(table).await?;
+        let passed = BinlogPosition::parse(&from.passed).ok_or_else(|| {
             Error::stopped("the bookmark is a position in another kind of log").remedy(table.reload_remedy())
         })?;
         if let Some(cause) = self.gap(&passed, &from.lineage).await? {
             return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(table.reload_remedy()));
         }
-        let description = layout.description.clone();
+        let description = info.description.clone();
         let from = LogPosition { lineage: self.lineage().await?, ..from.clone() };
-        self.followers.push(Follower { changes: Changes::new(table, &description, from), layout, passed, map: None });
+        self.subscriptions.push(Subscription {
+            changes: Changes::new(table, &description, from),
+            info,
+            passed,
+            map: None,
+        });
         Ok(Followed { description, warnings: Vec::new() })
     }
 
@@ -285,10 +290,15 @@ impl Log for Binlog {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             none => {
-                let from = self.followers.iter().fold(end.clone(), |from, follower| from.shared_with(&follower.passed));
+                let from = self
+                    .subscriptions
+                    .iter()
+                    .fold(end.clone(), |from, subscription| from.shared_with(&subscription.passed));
                 none.insert(Stream::start(self.server.connect().await?, from, end, self.files.clone()).await?)
             }
         };
-        stream.pull(&mut self.followers, &self.settings, &self.charsets, Appetite::new(most_changes, patience)).await
+        stream
+            .pull(&mut self.subscriptions, &self.settings, &self.charsets, PullLimit::new(most_changes, patience))
+            .await
     }
 }

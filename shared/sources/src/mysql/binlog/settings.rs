@@ -7,7 +7,7 @@ use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 use tidemark_core::{Error, Result};
 
-use super::passed::Passed;
+use super::position::BinlogPosition;
 use crate::mysql::connect::{explain, one_row, texts, texts_if_allowed, unexpected};
 use crate::mysql::dialect::literal;
 
@@ -69,7 +69,7 @@ impl Settings {
     }
 
     /// The transactions that have committed. Any snapshot taken later sees them all.
-    pub async fn committed(&self, conn: &mut Conn) -> Result<Passed> {
+    pub async fn committed(&self, conn: &mut Conn) -> Result<BinlogPosition> {
         let passed = if self.is_mariadb {
             conn.query_drop("START TRANSACTION WITH CONSISTENT SNAPSHOT").await.map_err(explain)?;
             let place: Vec<[String; 2]> = texts(conn, "SHOW STATUS LIKE 'binlog_snapshot_%'").await?;
@@ -79,33 +79,33 @@ impl Settings {
             };
             domains_at(conn, part("file"), part("position").parse().map_err(|_| unexpected("position"))?).await?
         } else if self.has_gtids() {
-            Passed::gtids(&one_row::<1>(conn, "SELECT @@GLOBAL.gtid_executed").await?[0])
+            BinlogPosition::gtids(&one_row::<1>(conn, "SELECT @@GLOBAL.gtid_executed").await?[0])
         } else {
             let files: Vec<[String; 2]> = texts(conn, "SHOW BINARY LOGS").await?;
             wait_for_commits(conn).await?;
-            files.last().and_then(|[file, size]| Passed::offset(file, size.parse().ok()?))
+            files.last().and_then(|[file, size]| BinlogPosition::offset(file, size.parse().ok()?))
         };
         passed.ok_or_else(|| unexpected("position in the log"))
     }
 
     /// The transactions that are no longer in the log, whose oldest file is `first`.
-    pub async fn purged(&self, conn: &mut Conn, first: &str) -> Result<Passed> {
+    pub async fn purged(&self, conn: &mut Conn, first: &str) -> Result<BinlogPosition> {
         let passed = match (self.is_mariadb, self.has_gtids()) {
             (true, _) => domains_at(conn, first, 4).await?,
-            (_, true) => Passed::gtids(&one_row::<1>(conn, "SELECT @@GLOBAL.gtid_purged").await?[0]),
-            _ => Passed::offset(first, 0),
+            (_, true) => BinlogPosition::gtids(&one_row::<1>(conn, "SELECT @@GLOBAL.gtid_purged").await?[0]),
+            _ => BinlogPosition::offset(first, 0),
         };
         passed.ok_or_else(|| unexpected("position in the log"))
     }
 }
 
-async fn domains_at(conn: &mut Conn, file: &str, offset: u64) -> Result<Option<Passed>> {
+async fn domains_at(conn: &mut Conn, file: &str, offset: u64) -> Result<Option<BinlogPosition>> {
     let [is_known, gtids] = one_row(
         conn,
         &format!("SELECT g IS NOT NULL, g FROM (SELECT BINLOG_GTID_POS({}, {offset}) AS g) AS t", literal(file)),
     )
     .await?;
-    Ok(Passed::domains(&gtids).filter(|_| is_known == "1"))
+    Ok(BinlogPosition::domains(&gtids).filter(|_| is_known == "1"))
 }
 
 /// A transaction is in the file before it is visible: for long, if a semi-synchronous replica is slow.

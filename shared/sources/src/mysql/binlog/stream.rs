@@ -9,24 +9,24 @@ use tidemark_core::ports::Pull;
 use tidemark_core::{Error, Result};
 
 use super::images::{Charsets, TableMap};
-use super::passed::Passed;
+use super::position::BinlogPosition;
 use super::settings::Settings;
 use super::statement::{Effect, Statement};
-use crate::changes::{Appetite, Changes, Transaction};
+use crate::changes::{Changes, PullLimit, Transaction};
 use crate::mysql::connect::{explain, unexpected};
-use crate::mysql::describe::Layout;
+use crate::mysql::describe::TableInfo;
 
 /// MariaDB's own kinds of event, which the driver does not know.
 const MARIADB_GTID: u8 = 162;
-const MARIADB_ASIDES: [u8; 4] = [160, 161, 163, 164];
+const MARIADB_IGNORED: [u8; 4] = [160, 161, 163, 164];
 const MARIADB_COMPRESSED: std::ops::RangeInclusive<u8> = 165..=171;
 const MARIADB_STANDALONE: u8 = 1;
 const MARIADB_PREPARED_XA: u8 = 64;
 const HEARTBEAT_V2: u8 = 41;
 
-pub struct Follower {
-    pub layout: Layout,
-    pub passed: Passed,
+pub struct Subscription {
+    pub info: TableInfo,
+    pub passed: BinlogPosition,
     pub changes: Changes,
     /// The id that the table has in the log, with the event that gave it and the columns that this describes.
     pub map: Option<(u64, Vec<u8>, Option<TableMap>)>,
@@ -34,7 +34,7 @@ pub struct Follower {
 
 struct Open {
     transaction: Transaction,
-    id: Passed,
+    id: BinlogPosition,
     /// Whether it lasts until a commit, and is not one statement.
     has_begun: bool,
     is_xa: bool,
@@ -42,8 +42,8 @@ struct Open {
 
 pub struct Stream {
     events: BinlogStream,
-    passed: Passed,
-    end: Passed,
+    passed: BinlogPosition,
+    end: BinlogPosition,
     has_ended: bool,
     /// The log's files when its end was marked, and the place in the one that is being read.
     files: Vec<String>,
@@ -69,13 +69,13 @@ pub fn explain_dump(error: mysql_async::Error) -> Error {
 }
 
 impl Stream {
-    pub async fn start(mut conn: Conn, from: Passed, end: Passed, files: Vec<String>) -> Result<Self> {
+    pub async fn start(mut conn: Conn, from: BinlogPosition, end: BinlogPosition, files: Vec<String>) -> Result<Self> {
         let request = match &from {
-            Passed::Gtids(sets) => {
-                request().with_gtid().with_gtid_set(Passed::sids(sets).ok_or_else(|| unexpected("GTID"))?)
+            BinlogPosition::Gtids(sets) => {
+                request().with_gtid().with_gtid_set(BinlogPosition::sids(sets).ok_or_else(|| unexpected("GTID"))?)
             }
-            Passed::Offset { file, offset, .. } => request().with_filename(file.as_bytes()).with_pos(*offset),
-            Passed::Domains(_) => {
+            BinlogPosition::Offset { file, offset, .. } => request().with_filename(file.as_bytes()).with_pos(*offset),
+            BinlogPosition::Domains(_) => {
                 let state = format!("SET @mariadb_slave_capability = 4, @slave_connect_state = '{}'", from.text());
                 conn.query_drop(state).await.map_err(explain)?;
                 request()
@@ -88,13 +88,13 @@ impl Stream {
 
     pub async fn pull(
         &mut self,
-        followers: &mut [Follower],
+        subscriptions: &mut [Subscription],
         settings: &Settings,
         charsets: &Charsets,
-        mut appetite: Appetite,
+        mut limit: PullLimit,
     ) -> Result<Pull> {
-        let mut timer = std::pin::pin!(tokio::time::sleep_until(appetite.until));
-        while !self.has_ended && !appetite.is_sated(self.open.is_some()) {
+        let mut timer = std::pin::pin!(tokio::time::sleep_until(limit.until));
+        while !self.has_ended && !limit.is_reached(self.open.is_some()) {
             let event = tokio::select! {
                 biased;
                 event = self.events.next() => event,
@@ -102,29 +102,31 @@ impl Stream {
             };
             let event = event
                 .ok_or_else(|| Error::transient("the server's log ended before the place that it had reported"))?;
-            self.handle(&event.map_err(explain_dump)?, followers, settings, charsets, &mut appetite)?;
+            self.handle(&event.map_err(explain_dump)?, subscriptions, settings, charsets, &mut limit)?;
             if self.open.is_none() {
-                if let Some(here) = Passed::offset(&self.file, self.offset).filter(|here| self.end.includes(here)) {
+                if let Some(here) =
+                    BinlogPosition::offset(&self.file, self.offset).filter(|here| self.end.includes(here))
+                {
                     self.passed.add(&here);
                 }
                 self.has_ended |= self.passed.includes(&self.end);
             }
         }
-        let take = |follower: &mut Follower| {
-            let mut passed = follower.passed.clone();
+        let take = |subscription: &mut Subscription| {
+            let mut passed = subscription.passed.clone();
             passed.add(&self.passed);
-            follower.changes.take(passed.to_string(), self.open.as_ref().map(|open| &open.transaction))
+            subscription.changes.take(passed.to_string(), self.open.as_ref().map(|open| &open.transaction))
         };
-        Ok(Pull { shares: followers.iter_mut().map(take).collect(), has_ended: self.has_ended })
+        Ok(Pull { shares: subscriptions.iter_mut().map(take).collect(), has_ended: self.has_ended })
     }
 
     fn handle(
         &mut self,
         event: &Event,
-        followers: &mut [Follower],
+        subscriptions: &mut [Subscription],
         settings: &Settings,
         charsets: &Charsets,
-        appetite: &mut Appetite,
+        limit: &mut PullLimit,
     ) -> Result<()> {
         let header = event.header();
         let kind = event.header().event_type_raw();
@@ -132,9 +134,12 @@ impl Stream {
         self.offset = self.offset.max(header.log_pos().into());
         match kind {
             MARIADB_GTID => return self.begin_in_mariadb(event),
-            _ if kind == HEARTBEAT_V2 || (settings.is_mariadb && MARIADB_ASIDES.contains(&kind)) => return Ok(()),
+            _ if kind == HEARTBEAT_V2 || (settings.is_mariadb && MARIADB_IGNORED.contains(&kind)) => return Ok(()),
             _ if MARIADB_COMPRESSED.contains(&kind) => {
-                self.spoil(followers, "the log has compressed events, which cannot be read. Turn log_bin_compress off");
+                self.fail_all(
+                    subscriptions,
+                    "the log has compressed events, which cannot be read. Turn log_bin_compress off",
+                );
                 return Ok(());
             }
             _ => {}
@@ -150,33 +155,33 @@ impl Stream {
             Some(EventData::GtidEvent(gtid)) if settings.has_gtids() => {
                 let tag = gtid.tag().map(|tag| format!(":{}", tag.as_str())).unwrap_or_default();
                 let origin = format!("{}{tag}", uuid::Uuid::from_bytes(gtid.sid()));
-                self.begin(Passed::Gtids([(origin, vec![(gtid.gno(), gtid.gno())])].into()), false, false)?;
+                self.begin(BinlogPosition::Gtids([(origin, vec![(gtid.gno(), gtid.gno())])].into()), false, false)?;
             }
             Some(EventData::GtidEvent(_) | EventData::AnonymousGtidEvent(_)) => {
-                match Passed::offset(&self.file, self.offset) {
+                match BinlogPosition::offset(&self.file, self.offset) {
                     Some(id) => self.begin(id, false, false)?,
                     None => self.has_ended = true,
                 }
             }
             Some(EventData::QueryEvent(query)) => {
-                self.run(&Statement::parse(&query.query(), &query.schema()), followers, settings)
+                self.run(&Statement::parse(&query.query(), &query.schema()), subscriptions, settings)
             }
             Some(EventData::ExecuteLoadQueryEvent(query)) => {
-                self.run(&Statement::parse(&query.query(), &query.schema()), followers, settings)
+                self.run(&Statement::parse(&query.query(), &query.schema()), subscriptions, settings)
             }
             Some(EventData::XidEvent(_) | EventData::XaPrepareLogEvent(_)) => self.commit(),
             Some(EventData::TableMapEvent(map)) => {
-                followers.iter_mut().for_each(|it| it.note_map(&map, event.data(), settings, charsets))
+                subscriptions.iter_mut().for_each(|it| it.note_map(&map, event.data(), settings, charsets))
             }
             Some(EventData::RowsEvent(rows)) => {
                 let open = self.open.as_ref().ok_or_else(|| unexpected("binary log"))?;
-                followers.iter_mut().for_each(|follower| follower.take_rows(&rows, open, appetite));
+                subscriptions.iter_mut().for_each(|subscription| subscription.take_rows(&rows, open, limit));
             }
             Some(EventData::IncidentEvent(_)) => {
-                self.spoil(followers, "the server reports that changes are missing from its log")
+                self.fail_all(subscriptions, "the server reports that changes are missing from its log")
             }
             None if !header.flags().contains(EventFlags::LOG_EVENT_IGNORABLE_F) => {
-                self.spoil(followers, &format!("the log has an event of the unknown kind {kind}"));
+                self.fail_all(subscriptions, &format!("the log has an event of the unknown kind {kind}"));
             }
             _ => {}
         }
@@ -189,10 +194,14 @@ impl Stream {
             return Err(unexpected("GTID"));
         };
         let id = [(u32::from_le_bytes(*domain), (u64::from_le_bytes(*number), event.header().server_id()))];
-        self.begin(Passed::Domains(id.into()), flags & MARIADB_STANDALONE == 0, flags & MARIADB_PREPARED_XA != 0)
+        self.begin(
+            BinlogPosition::Domains(id.into()),
+            flags & MARIADB_STANDALONE == 0,
+            flags & MARIADB_PREPARED_XA != 0,
+        )
     }
 
-    fn begin(&mut self, id: Passed, has_begun: bool, is_xa: bool) -> Result<()> {
+    fn begin(&mut self, id: BinlogPosition, has_begun: bool, is_xa: bool) -> Result<()> {
         if self.open.is_some() {
             return Err(unexpected("binary log, in which a transaction has no end,"));
         }
@@ -209,10 +218,10 @@ impl Stream {
         }
     }
 
-    fn run(&mut self, statement: &Statement, followers: &mut [Follower], settings: &Settings) {
+    fn run(&mut self, statement: &Statement, subscriptions: &mut [Subscription], settings: &Settings) {
         let Some(open) = &mut self.open else { return };
-        for follower in followers {
-            let Follower { layout: Layout { facts, .. }, passed, changes, .. } = follower;
+        for subscription in subscriptions {
+            let Subscription { info: TableInfo { facts, .. }, passed, changes, .. } = subscription;
             let effect = statement.effect(&facts.database, &facts.name, settings.folds_case);
             if matches!(effect, Effect::None) {
                 continue;
@@ -222,8 +231,8 @@ impl Stream {
                 Effect::None => {}
                 _ if !is_needed => {}
                 Effect::Truncates => changes.truncate(),
-                Effect::Replaces => follower.fail("the table was dropped or replaced, or partitions were moved, which the log does not show row by row"),
-                Effect::Writes => follower.fail("a session has logged a statement in place of its rows. Keep binlog_format at ROW"),
+                Effect::Replaces => subscription.fail("the table was dropped or replaced, or partitions were moved, which the log does not show row by row"),
+                Effect::Writes => subscription.fail("a session has logged a statement in place of its rows. Keep binlog_format at ROW"),
             }
         }
         let starts_xa = statement.starts_with(&["XA", "START"]);
@@ -237,36 +246,37 @@ impl Stream {
     }
 
     /// Stops every table that has not passed this place.
-    fn spoil(&mut self, followers: &mut [Follower], cause: &str) {
-        let needs_it =
-            |follower: &&mut Follower| self.open.as_ref().is_none_or(|open| !follower.passed.includes(&open.id));
-        followers.iter_mut().filter(needs_it).for_each(|follower| follower.fail(cause));
+    fn fail_all(&mut self, subscriptions: &mut [Subscription], cause: &str) {
+        let needs_it = |subscription: &&mut Subscription| {
+            self.open.as_ref().is_none_or(|open| !subscription.passed.includes(&open.id))
+        };
+        subscriptions.iter_mut().filter(needs_it).for_each(|subscription| subscription.fail(cause));
         if self.open.as_ref().is_some_and(|open| !open.has_begun) {
             self.commit();
         }
     }
 }
 
-impl Follower {
+impl Subscription {
     fn fail(&mut self, cause: &str) {
         self.changes.fail(Error::stopped(cause).remedy(self.changes.table.reload_remedy()));
     }
 
     fn note_map(&mut self, event: &TableMapEvent, bytes: &[u8], settings: &Settings, charsets: &Charsets) {
-        let facts = &self.layout.facts;
+        let facts = &self.info.facts;
         if event.table_name_raw() != facts.name.as_bytes() || event.database_name_raw() != facts.database.as_bytes() {
             self.map.take_if(|(id, ..)| *id == event.table_id());
         } else if self.map.as_ref().is_none_or(|(_, known, _)| known != bytes) {
             self.map = Some((
                 event.table_id(),
                 bytes.to_vec(),
-                TableMap::new(event, &self.layout, charsets, settings.is_mariadb),
+                TableMap::new(event, &self.info, charsets, settings.is_mariadb),
             ));
         }
     }
 
-    fn take_rows(&mut self, event: &RowsEventData, open: &Open, appetite: &mut Appetite) {
-        let Self { layout, passed, changes, map: Some((id, _, map)) } = self else { return };
+    fn take_rows(&mut self, event: &RowsEventData, open: &Open, limit: &mut PullLimit) {
+        let Self { info, passed, changes, map: Some((id, _, map)) } = self else { return };
         if *id != event.table_id() || passed.includes(&open.id) {
             return;
         }
@@ -276,11 +286,11 @@ impl Follower {
                 false => "the log does not name the table's columns. Keep binlog_row_metadata at FULL",
             });
         };
-        let read = map.visit_rows(event, &layout.forms, |before, after, bytes| {
+        let read = map.visit_rows(event, &info.forms, |before, after, bytes| {
             let is_needed = changes.needs(&open.transaction, || false);
             if is_needed {
                 let is_stale = changes.change(before.as_ref(), after.as_ref());
-                appetite.note(bytes, is_stale);
+                limit.note(bytes, is_stale);
             }
         });
         if read.is_none() {

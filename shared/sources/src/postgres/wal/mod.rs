@@ -2,15 +2,15 @@
 
 mod pgoutput;
 mod publication;
-mod standing;
+mod status;
 mod stream;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use pgwire_replication::Lsn;
-use standing::Standing;
-use stream::{Endpoint, Follower, Stream};
+use status::ReplicationStatus;
+use stream::{Endpoint, Stream, Subscription};
 use tidemark_core::bookmark::LogPosition;
 use tidemark_core::definition::{Relation, Table};
 use tidemark_core::ports::{Followed, Inspection, Log, Pull};
@@ -18,11 +18,11 @@ use tidemark_core::{Error, Result};
 use tokio::time::{Instant, sleep};
 
 use super::connect::{Link, Server};
-use super::describe::{Layout, describe, find_relation};
+use super::describe::{TableInfo, describe, find_relation};
 use super::dialect::literal;
 use super::errors::{explain, unexpected};
 use super::query::text_column;
-use crate::changes::{Appetite, Changes};
+use crate::changes::{Changes, PullLimit};
 
 /// How long to wait for other transactions, or for the slot.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -34,7 +34,7 @@ pub struct Wal {
     /// Of the publication and of the slot. It needs no quotes.
     name: String,
     end: Lsn,
-    followers: Vec<Follower>,
+    subscriptions: Vec<Subscription>,
     stream: Option<Stream>,
     /// What was done to the publication. The next table that is followed reports it.
     warnings: Vec<String>,
@@ -55,7 +55,7 @@ impl Wal {
             link,
             name: name.to_owned(),
             end: Lsn(0),
-            followers: Vec::new(),
+            subscriptions: Vec::new(),
             stream: None,
             warnings: Vec::new(),
         })
@@ -138,39 +138,39 @@ impl Wal {
         Ok(())
     }
 
-    async fn look_at(&self, table: &Table) -> Result<(Layout, Standing)> {
-        let layout = describe(&self.link, table).await?;
-        let standing = Standing::read(&self.link, &layout, &self.name).await?;
-        standing.check(&layout, &self.name)?;
-        Ok((layout, standing))
+    async fn describe_checked(&self, table: &Table) -> Result<(TableInfo, ReplicationStatus)> {
+        let info = describe(&self.link, table).await?;
+        let status = ReplicationStatus::read(&self.link, &info, &self.name).await?;
+        status.check(&info, &self.name)?;
+        Ok((info, status))
     }
 
     /// The publication comes first: a slot cannot be read from before there was one.
-    async fn setup(&self, layout: &Layout, standing: &Standing) -> Result<Vec<String>> {
-        let mut statements = standing.setup(layout, &self.name);
+    async fn setup(&self, info: &TableInfo, status: &ReplicationStatus) -> Result<Vec<String>> {
+        let mut statements = status.setup(info, &self.name);
         let name = &self.name;
-        let status = self.of_slot("coalesce(wal_status, '')").await?;
+        let slot_status = self.of_slot("coalesce(wal_status, '')").await?;
         let is_full =
             "SELECT 1 FROM pg_replication_slots HAVING count(*) >= current_setting('max_replication_slots')::int";
-        if status.is_none() && self.value(is_full).await?.is_some() {
+        if slot_status.is_none() && self.value(is_full).await?.is_some() {
             return Err(Error::stopped("the server has no free replication slot")
                 .remedy("Raise max_replication_slots and restart it, or drop a slot that is not used."));
         }
-        if status.as_deref() == Some("lost") {
+        if slot_status.as_deref() == Some("lost") {
             statements.push(format!("SELECT pg_drop_replication_slot('{name}')"));
         }
-        if status.is_none_or(|status| status == "lost") {
+        if slot_status.is_none_or(|slot_status| slot_status == "lost") {
             statements.push(format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')"));
         }
         Ok(statements)
     }
 
     /// Another table's first run may be doing the same.
-    async fn set_up(&self, table: &Table) -> Result<Standing> {
+    async fn set_up(&self, table: &Table) -> Result<ReplicationStatus> {
         let lock = format!("pg_advisory_lock(hashtext('{}'))", self.name);
         self.link.batch_execute(&format!("SELECT {lock}")).await.map_err(explain)?;
-        let (layout, standing) = self.look_at(table).await?;
-        let statements = self.setup(&layout, &standing).await?;
+        let (info, status) = self.describe_checked(table).await?;
+        let statements = self.setup(&info, &status).await?;
         // A slot that cannot be read would only keep the log.
         self.endpoint().await?.probe().await?;
         for (done, statement) in statements.iter().enumerate() {
@@ -185,7 +185,7 @@ impl Wal {
             });
         }
         self.link.batch_execute("SELECT pg_advisory_unlock_all()").await.map_err(explain)?;
-        Ok(self.look_at(table).await?.1)
+        Ok(self.describe_checked(table).await?.1)
     }
 
     /// A commit is in the log before it is visible: for long, if a synchronous standby is slow.
@@ -206,15 +206,15 @@ impl Log for Wal {
     async fn inspect(&mut self, table: &Table) -> Result<Inspection> {
         self.check_server().await?;
         self.endpoint().await?.probe().await?;
-        let (layout, standing) = self.look_at(table).await?;
-        let mut inspection = Inspection { setup: self.setup(&layout, &standing).await?, ..Inspection::default() };
-        if standing.is_partitioned {
+        let (info, status) = self.describe_checked(table).await?;
+        let mut inspection = Inspection { setup: self.setup(&info, &status).await?, ..Inspection::default() };
+        if status.is_partitioned {
             inspection.cannot_see.push("partitions that are attached, detached, dropped or truncated. A run warns of them, and `verify` with `repair: true` mends them".to_owned());
         }
-        inspection.advice.extend(standing.partition_risk().map(str::to_owned));
-        let mut columns = layout.description.columns.iter().zip(&layout.transfers);
+        inspection.advice.extend(status.partition_risk().map(str::to_owned));
+        let mut columns = info.description.columns.iter().zip(&info.transfers);
         if let Some((column, _)) =
-            columns.find(|(it, by)| !by.is_logged_alike || standing.unlogged_columns.contains(&it.name))
+            columns.find(|(it, by)| !by.is_logged_alike || status.unlogged_columns.contains(&it.name))
         {
             inspection.advice.push(format!(
                 "the log does not give `{}`, so each row that changes is read again by its key",
@@ -232,14 +232,14 @@ impl Log for Wal {
     async fn join(&mut self, table: &Table) -> Result<LogPosition> {
         self.make_harmless().await?;
         self.check_server().await?;
-        let standing = self.set_up(table).await?;
+        let status = self.set_up(table).await?;
         self.mark_end().await?;
         // A transaction that wrote before the table was published is not in the log, and one that commits before the
         // position may not be visible yet. Both hold their lock until a snapshot would see them.
         let writers = format!(
             "FROM pg_locks WHERE mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND relation IN ({})
                AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-            standing.part_ids().join(", ")
+            status.part_ids().join(", ")
         );
         let open =
             self.value(&format!("SELECT array_agg(virtualtransaction) {writers}")).await?.unwrap_or("{}".to_owned());
@@ -253,7 +253,7 @@ impl Log for Wal {
             ))
             .remedy("The next run tries again."));
         }
-        Ok(standing.position(self.end.to_string()))
+        Ok(status.position(self.end.to_string()))
     }
 
     async fn leave(&mut self, table: &Table) -> Result<()> {
@@ -281,12 +281,12 @@ impl Log for Wal {
     }
 
     async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed> {
-        let layout = describe(&self.link, table).await?;
-        let standing = Standing::read(&self.link, &layout, &self.name).await?;
-        standing.check_not_taken_out(table, from, &self.name)?;
-        standing.check(&layout, &self.name)?;
+        let info = describe(&self.link, table).await?;
+        let status = ReplicationStatus::read(&self.link, &info, &self.name).await?;
+        status.check_not_taken_out(table, from, &self.name)?;
+        status.check(&info, &self.name)?;
         let passed = lsn(&from.passed)?;
-        let (from, warning) = standing.resume(table, from)?;
+        let (from, warning) = status.resume(table, from)?;
         let gap = match self.confirmed().await? {
             None => Some(format!("the replication slot {} is gone, or has lost its log", self.name)),
             Some(confirmed) if confirmed > passed => {
@@ -299,13 +299,13 @@ impl Log for Wal {
         if let Some(cause) = gap {
             return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(table.reload_remedy()));
         }
-        let description = layout.description.clone();
-        let places = vec![None; layout.transfers.len()];
+        let description = info.description.clone();
+        let places = vec![None; info.transfers.len()];
         let changes = Changes::new(table, &description, from);
-        self.followers.push(Follower { relation: standing.id, layout, passed, changes, places });
+        self.subscriptions.push(Subscription { relation: status.id, info, passed, changes, places });
         let mut warnings = std::mem::take(&mut self.warnings);
         warnings.extend(warning);
-        warnings.extend(standing.partition_risk().map(str::to_owned));
+        warnings.extend(status.partition_risk().map(str::to_owned));
         Ok(Followed { description, warnings })
     }
 
@@ -314,11 +314,11 @@ impl Log for Wal {
             Some(stream) => stream,
             None => {
                 self.wait_for_slot().await?;
-                let from = self.followers.iter().map(|follower| follower.passed).min().unwrap_or(self.end);
+                let from = self.subscriptions.iter().map(|subscription| subscription.passed).min().unwrap_or(self.end);
                 Stream::start(self.endpoint().await?, from, self.end).await?
             }
         };
-        let pull = stream.pull(&mut self.followers, Appetite::new(most_changes, patience)).await?;
+        let pull = stream.pull(&mut self.subscriptions, PullLimit::new(most_changes, patience)).await?;
         let stale = stream.stale_transactions.drain().collect();
         self.stream = Some(stream);
         self.wait_until_visible(stale).await?;

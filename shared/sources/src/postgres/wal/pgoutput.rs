@@ -5,7 +5,7 @@ use tidemark_core::bookmark::Value;
 use crate::builder::RowBuffer;
 use crate::changes::Image;
 use crate::postgres::decode::Reader;
-use crate::postgres::describe::Layout;
+use crate::postgres::describe::TableInfo;
 use crate::text;
 
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ pub enum Message<'a> {
     },
     Truncate(Vec<u32>),
     /// The name of a type, or a transaction's origin.
-    Aside,
+    Ignored,
 }
 
 pub struct RelationColumn<'a> {
@@ -76,7 +76,7 @@ pub fn parse(bytes: &[u8]) -> Option<Message<'_>> {
             let [_options] = reader.take()?;
             Message::Truncate((0..count).map(|_| id(&mut reader)).collect::<Option<_>>()?)
         }
-        [b'Y' | b'O'] => Message::Aside,
+        [b'Y' | b'O'] => Message::Ignored,
         _ => return None,
     })
 }
@@ -103,16 +103,16 @@ fn tuple<'a>(reader: &mut Reader<'a>) -> Option<Vec<Datum<'a>>> {
 
 /// For each column that is loaded, its place in the log's tuples. None where the log's value will not do: the column
 /// is generated, was added or retyped later, or is read through a cast.
-pub fn places(layout: &Layout, key: &[usize], logged: &[RelationColumn]) -> Vec<Option<usize>> {
+pub fn places(info: &TableInfo, key: &[usize], logged: &[RelationColumn]) -> Vec<Option<usize>> {
     let place = |(index, column): (usize, &tidemark_core::schema::SourceColumn)| {
         let place = logged.iter().position(|found| found.name == column.name.as_bytes())?;
         let is_usable = match key.contains(&index) {
             true => logged[place].identifies,
-            false => layout.declared[index] == Some(logged[place].declared) && layout.transfers[index].is_logged_alike,
+            false => info.declared[index] == Some(logged[place].declared) && info.transfers[index].is_logged_alike,
         };
         is_usable.then_some(place)
     };
-    layout.description.columns.iter().enumerate().map(place).collect()
+    info.description.columns.iter().enumerate().map(place).collect()
 }
 
 pub struct Tuple<'a> {
@@ -141,9 +141,9 @@ impl Image for Tuple<'_> {
     fn append(&self, column: usize, rows: &mut RowBuffer) {
         rows.put(column, self.get(column).flatten(), |builder, bytes| match text::utf8(bytes) {
             Ok(text) => text::decode(builder, text),
-            Err(unfit) => match builder {
-                crate::builder::Builder::List(list) => list.append(Err(unfit), text::decode),
-                _ => Err(unfit),
+            Err(error) => match builder {
+                crate::builder::Builder::List(list) => list.append(Err(error), text::decode),
+                _ => Err(error),
             },
         });
     }

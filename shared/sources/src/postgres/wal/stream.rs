@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::config::Host;
 
 use super::pgoutput::{self, Message, Tuple};
-use crate::changes::{Appetite, Changes, Transaction};
+use crate::changes::{Changes, PullLimit, Transaction};
 use crate::postgres::connect::{APPLICATION_NAME, CONNECT_TIMEOUT, Server};
-use crate::postgres::describe::Layout;
+use crate::postgres::describe::TableInfo;
 use crate::postgres::errors::unexpected;
 
 /// Values print as they do for a query.
@@ -26,9 +26,9 @@ const BUFFERED_MESSAGES: usize = 128;
 const SENDER_PATIENCE: Duration = Duration::from_secs(1);
 const DIRECTLY: &str = "Connect to the server itself, not through a pooler, with a role that has REPLICATION and that pg_hba.conf lets in.";
 
-pub struct Follower {
+pub struct Subscription {
     pub relation: u32,
-    pub layout: Layout,
+    pub info: TableInfo,
     /// It has every transaction whose commit record starts before this.
     pub passed: Lsn,
     pub changes: Changes,
@@ -135,9 +135,9 @@ impl Stream {
         })
     }
 
-    pub async fn pull(&mut self, followers: &mut [Follower], mut appetite: Appetite) -> Result<Pull> {
-        let mut timer = std::pin::pin!(tokio::time::sleep_until(appetite.until));
-        while self.passed < self.end && !appetite.is_sated(self.open.is_some()) {
+    pub async fn pull(&mut self, subscriptions: &mut [Subscription], mut limit: PullLimit) -> Result<Pull> {
+        let mut timer = std::pin::pin!(tokio::time::sleep_until(limit.until));
+        while self.passed < self.end && !limit.is_reached(self.open.is_some()) {
             let event = tokio::select! {
                 biased;
                 event = self.client.recv() => event.map_err(explain)?,
@@ -155,7 +155,7 @@ impl Stream {
                     self.passed = end_lsn;
                     self.open = None;
                 }
-                ReplicationEvent::XLogData { data, .. } => self.deliver(&data, followers, &mut appetite)?,
+                ReplicationEvent::XLogData { data, .. } => self.deliver(&data, subscriptions, &mut limit)?,
                 // While it sends a transaction, this says nothing of those that have been sent.
                 ReplicationEvent::KeepAlive { wal_end, .. } if self.open.is_none() => {
                     self.passed = self.passed.max(wal_end.min(self.end));
@@ -164,18 +164,20 @@ impl Stream {
             }
         }
         let open = self.open.as_ref().map(|(transaction, _)| transaction);
-        let take = |follower: &mut Follower| follower.changes.take(follower.passed.max(self.passed).to_string(), open);
-        Ok(Pull { shares: followers.iter_mut().map(take).collect(), has_ended: self.passed >= self.end })
+        let take = |subscription: &mut Subscription| {
+            subscription.changes.take(subscription.passed.max(self.passed).to_string(), open)
+        };
+        Ok(Pull { shares: subscriptions.iter_mut().map(take).collect(), has_ended: self.passed >= self.end })
     }
 
-    fn deliver(&mut self, bytes: &[u8], followers: &mut [Follower], appetite: &mut Appetite) -> Result<()> {
+    fn deliver(&mut self, bytes: &[u8], subscriptions: &mut [Subscription], limit: &mut PullLimit) -> Result<()> {
         let message = pgoutput::parse(bytes).zip(self.open.as_ref());
         let (message, (transaction, xid)) = message.ok_or_else(|| unexpected("replication stream"))?;
-        for Follower { relation: ours, layout, passed, changes, places } in followers {
+        for Subscription { relation: ours, info, passed, changes, places } in subscriptions {
             let has_it_whole = || self.passed < *passed;
             match &message {
                 Message::Relation { id, columns } if id == ours => {
-                    *places = pgoutput::places(layout, &changes.key, columns)
+                    *places = pgoutput::places(info, &changes.key, columns)
                 }
                 Message::Change { relation, old, new } if relation == ours => {
                     let is_needed = changes.needs(transaction, has_it_whole);
@@ -186,7 +188,7 @@ impl Stream {
                     let after = new.as_deref().map(|values| Tuple { places, values, old: old.as_deref() });
                     let is_stale = changes.change(before.as_ref(), after.as_ref());
                     self.stale_transactions.extend(is_stale.then_some(*xid));
-                    appetite.note(bytes.len(), is_stale);
+                    limit.note(bytes.len(), is_stale);
                 }
                 Message::Truncate(ids) if ids.contains(ours) => {
                     let is_needed = changes.needs(transaction, has_it_whole);

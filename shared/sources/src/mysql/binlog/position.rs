@@ -9,7 +9,7 @@ use mysql_async::{GnoInterval, Sid};
 type Ranges = Vec<(u64, u64)>;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Passed {
+pub enum BinlogPosition {
     /// MySQL's, by the server's uuid with any tag.
     Gtids(BTreeMap<String, Ranges>),
     /// MariaDB's: in each domain, the last number and the server that gave it.
@@ -18,7 +18,7 @@ pub enum Passed {
     Offset { number: u64, offset: u64, file: String },
 }
 
-impl Passed {
+impl BinlogPosition {
     pub fn gtids(text: &str) -> Option<Self> {
         let mut sets: BTreeMap<String, Ranges> = BTreeMap::new();
         for entry in text.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
@@ -158,7 +158,7 @@ impl Passed {
     }
 }
 
-impl fmt::Display for Passed {
+impl fmt::Display for BinlogPosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match self {
             Self::Gtids(_) => "gtid",
@@ -180,8 +180,8 @@ mod tests {
             ["mariadb 0-1-10,1-2-3", "mariadb 0-7-9", "mariadb 0-7-9", "mariadb 0-1-10,1-2-3"],
             ["file log.999999:900", "file log.1000000:4", "file log.999999:900", "file log.1000000:4"],
         ] {
-            let mut a = Passed::parse(a).unwrap();
-            let b = Passed::parse(b).unwrap();
+            let mut a = BinlogPosition::parse(a).unwrap();
+            let b = BinlogPosition::parse(b).unwrap();
             let shared = a.clone().shared_with(&b);
             assert!(a.includes(&shared) && b.includes(&shared));
             a.add(&b);

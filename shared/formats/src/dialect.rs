@@ -12,19 +12,19 @@ use crate::json::Framing;
 use crate::object::Object;
 use crate::place::Place;
 use crate::syntax::Syntax;
-use crate::text::{Coding, Compression, Letters, Text, count_lines, decode, evident_encoding, last_line_end};
+use crate::text::{Charset, Coding, Compression, Text, count_lines, decode, evident_encoding, last_line_end};
 use crate::{LONGEST_RECORD, Outcome, too_long};
 
 const SAMPLE_BYTES: usize = 256 << 10;
 const UTF_8_MARK: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Layout {
+pub struct FileDialect {
     pub(crate) coding: Coding,
     pub(crate) syntax: Syntax,
     pub start: Place,
     /// Those that the file has shown so far.
-    pub(crate) letters: Letters,
+    pub(crate) letters: Charset,
 }
 
 /// False for what programs leave beside data: hidden files, locks, markers and unfinished uploads.
@@ -45,7 +45,7 @@ pub fn is_data_file(name: &str) -> bool {
     !name.is_empty() && !name.split('/').any(is_ignored) && !ENDS.iter().any(|end| name.ends_with(end))
 }
 
-impl Layout {
+impl FileDialect {
     pub async fn detect(object: &Object, expected: &Expected) -> Outcome<Self> {
         let mut layout = Self::default();
         layout.coding.compression = match &object.read(0..4).await?[..] {

@@ -22,15 +22,15 @@ pub fn kind(connection: &Connection, login: &Login) -> Kind {
 }
 
 /// At most one of each kind.
-pub struct Spares<T>(Mutex<Vec<Spare<T>>>);
+pub struct IdleConnections<T>(Mutex<Vec<IdleConnection<T>>>);
 
-struct Spare<T> {
+struct IdleConnection<T> {
     kind: String,
     since: SystemTime,
     connection: JoinHandle<Option<T>>,
 }
 
-impl<T: Send + 'static> Spares<T> {
+impl<T: Send + 'static> IdleConnections<T> {
     pub const fn new() -> Self {
         Self(Mutex::new(Vec::new()))
     }
@@ -39,9 +39,9 @@ impl<T: Send + 'static> Spares<T> {
     pub fn keep(&self, kind: &Kind, tidy: impl Future<Output = Option<T>> + Send + 'static) {
         let (Some(kind), Ok(runtime)) = (kind.clone(), tokio::runtime::Handle::try_current()) else { return };
         let connection = runtime.spawn(async { timeout(PATIENCE, tidy).await.ok()? });
-        let mut spares = lock(&self.0);
-        spares.retain(|spare| spare.kind != kind);
-        spares.push(Spare { kind, since: SystemTime::now(), connection });
+        let mut connections = lock(&self.0);
+        connections.retain(|idle| idle.kind != kind);
+        connections.push(IdleConnection { kind, since: SystemTime::now(), connection });
     }
 
     /// `probe` gives the connection back if it still answers.
@@ -50,12 +50,12 @@ impl<T: Send + 'static> Spares<T> {
         kind: &Kind,
         probe: impl FnOnce(T) -> Probe,
     ) -> Option<T> {
-        let spare = {
-            let mut spares = lock(&self.0);
-            spares.retain(|spare| spare.since.elapsed().is_ok_and(|idle| idle < LONGEST_IDLE));
-            let place = spares.iter().position(|spare| Some(&spare.kind) == kind.as_ref())?;
-            spares.remove(place)
+        let idle = {
+            let mut connections = lock(&self.0);
+            connections.retain(|idle| idle.since.elapsed().is_ok_and(|idle| idle < LONGEST_IDLE));
+            let place = connections.iter().position(|idle| Some(&idle.kind) == kind.as_ref())?;
+            connections.remove(place)
         };
-        timeout(PATIENCE, probe(spare.connection.await.ok()??)).await.ok()?
+        timeout(PATIENCE, probe(idle.connection.await.ok()??)).await.ok()?
     }
 }

@@ -8,13 +8,13 @@ use tokio_postgres::Client;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::publication::{self, HAZARD, Hazard};
-use crate::postgres::describe::Layout;
+use crate::postgres::describe::TableInfo;
 use crate::postgres::dialect::literal;
 use crate::postgres::errors::unexpected;
 use crate::postgres::query::text_column;
 
 /// `$table` and `$name` are replaced by literals. A table that is not partitioned is its own only leaf.
-const STANDING: &str = "
+const STATUS: &str = "
     WITH leaves AS (SELECT relid::oid AS oid FROM pg_partition_tree($table::regclass) WHERE isleaf
                     UNION SELECT oid FROM pg_class WHERE oid = $table::regclass AND relkind <> 'p'),
     parts AS (
@@ -45,7 +45,7 @@ const STANDING: &str = "
     LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = c.oid WHERE c.oid = $table::regclass";
 
 #[derive(Deserialize)]
-pub struct Standing {
+pub struct ReplicationStatus {
     pub id: u32,
     is_partition: bool,
     pub is_partitioned: bool,
@@ -85,12 +85,12 @@ struct UniqueKey {
     identifies: bool,
 }
 
-impl Standing {
-    pub async fn read(client: &Client, layout: &Layout, publication: &str) -> Result<Self> {
-        let sql = STANDING
+impl ReplicationStatus {
+    pub async fn read(client: &Client, info: &TableInfo, publication: &str) -> Result<Self> {
+        let sql = STATUS
             .replace("$hazard", HAZARD)
             .replace("$name", &literal(publication))
-            .replace("$table", &literal(&layout.from));
+            .replace("$table", &literal(&info.from));
         let found = text_column(client, &sql).await?.pop().unwrap_or_default();
         serde_json::from_str(&found).map_err(|_| unexpected("catalog"))
     }
@@ -129,11 +129,11 @@ impl Standing {
     }
 
     /// Fails if the table cannot be followed, or if publishing it would make the server refuse its updates.
-    pub fn check(&self, layout: &Layout, publication: &str) -> Result<()> {
-        let description = &layout.description;
+    pub fn check(&self, info: &TableInfo, publication: &str) -> Result<()> {
+        let description = &info.description;
         let instead = "Use `strategy: hash`.";
         let refuse = |cause: String, remedy: &str| Err(Error::stopped(cause).remedy(remedy));
-        let add_key = format!("Run `ALTER TABLE {} ADD PRIMARY KEY (…)`, or use `strategy: hash`.", layout.from);
+        let add_key = format!("Run `ALTER TABLE {} ADD PRIMARY KEY (…)`, or use `strategy: hash`.", info.from);
         if self.membership.is_some()
             && let Some((leaf, hazard)) = self.hazards().next()
         {
@@ -141,7 +141,7 @@ impl Standing {
                 "{}, so the server refuses its updates and deletes while it is in the publication {publication}",
                 hazard.cause(leaf)
             );
-            let take_out = publication::drop_table(publication, &layout.from);
+            let take_out = publication::drop_table(publication, &info.from);
             let remedy = format!("{} To take the table out instead: {take_out}", hazard.remedy(leaf, publication));
             return refuse(cause, &remedy);
         }
@@ -163,7 +163,7 @@ impl Standing {
         let cast = description
             .columns
             .iter()
-            .zip(&layout.transfers)
+            .zip(&info.transfers)
             .find(|(it, by)| !by.is_logged_alike && description.key.contains(&it.name));
         if let Some((column, _)) = cast {
             return refuse(
@@ -206,7 +206,7 @@ impl Standing {
     }
 
     /// What must be run before the log carries the table.
-    pub fn setup(&self, layout: &Layout, publication: &str) -> Vec<String> {
+    pub fn setup(&self, info: &TableInfo, publication: &str) -> Vec<String> {
         let mut statements = Vec::new();
         if self.is_whole.is_none() {
             statements.push(publication::create(publication, self.can_publish_generated));
@@ -215,7 +215,7 @@ impl Standing {
             statements.push(publication::publish_generated(publication));
         }
         if self.membership.is_none() {
-            statements.push(format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {}", layout.from));
+            statements.push(format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {}", info.from));
         }
         statements
     }
