@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt};
 use tidemark_core::definition::{Engine, Feed, OnChange, Table, WriteMode};
 use tidemark_core::{Error, Result};
-use tidemark_formats::{Failure, Fingerprint, Layout, Object, Outcome, Reader, Survey, Typing};
+use tidemark_formats::{Failure, FileDialect, Fingerprint, Object, Outcome, Reader, Survey, Typing};
 
 use super::delivery::{expected, shape};
 use super::takes;
@@ -50,7 +50,7 @@ pub async fn check(context: &Context, table: &Table, feed: &Feed) -> Result<Chec
     for file in files {
         let (name, object) = (file.name.clone(), Object::new(&inbox, file, Fingerprint::default()));
         let trial: Outcome<Vec<String>> = async {
-            let layout = Layout::detect(&object, &expected).await?;
+            let layout = FileDialect::detect(&object, &expected).await?;
             let (mut survey, mut place, blocks) =
                 (Survey::default(), layout.start, std::sync::atomic::AtomicUsize::new(1));
             let mut reader =

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tidemark_core::intake::Problem;
 use tidemark_core::ports::{FileInfo, unique_id};
 use tidemark_core::{Result, TableId, Timestamp, layout, stored};
-use tidemark_formats::{Findings, Fingerprint, Layout, Place, Survey};
+use tidemark_formats::{FileDialect, Findings, Fingerprint, Place, Survey};
 use tidemark_lake::Objects;
 
 use crate::draft::Draft;
@@ -71,7 +71,7 @@ pub struct InHand {
     pub file: FileInfo,
     /// Whether it is loaded even if its bytes are those that were loaded before.
     pub is_reread: bool,
-    pub layout: Layout,
+    pub layout: FileDialect,
     pub fingerprint: Fingerprint,
     pub place: Place,
     pub stage: Stage,

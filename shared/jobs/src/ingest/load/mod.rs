@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use tidemark_core::intake::Problem;
 use tidemark_core::ports::{FileInfo, Inbox};
 use tidemark_core::{ErrorKind, Result};
-use tidemark_formats::{Failure, Findings, Fingerprint, Layout, Object, Outcome, Place, Reader, Survey, Typing};
+use tidemark_formats::{Failure, FileDialect, Findings, Fingerprint, Object, Outcome, Place, Reader, Survey, Typing};
 
 use super::delivery::Delivery;
 use super::gather::{REQUESTS_AT_ONCE, Wanted};
@@ -68,7 +68,7 @@ impl Loader<'_, '_> {
             let file = object.file.clone();
             let begin = async {
                 held?;
-                let layout = Layout::detect(&object, &expected).await?;
+                let layout = FileDialect::detect(&object, &expected).await?;
                 let reading = Reading { place: layout.start, reader: self.reader(object, layout), is_reread };
                 self.survey(reading, Survey::default(), &mut typing).await
             };
@@ -134,7 +134,7 @@ impl Loader<'_, '_> {
         Ok(())
     }
 
-    fn reader(&self, object: Object, layout: Layout) -> Reader {
+    fn reader(&self, object: Object, layout: FileDialect) -> Reader {
         let (expected, block_bytes) = (self.delivery.expected.clone(), self.delivery.context.limits.block_bytes);
         Reader { object, layout, expected, block_bytes }
     }
