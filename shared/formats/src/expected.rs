@@ -194,8 +194,8 @@ impl Target {
             ref other => (other.to_string(), "if it stands for no value, list it in `nulls`"),
         };
         format!(
-            "`{column}` holds {}, which its type, {type_name}, cannot keep. Mend the value; {remedy}; or give the \
-             column another type in `types` and reload the table",
+            "`{column}` holds {}, which its type, {type_name}, cannot keep. Mend the value; {remedy}; or load the \
+             files as a new table, with another type for the column in `types`",
             excerpt(text)
         )
     }

@@ -64,7 +64,7 @@ impl<'a> Typing<'a> {
             let may_widen = self.expected.targets.get(identity).is_some_and(|target| target.wider.is_some());
             if may_widen && matches!(slot.shape, Shape::Numbers(it) if it.exceeds_long && it.exceeds_double) {
                 return Err(Problem::new(format!(
-                    "`{}` has fractions, and whole numbers too long for a double. Give it a decimal type in `types`, and reload the table",
+                    "`{}` has fractions, and whole numbers too long for a double. Load the files as a new table, with a decimal type for it in `types`",
                     slot.name
                 )));
             }
