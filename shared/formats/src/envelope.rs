@@ -10,7 +10,7 @@ use tidemark_core::intake::Problem;
 use crate::cells::{Cells, Kind, identity};
 use crate::excerpt;
 use crate::expected::{DMS_OPERATION, Expected};
-use crate::json::{Members, Named, Row, scalar};
+use crate::json_record::{Members, Named, Row, scalar};
 
 /// What Debezium sends for a large value that an update left unchanged, as text and as base64.
 const UNAVAILABLE: [&str; 2] = ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="];

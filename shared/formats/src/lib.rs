@@ -13,6 +13,7 @@ mod envelope;
 mod expected;
 mod header;
 mod json;
+mod json_record;
 mod object;
 mod parquet_rows;
 mod place;

@@ -2,18 +2,16 @@
 
 mod framing;
 
-pub use self::framing::Framing;
-mod record;
-
-use self::framing::values;
-pub(crate) use self::record::{Members, Named, Row, scalar};
 use std::collections::HashMap;
 
 use tidemark_core::intake::Problem;
 
+pub use self::framing::Framing;
+use self::framing::values;
 use crate::cells::{Cells, Reject, identity};
 use crate::envelope;
 use crate::expected::Expected;
+use crate::json_record::{Members, Row};
 use crate::text::count_lines;
 use crate::{MOST_COLUMNS, too_many_columns};
 

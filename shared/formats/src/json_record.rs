@@ -1,12 +1,14 @@
 //! One JSON object, as named values.
 
-use crate::DEEPEST_NESTING;
-use crate::cells::Kind;
+use std::borrow::Cow;
+use std::fmt;
+
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use std::borrow::Cow;
-use std::fmt;
+
+use crate::DEEPEST_NESTING;
+use crate::cells::Kind;
 
 /// An object's members, with their values unparsed.
 pub(crate) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
