@@ -240,7 +240,7 @@ def test_a_key_whose_not_null_is_not_valid_does_not_count_as_enforced(project):
 
 def test_a_null_cursor_in_a_foreign_partition_is_loaded(project):
     rows = project.database.cluster.folder / "rows.csv"
-    rows.write_text("11,\n")
+    rows.write_text("")
     project.create(
         f"""RESET ROLE; CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
             CREATE TABLE t (id int NOT NULL, n int NOT NULL) PARTITION BY RANGE (id); GRANT SELECT ON t TO owner;
@@ -249,6 +249,8 @@ def test_a_null_cursor_in_a_foreign_partition_is_loaded(project):
         key=["id"],
         cursor="n",
     )
+    project.sync()
+    rows.write_text("11,\n")
     project.sync()
     assert project.rows() == [(1, 1), (11, None)]
 
