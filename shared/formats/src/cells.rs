@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tidemark_core::intake::Problem;
+use tidemark_core::ingest::Problem;
 use tidemark_core::schema::ColumnType;
 
 #[derive(Debug, Clone, Copy, PartialEq)]

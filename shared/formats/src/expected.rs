@@ -4,14 +4,16 @@ use std::collections::HashMap;
 
 use chrono::TimeZone;
 use chrono_tz::Tz;
-use tidemark_core::definition::{Changes, Feed, Parsing, Table};
-use tidemark_core::intake::PROVENANCE;
+use tidemark_core::definition::{Changes, IngestSpec, Parsing, Table};
+use tidemark_core::ingest::PROVENANCE;
 use tidemark_core::schema::{Column, ColumnType, TableSchema};
 
 use crate::cells::{Kind, identity};
-use crate::envelope::DMS_OPERATION;
 use crate::excerpt;
 use crate::value::{Moment, Spelling, Value};
+
+/// The column that says I, U or D in DMS's files.
+pub(crate) const DMS_OPERATION: &str = "op";
 
 /// How a column's type was settled, which is kept as its source type.
 pub(crate) mod origin {
@@ -48,7 +50,7 @@ pub(crate) struct Target {
 
 impl Expected {
     /// `may_retype` is whether the curated table is small enough to be rewritten for a wider type.
-    pub fn new(table: &Table, feed: &Feed, schema: &TableSchema, may_retype: bool) -> Self {
+    pub fn new(table: &Table, feed: &IngestSpec, schema: &TableSchema, may_retype: bool) -> Self {
         let is_data = |name: &str| !PROVENANCE.contains(&name);
         let known: Vec<Column> = schema.columns.iter().filter(|column| is_data(&column.name)).cloned().collect();
         let inferred = known.iter().filter(|column| column.source_type != origin::OPEN).map(|column| {
@@ -192,8 +194,8 @@ impl Target {
             ref other => (other.to_string(), "if it stands for no value, list it in `nulls`"),
         };
         format!(
-            "`{column}` holds {}, which its type, {type_name}, cannot keep. Mend the value; {remedy}; or give the \
-             column another type in `types` and reload the table",
+            "`{column}` holds {}, which its type, {type_name}, cannot keep. Mend the value; {remedy}; or load the \
+             files as a new table, with another type for the column in `types`",
             excerpt(text)
         )
     }

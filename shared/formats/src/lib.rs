@@ -4,19 +4,23 @@
 //! of it, and finds its columns, their spellings and its bad rows. Only a file that passes is converted to Arrow, so
 //! no type is guessed from a sample, and no file fails half loaded.
 
+mod blocking;
 mod cells;
 mod convert;
 mod csv;
+mod dialect;
 mod envelope;
 mod expected;
 mod header;
 mod json;
-mod layout;
+mod json_record;
 mod object;
 mod parquet_rows;
+mod place;
 mod reader;
 mod shape;
 mod survey;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -26,14 +30,15 @@ mod xlsx;
 
 pub use cells::{Cells, Reject, identity};
 pub use convert::{Conversion, Converted};
+pub use dialect::{FileDialect, is_data_file};
 pub use expected::Expected;
 pub use json::stream_cells;
-pub use layout::{Layout, is_data_file};
 pub use object::{Fingerprint, Object};
-pub use reader::{Place, Reader};
+pub use place::Place;
+pub use reader::Reader;
 pub use survey::{Findings, Survey};
 use tidemark_core::Error;
-use tidemark_core::intake::Problem;
+use tidemark_core::ingest::Problem;
 pub use typing::{Typed, Typing};
 
 /// The most that one row may take up, and so one field.
@@ -89,7 +94,7 @@ fn too_long(line: u64) -> Problem {
     let limit = LONGEST_RECORD >> 20;
     Problem::at(
         line,
-        format!("a row is longer than {limit} MiB, which is the limit. Look for an unclosed quote or bracket"),
+        format!("a row is longer than {limit} MiB, which is the limit. FileSearch for an unclosed quote or bracket"),
     )
 }
 

@@ -5,44 +5,24 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
-use serde::{Deserialize, Serialize};
-use tidemark_core::intake::Problem;
+use tidemark_core::ingest::Problem;
 use tokio::sync::mpsc;
 
+use crate::blocking::{Sink, blocking};
 use crate::cells::{Cells, identity};
 use crate::convert::{Conversion, Converted};
+use crate::dialect::FileDialect;
 use crate::expected::Expected;
-use crate::layout::{Layout, Syntax};
 use crate::object::{Object, spawned};
+use crate::place::{END, Place};
 use crate::survey::{Findings, Survey};
-use crate::text::{Letters, Text, count_lines, decode};
+use crate::syntax::Syntax;
+use crate::text::{Charset, Text, count_lines, decode};
 use crate::{Failure, LONGEST_RECORD, Outcome, csv, json, parquet_rows, too_long, xlsx};
 
 const BLOCKS_AT_ONCE: usize = 4;
 /// In a table with more columns than this, blocks are smaller: a short row still takes a place in each.
 const ROOMY_COLUMNS: usize = 64;
-
-/// Where a block starts. Reading can be taken up there by another process.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    /// In the text, once that is decompressed and in UTF-8.
-    pub(crate) offset: u64,
-    /// In a format that is not text, the row.
-    pub(crate) line: u64,
-}
-
-impl Default for Place {
-    fn default() -> Self {
-        Self { offset: 0, line: 1 }
-    }
-}
-
-impl Place {
-    /// Whether nothing is known to follow.
-    pub fn is_end(self) -> bool {
-        self == END
-    }
-}
 
 enum Block {
     Text { bytes: Vec<u8>, start: Place, is_last: bool },
@@ -53,7 +33,7 @@ type Blocks<T> = BoxStream<'static, Outcome<(T, Place)>>;
 
 pub struct Reader {
     pub object: Object,
-    pub layout: Layout,
+    pub layout: FileDialect,
     pub expected: Arc<Expected>,
     pub block_bytes: usize,
 }
@@ -70,7 +50,7 @@ impl Reader {
         let mut blocks = self.work(*place, move |cells, letters| Ok((Survey::of(&cells, &expected), letters)));
         while let Some(((later, letters), end)) = blocks.try_next().await? {
             self.layout.letters = match (self.layout.letters, letters) {
-                (Letters::Ascii, letters) | (letters, Letters::Ascii) => letters,
+                (Charset::Ascii, letters) | (letters, Charset::Ascii) => letters,
                 (before, now) if before == now => now,
                 _ => return Err(Problem::at(
                     place.line,
@@ -99,7 +79,7 @@ impl Reader {
         findings.has_header = self.layout.header().is_some();
         findings.folders = folders(&self.object.file.name).iter().map(|(name, _)| identity(name)).collect();
         findings.notes.extend(self.layout.header().iter().flat_map(|header| header.notes.clone()));
-        if self.layout.letters == Letters::Windows1252 {
+        if self.layout.letters == Charset::Windows1252 {
             findings.notes.push("it is not UTF-8, and is read as Windows-1252. `encoding` settles that".to_owned());
         }
         Ok(findings)
@@ -113,9 +93,11 @@ impl Reader {
     fn work<T: Send + 'static>(
         &self,
         from: Place,
-        work: impl Fn(Cells, Letters) -> Outcome<T> + Send + Sync + 'static,
+        work: impl Fn(Cells, Charset) -> Outcome<T> + Send + Sync + 'static,
     ) -> Blocks<T> {
-        let (layout, expected, folders) = (self.layout.clone(), self.expected.clone(), folders(&self.object.file.name));
+        let layout = self.layout.clone();
+        let expected = self.expected.clone();
+        let folders = folders(&self.object.file.name);
         let work = Arc::new(move |block: Block| {
             let (mut cells, letters) = parse(block, &layout, &expected)?;
             folders.iter().for_each(|(name, value)| cells.add_constant(name, value.as_deref()));
@@ -130,7 +112,8 @@ impl Reader {
     }
 
     fn blocks(&self, from: Place) -> Blocks<Block> {
-        let (object, layout) = (self.object.clone(), self.layout.clone());
+        let object = self.object.clone();
+        let layout = self.layout.clone();
         let size = (self.block_bytes * ROOMY_COLUMNS / self.expected.known.len().max(ROOMY_COLUMNS)).max(1);
         match layout.syntax.clone() {
             _ if from.is_end() => stream::empty().boxed(),
@@ -146,8 +129,8 @@ impl Reader {
             syntax => {
                 let open = async move {
                     let text = Text::open(&object, &layout.coding, from.offset).await?;
-                    let cutter = Cutter { text, syntax, place: from, size };
-                    Ok::<_, Failure>(stream::try_unfold(Some(cutter), Cutter::next))
+                    let splitter = BlockSplitter { text, syntax, place: from, size };
+                    Ok::<_, Failure>(stream::try_unfold(Some(splitter), BlockSplitter::next))
                 };
                 stream::once(open).try_flatten().boxed()
             }
@@ -155,28 +138,26 @@ impl Reader {
     }
 }
 
-/// The place after the last block of a text.
-const END: Place = Place { offset: u64::MAX, line: 0 };
-
-struct Cutter {
+struct BlockSplitter {
     text: Text,
     syntax: Syntax,
     place: Place,
     size: usize,
 }
 
-impl Cutter {
-    async fn next(cutter: Option<Self>) -> Outcome<Option<((Block, Place), Option<Self>)>> {
-        let Some(mut cutter) = cutter else { return Ok(None) };
-        let (start, mut wanted) = (cutter.place, cutter.size);
+impl BlockSplitter {
+    async fn next(splitter: Option<Self>) -> Outcome<Option<((Block, Place), Option<Self>)>> {
+        let Some(mut splitter) = splitter else { return Ok(None) };
+        let start = splitter.place;
+        let mut wanted = splitter.size;
         let end = loop {
-            cutter.text.fill(wanted).await?;
-            if cutter.text.has_ended {
-                return Ok(Some(((Block::Text { bytes: cutter.text.buffer, start, is_last: true }, END), None)));
+            splitter.text.fill(wanted).await?;
+            if splitter.text.has_ended {
+                return Ok(Some(((Block::Text { bytes: splitter.text.buffer, start, is_last: true }, END), None)));
             }
-            let end = match &cutter.syntax {
-                Syntax::Csv(dialect, _) => dialect.last_record_end(&cutter.text.buffer),
-                Syntax::Json(framing) => framing.last_record_end(&cutter.text.buffer),
+            let end = match &splitter.syntax {
+                Syntax::Csv(dialect, _) => dialect.last_record_end(&splitter.text.buffer),
+                Syntax::Json(framing) => framing.last_record_end(&splitter.text.buffer),
                 _ => None,
             };
             match end {
@@ -185,17 +166,17 @@ impl Cutter {
                 None => wanted = (wanted * 2).min(LONGEST_RECORD + 2),
             }
         };
-        let mut rest = Vec::with_capacity(cutter.size);
-        rest.extend(cutter.text.buffer.drain(end..));
-        let bytes = std::mem::replace(&mut cutter.text.buffer, rest);
-        cutter.place = Place { offset: start.offset + end as u64, line: start.line + count_lines(&bytes) };
-        Ok(Some(((Block::Text { bytes, start, is_last: false }, cutter.place), Some(cutter))))
+        let mut rest = Vec::with_capacity(splitter.size);
+        rest.extend(splitter.text.buffer.drain(end..));
+        let bytes = std::mem::replace(&mut splitter.text.buffer, rest);
+        splitter.place = Place { offset: start.offset + end as u64, line: start.line + count_lines(&bytes) };
+        Ok(Some(((Block::Text { bytes, start, is_last: false }, splitter.place), Some(splitter))))
     }
 }
 
-fn parse(block: Block, layout: &Layout, expected: &Expected) -> Outcome<(Cells, Letters)> {
+fn parse(block: Block, layout: &FileDialect, expected: &Expected) -> Outcome<(Cells, Charset)> {
     let (bytes, start, is_last) = match block {
-        Block::Cells(cells) => return Ok((cells, Letters::Ascii)),
+        Block::Cells(cells) => return Ok((cells, Charset::Ascii)),
         Block::Text { bytes, start, is_last } => (bytes, start, is_last),
     };
     let (text, letters) = decode(bytes, layout.coding.encoding.is_none(), start.line, start.offset)?;
@@ -207,22 +188,12 @@ fn parse(block: Block, layout: &Layout, expected: &Expected) -> Outcome<(Cells, 
     Ok((cells, letters))
 }
 
-/// Hands over some rows and the number of the row after them. False means that no more are wanted.
-pub(crate) type Sink<'a> = &'a dyn Fn(Cells, u64) -> bool;
-
 /// For libraries that block. If one panics on a damaged file, that is the file's failure and not the run's.
 fn on_a_thread(read: impl FnOnce(Sink) -> Outcome<()> + Send + 'static) -> Blocks<Block> {
     let (sender, mut receiver) = mpsc::channel(1);
     let send = move |cells, line| sender.blocking_send(Ok((Block::Cells(cells), Place { offset: 0, line }))).is_ok();
     let failure = stream::once(blocking(move || read(&send))).filter_map(|outcome| async { outcome.err().map(Err) });
     stream::poll_fn(move |context| receiver.poll_recv(context)).chain(failure).boxed()
-}
-
-pub(crate) fn blocking<T: Send + 'static, Work: FnOnce() -> Outcome<T> + Send + 'static>(
-    work: Work,
-) -> impl Future<Output = Outcome<T>> + use<T, Work> {
-    let task = tokio::task::spawn_blocking(work);
-    async { task.await.map_err(|_| Problem::new("it is damaged. Upload it again"))? }
 }
 
 /// Hive's `key=value` folders.

@@ -11,7 +11,8 @@ use tidemark_core::ports::unique_id;
 use tidemark_core::stored::{FORMAT_VERSION, check_version};
 use tidemark_core::{Error, Result};
 
-use crate::{Folder, blocking, io_failure};
+use crate::Folder;
+use crate::io::{blocking, io_failure};
 
 const SCHEMA: &str = "
     CREATE TABLE records (tbl TEXT, key TEXT, version TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (tbl, key));
@@ -72,7 +73,8 @@ impl Database {
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (connection, path) = (self.connection.clone(), self.path.clone());
+        let connection = self.connection.clone();
+        let path = self.path.clone();
         blocking(move || {
             work(&mut connection.lock().unwrap_or_else(PoisonError::into_inner)).map_err(|e| io_failure(&path, e))
         })

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use tidemark_core::ports::{ObjectStore, Upload, missing_object};
 use tidemark_core::{Error, Result, Timestamp};
 
-use crate::{blocking, io_failure};
+use crate::io::{blocking, io_failure};
 
 pub struct Folder {
     root: PathBuf,
@@ -119,7 +119,8 @@ impl ObjectStore for Folder {
     }
 
     async fn list_dated(&self, folder: &str) -> Result<Vec<(String, Timestamp)>> {
-        let (prefix, mut keys) = (folder.to_owned(), Vec::new());
+        let prefix = folder.to_owned();
+        let mut keys = Vec::new();
         let mut keys = self.at(folder, move |path| walk(path, &prefix, &mut keys).map(|()| keys)).await?;
         keys.sort();
         Ok(keys)

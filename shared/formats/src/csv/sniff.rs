@@ -1,12 +1,12 @@
 //! Works out a CSV file's dialect, and where its rows start.
 
 use tidemark_core::definition::Quoting;
-use tidemark_core::intake::Problem;
+use tidemark_core::ingest::Problem;
 
 use super::records::{Dialect, Records};
 use crate::expected::Expected;
 use crate::header::{Header, Line, SAMPLE_ROWS, find_header};
-use crate::reader::Place;
+use crate::place::Place;
 
 /// Where several fit equally, the first is taken: commas are common inside the fields of any other.
 const DELIMITERS: [u8; 4] = [b'\t', b';', b'|', b','];
@@ -78,7 +78,8 @@ impl Sampler<'_> {
 
     fn trial(&self, dialect: Dialect) -> Result<Trial, Problem> {
         let mut trial = Trial { dialect, lines: Vec::new(), places: Vec::new(), flaws: 0 };
-        let (mut records, mut fields) = (Records::new(self.sample, dialect, self.start.line), Vec::new());
+        let mut records = Records::new(self.sample, dialect, self.start.line);
+        let mut fields = Vec::new();
         loop {
             let place = Place { offset: self.start.offset + records.position as u64, line: records.line };
             let record = records.next(&mut fields).filter(|_| trial.lines.len() < SAMPLE_ROWS);

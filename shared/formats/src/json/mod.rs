@@ -2,18 +2,16 @@
 
 mod framing;
 
-pub use self::framing::Framing;
-mod record;
-
-use self::framing::values;
-pub(crate) use self::record::{Members, Named, Row, scalar};
 use std::collections::HashMap;
 
-use tidemark_core::intake::Problem;
+use tidemark_core::ingest::Problem;
 
+pub use self::framing::Framing;
+use self::framing::values;
 use crate::cells::{Cells, Reject, identity};
 use crate::envelope;
 use crate::expected::Expected;
+use crate::json_record::{Members, Row};
 use crate::text::count_lines;
 use crate::{MOST_COLUMNS, too_many_columns};
 
@@ -34,7 +32,8 @@ pub fn cells(
         Framing::Lines => text.split(['\n', '\r']).collect(),
         _ => values(text.as_bytes()).filter_map(|span| text.get(span)).collect(),
     };
-    let (mut rows, mut counted) = (Rows::new(expected), 0);
+    let mut rows = Rows::new(expected);
+    let mut counted = 0;
     for record in records {
         let start = record.as_ptr().addr() - text.as_ptr().addr();
         let record = record.trim_matches(|letter: char| letter.is_ascii_whitespace() || letter == '\u{feff}');
@@ -136,10 +135,11 @@ impl<'a> Rows<'a> {
                 self.last.truncate(index);
                 self.last.push((name.to_string(), column));
             }
-            if let Some(column) = self.last[index].1
-                && std::mem::replace(&mut self.named_by[column], self.rows_met) == self.rows_met
-            {
-                return Ok(Some(name.to_string()));
+            if let Some(column) = self.last[index].1 {
+                if self.named_by[column] == self.rows_met {
+                    return Ok(Some(name.to_string()));
+                }
+                self.named_by[column] = self.rows_met;
             }
         }
         Ok(None)

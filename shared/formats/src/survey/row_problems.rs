@@ -2,7 +2,7 @@
 
 use crate::cells::Cells;
 use crate::expected::Expected;
-use tidemark_core::intake::Problem;
+use tidemark_core::ingest::Problem;
 
 /// The first problem of each bad row.
 #[derive(Default)]

@@ -5,7 +5,7 @@ use tidemark_core::batch::Batch;
 use tidemark_core::definition::{Engine, IngestSpec, OnChange, Table};
 use tidemark_core::state::SyncState;
 use tidemark_core::{Error, Result};
-use tidemark_formats::{Failure, Fingerprint, Layout, Object, Outcome, Reader, Survey, Typing};
+use tidemark_formats::{Failure, Fingerprint, FileDialect, Object, Outcome, Reader, Survey, Typing};
 use tidemark_runtime::Context;
 
 use super::checkup::Checkup;
@@ -59,7 +59,7 @@ pub async fn check_files(
         let name = file.name.clone();
         let object = Object::new(&inbox, file, Fingerprint::default());
         let trial: Outcome<Vec<String>> = async {
-            let layout = Layout::detect(&object, &expected).await?;
+            let layout = FileDialect::detect(&object, &expected).await?;
             let mut survey = Survey::default();
             let mut place = layout.start;
             let blocks = std::sync::atomic::AtomicUsize::new(1);

@@ -15,26 +15,27 @@ use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::errors::explain_login;
+use crate::idle::{self, IdleConnections};
 use crate::login::{Login, Roots, address, is_loopback};
-use crate::spares::{self, Spares};
 
 /// Our connections are told apart from writers by this name.
 pub const APPLICATION_NAME: &str = "tidemark";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Server {
     pub(super) config: Config,
     pub(super) roots: Option<Arc<Roots>>,
     tls: MakeRustlsConnect,
     address: String,
-    kind: spares::Kind,
+    kind: idle::Kind,
 }
 
-static SPARES: Spares<Arc<Link>> = Spares::new();
+static IDLE: IdleConnections<Arc<Link>> = IdleConnections::new();
 
 impl Server {
     pub fn new(connection: &Connection, login: Login) -> Result<Self> {
-        let (address, kind) = (connection.public_url(), spares::kind(connection, &login));
+        let address = connection.public_url();
+        let kind = idle::kind(connection, &login);
         let mut config: Config = drivers_url(connection).parse().map_err(|error| {
             Error::stopped(format!("{address} is not a usable URL: {}", with_sources(&error))).remedy("Correct `url`.")
         })?;
@@ -56,14 +57,14 @@ impl Server {
     }
 
     pub async fn reconnect(&self) -> Result<Arc<Link>> {
-        match SPARES.take(&self.kind, async |link| link.batch_execute("SELECT 1").await.ok().map(|()| link)).await {
+        match IDLE.take(&self.kind, async |link| link.batch_execute("SELECT 1").await.ok().map(|()| link)).await {
             Some(link) => Ok(link),
             None => self.connect().await.map(Arc::new),
         }
     }
 
-    pub fn spare(&self, link: Arc<Link>) {
-        SPARES.keep(&self.kind, async move { link.batch_execute("ROLLBACK").await.ok().map(|()| link) });
+    pub fn keep_idle(&self, link: Arc<Link>) {
+        IDLE.keep(&self.kind, async move { link.batch_execute("ROLLBACK").await.ok().map(|()| link) });
     }
 
     pub async fn connect(&self) -> Result<Link> {
@@ -128,7 +129,8 @@ fn drivers_url(connection: &Connection) -> String {
     let query = url.query().unwrap_or_default().split('&').filter(|pair| !is_ours(pair)).collect::<Vec<_>>().join("&");
     url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
     if matches!(connection.engine, Engine::Redshift(_)) {
-        let _ = (url.set_scheme("postgres"), url.set_port(Some(address(connection).1)));
+        let _ = url.set_scheme("postgres");
+        let _ = url.set_port(Some(address(connection).1));
     }
     url.into()
 }

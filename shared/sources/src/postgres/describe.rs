@@ -11,13 +11,13 @@ use tidemark_core::schema::{Origin, SourceColumn};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Row};
 
-use super::errors::explain;
+use super::errors::{explain, unexpected};
+use super::query::text_column;
 use super::types::{Transfer, base};
-use super::{text_column, unexpected};
 use crate::columns::{REPLICA, choose, no_such_table};
 use crate::sql::{enclose, from_clause};
 
-pub struct Layout {
+pub struct TableInfo {
     pub from: String,
     pub description: Arc<Description>,
     /// One for each column of the description.
@@ -28,7 +28,7 @@ pub struct Layout {
     pub lockable: bool,
 }
 
-impl Layout {
+impl TableInfo {
     pub fn lock_statement(&self, option: &str) -> String {
         if self.lockable { format!("LOCK TABLE {} IN ACCESS SHARE MODE{option};", self.from) } else { String::new() }
     }
@@ -42,7 +42,8 @@ pub struct SequenceRef {
 
 impl SequenceRef {
     pub async fn read(&self, client: &Client) -> Result<Sequence> {
-        let (name, step) = (&self.quoted_name, self.increment.signum());
+        let name = &self.quoted_name;
+        let step = self.increment.signum();
         let sql = format!("SELECT CASE WHEN is_called THEN last_value ELSE last_value - ({step}) END FROM {name}");
         let last_value = Value::Text(text_column(client, &sql).await?.pop().ok_or_else(|| unexpected("sequence"))?);
         Ok(Sequence { name: name.clone(), last_value, ascending: step > 0 })
@@ -71,7 +72,7 @@ struct Attribute {
     sequence: Option<SequenceRef>,
 }
 
-pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
+pub async fn describe(client: &Client, table: &Table) -> Result<TableInfo> {
     let facts = match &table.relation {
         Relation::Named(name) => facts(client, name).await?,
         Relation::Query(_) => Facts::default(),
@@ -83,9 +84,12 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
     let everything = client.prepare(&format!("SELECT * FROM {from}")).await.map_err(explain)?;
     let names: Vec<&str> = everything.columns().iter().map(|column| column.name()).collect();
     let chosen = choose(table, &names, &facts.primary_key)?;
-    let (mut columns, mut transfers, mut declared) = (Vec::new(), Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut transfers = Vec::new();
+    let mut declared = Vec::new();
     for column in chosen.columns.iter().map(|index| &everything.columns()[*index]) {
-        let (name, known) = (column.name(), attribute(column.name()));
+        let name = column.name();
+        let known = attribute(column.name());
         let dimensions = known.map_or(0, |known| known.dimensions);
         let transfer = Transfer::new(name, column.type_(), column.type_modifier(), dimensions, table.types.get(name));
         columns.push(SourceColumn {
@@ -131,7 +135,7 @@ pub async fn describe(client: &Client, table: &Table) -> Result<Layout> {
         masks: Default::default(),
         traits: facts.traits,
     };
-    Ok(Layout { from, description: Arc::new(description), transfers, declared, sequence, lockable: facts.lockable })
+    Ok(TableInfo { from, description: Arc::new(description), transfers, declared, sequence, lockable: facts.lockable })
 }
 
 /// Leaves out partitions, which are read through their parent, and what extensions own.
@@ -151,7 +155,10 @@ pub async fn list_tables(client: &Client) -> Result<Vec<String>> {
 const RELATION: &str = "
     SELECT c.oid, format('%I.%I', n.nspname, c.relname) AS quoted_name, c.relkind::text AS kind,
            c.relkind IN ('r', 'p', 'v') AND has_table_privilege(c.oid, 'SELECT') AS lockable,
-           c.relkind = 'r' AND c.relhassubclass AS inherited, c.reltuples::bigint AS estimated_rows,
+           c.relkind = 'r' AND c.relhassubclass AS inherited,
+           c.relkind = 'p' AND EXISTS (SELECT FROM pg_foreign_table f, pg_partition_ancestors(f.ftrelid) a
+                                       WHERE a.relid = c.oid) AS has_foreign_partition,
+           c.reltuples::bigint AS estimated_rows,
            pg_stat_get_tuples_updated(c.oid) AS updates, pg_stat_get_tuples_deleted(c.oid) AS deletes
     FROM unnest(ARRAY[$1, replace($1, '\"', ''), lower($1)]) WITH ORDINALITY AS given (name, rank)
     JOIN pg_class c ON c.relkind IN ('r', 'p', 'v', 'm', 'f') AND right(given.name, length(c.relname)) = c.relname
@@ -159,9 +166,12 @@ const RELATION: &str = "
     WHERE (c.relname = given.name AND pg_table_is_visible(c.oid)) OR n.nspname || '.' || c.relname = given.name
     ORDER BY given.rank, c.relname = given.name LIMIT 1";
 
-/// A column's sequence is one that its default calls, or that is its identity.
+/// A column's sequence is one that its default calls, or that is its identity. `attnotnull` is set by a constraint
+/// that is NOT VALID too, which older rows need not meet.
 const ATTRIBUTES: &str = "
-    SELECT a.attname::text AS name, format_type(a.atttypid, a.atttypmod) AS type_name, a.attnotnull AS not_null,
+    SELECT a.attname::text AS name, format_type(a.atttypid, a.atttypmod) AS type_name,
+           a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = a.attrelid AND k.contype = 'n'
+                                          AND NOT k.convalidated AND a.attnum = ANY (k.conkey)) AS not_null,
            a.atttypid, a.atttypmod, a.attnum,
            a.atthasdef OR a.attnotnull OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = a.atttypid) AS defaulted,
            a.attndims::int AS dimensions, (SELECT collname::text FROM pg_collation WHERE oid = a.attcollation) AS collation,
@@ -198,15 +208,23 @@ fn get<'a, T: tokio_postgres::types::FromSql<'a>>(row: &'a Row, name: &str) -> R
     row.try_get(name).map_err(|_| unexpected("catalog"))
 }
 
+/// The id and the quoted name of a relation, if there is one.
+pub async fn find_relation(client: &Client, name: &str) -> Result<Option<(u32, String)>> {
+    let found = client.query_typed_opt(RELATION, &[(&name, Type::TEXT)]).await.map_err(explain)?;
+    found.map(|relation| Ok((get(&relation, "oid")?, get(&relation, "quoted_name")?))).transpose()
+}
+
 async fn facts(client: &Client, name: &str) -> Result<Facts> {
     let Some(relation) = client.query_typed_opt(RELATION, &[(&name, Type::TEXT)]).await.map_err(explain)? else {
         return Err(no_such_table(name, &list_tables(client).await?));
     };
-    let (oid, kind): (u32, &str) = (get(&relation, "oid")?, get(&relation, "kind")?);
+    let oid: u32 = get(&relation, "oid")?;
+    let kind: &str = get(&relation, "kind")?;
     let count = |name| get::<i64>(&relation, name).map(|count| u64::try_from(count).ok());
     let is_table = matches!(kind, "r" | "p");
     // Constraints do not reach into foreign tables, nor across tables that inherit from this one.
-    let constrained = kind != "f" && !get::<bool>(&relation, "inherited")?;
+    let is_foreign = kind == "f" || get(&relation, "has_foreign_partition")?;
+    let constrained = !is_foreign && !get::<bool>(&relation, "inherited")?;
     let mut facts = Facts {
         quoted_name: get(&relation, "quoted_name")?,
         lockable: get(&relation, "lockable")?,
@@ -220,14 +238,16 @@ async fn facts(client: &Client, name: &str) -> Result<Facts> {
         ..Facts::default()
     };
     for row in client.query_typed(ATTRIBUTES, &[(&oid, Type::OID)]).await.map_err(explain)? {
-        let (name, sequence): (String, Option<String>) = (get(&row, "name")?, get(&row, "sequence")?);
+        let name: String = get(&row, "name")?;
+        let sequence: Option<String> = get(&row, "sequence")?;
         if get(&row, "set_on_update")? {
             facts.traits.set_on_update.push(name.clone());
         }
         facts.traits.defaulted.extend(get::<bool>(&row, "defaulted")?.then(|| name.clone()));
         let mut readable = None;
         if let Some(quoted_name) = sequence {
-            let (increment, cache) = (get(&row, "increment")?, get(&row, "cache")?);
+            let increment = get(&row, "increment")?;
+            let cache = get(&row, "cache")?;
             facts.traits.serial.push(SerialColumn { name: name.clone(), sequence: Some(quoted_name.clone()), cache });
             readable = get::<bool>(&row, "readable")?.then_some(SequenceRef { quoted_name, increment });
         }

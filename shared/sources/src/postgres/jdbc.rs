@@ -5,14 +5,14 @@ use tidemark_core::ports::JdbcReads;
 use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result};
 
-use super::Server;
-use super::describe::Layout;
+use super::connect::Server;
+use super::describe::TableInfo;
 use super::dialect::SETTINGS;
 use super::types::Transfer;
 use crate::login::address;
 
 /// An expression for each column. One that meets an infinite time or a decimal NaN fails.
-pub fn outputs(layout: &Layout) -> Result<Vec<String>> {
+pub fn outputs(info: &TableInfo) -> Result<Vec<String>> {
     let output = |(Transfer { select, column_type, .. }, column): (&Transfer, &SourceColumn)| {
         Ok(match column_type {
             ColumnType::Date => format!("({select} - DATE '1970-01-01')"),
@@ -30,11 +30,12 @@ pub fn outputs(layout: &Layout) -> Result<Vec<String>> {
             _ => select.clone(),
         })
     };
-    layout.transfers.iter().zip(&layout.description.columns).map(output).collect()
+    info.transfers.iter().zip(&info.description.columns).map(output).collect()
 }
 
 pub fn reads(connection: &Connection, server: &Server, queries: Vec<String>) -> JdbcReads {
-    let ((host, port), path) = (address(connection), connection.engine.url().map_or("", |url| url.path()));
+    let (host, port) = address(connection);
+    let path = connection.engine.url().map_or("", |url| url.path());
     let host = if host.contains(':') { format!("[{host}]") } else { host };
     JdbcReads {
         url: format!("jdbc:postgresql://{host}:{port}/{}", path.trim_start_matches('/')),

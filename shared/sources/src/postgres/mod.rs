@@ -7,6 +7,7 @@ mod describe;
 mod dialect;
 mod errors;
 mod jdbc;
+mod query;
 mod transactions;
 mod types;
 mod wal;
@@ -15,16 +16,17 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 pub use connect::{Link, Server};
-use describe::Layout;
+use describe::TableInfo;
 pub use describe::list_tables;
 use dialect::{Postgres, SETTINGS, literal};
 pub use errors::explain;
+use errors::unexpected;
+pub use query::{text_column, text_rows};
 use tidemark_core::bookmark::{Position, Value};
 use tidemark_core::definition::Table;
 use tidemark_core::ports::{Chunks, Description, Horizon, JdbcReads, Read, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
 use tidemark_core::{Error, Result, Timestamp};
-use tokio_postgres::{Client, SimpleQueryMessage};
 pub use wal::Wal;
 
 use crate::builder::RowBuffer;
@@ -48,37 +50,18 @@ pub struct PostgresTable {
 
 #[derive(Clone)]
 struct View {
-    layout: Arc<Layout>,
+    info: Arc<TableInfo>,
     snapshot: Option<(String, Horizon)>,
-}
-
-/// The rows that some statements return, as text.
-pub async fn text_rows(client: &Client, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
-    let messages = client.simple_query(sql).await.map_err(explain)?;
-    let rows = messages.iter().filter_map(|message| match message {
-        SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|i| row.get(i).map(str::to_owned)).collect()),
-        _ => None,
-    });
-    Ok(rows.collect())
-}
-
-pub async fn text_column(client: &Client, sql: &str) -> Result<Vec<String>> {
-    Ok(text_rows(client, sql).await?.into_iter().flatten().flatten().collect())
-}
-
-fn unexpected(what: &str) -> Error {
-    Error::stopped(format!("the server's {what} was not as PostgreSQL gives it"))
-        .remedy("Tidemark reads PostgreSQL 12 and later.")
 }
 
 impl PostgresTable {
     pub async fn open(server: Server, table: &Table) -> Result<Self> {
         let first = server.reconnect().await?;
         first.batch_execute(&format!("{BEGIN} {SETTINGS}")).await.map_err(explain)?;
-        let layout = Arc::new(describe::describe(&first, table).await?);
+        let info = Arc::new(describe::describe(&first, table).await?);
         first.batch_execute("COMMIT").await.map_err(explain)?;
         let idle = Arc::new(Mutex::new(vec![first.clone()]));
-        Ok(Self { server, table: table.clone(), first, idle, view: Mutex::new(View { layout, snapshot: None }) })
+        Ok(Self { server, table: table.clone(), first, idle, view: Mutex::new(View { info, snapshot: None }) })
     }
 
     fn view(&self) -> View {
@@ -93,7 +76,8 @@ impl PostgresTable {
         let link = self.server.connect().await?;
         if let Some((snapshot, _)) = &view.snapshot {
             // NOWAIT: behind DDL that waits for our first connection, this one would wait for ever.
-            let (lock, snapshot) = (view.layout.lock_statement(" NOWAIT"), literal(snapshot));
+            let lock = view.info.lock_statement(" NOWAIT");
+            let snapshot = literal(snapshot);
             let join = format!("{BEGIN} {SETTINGS} {lock} SET TRANSACTION SNAPSHOT {snapshot}");
             link.batch_execute(&join).await.map_err(explain)?;
         }
@@ -102,7 +86,8 @@ impl PostgresTable {
 
     fn render(&self, view: &View, render: impl FnOnce(&Statements) -> Result<String>) -> Result<String> {
         let dialect = Postgres { next_transaction: view.snapshot.as_ref().map_or(0, |(_, horizon)| horizon.next) };
-        let (from, columns) = (&view.layout.from, &view.layout.description.columns);
+        let from = &view.info.from;
+        let columns = &view.info.description.columns;
         render(&Statements { dialect: &dialect, from, filter: self.table.filter.as_deref(), columns })
     }
 }
@@ -110,7 +95,7 @@ impl PostgresTable {
 impl Drop for PostgresTable {
     fn drop(&mut self) {
         if lock(&self.idle).iter().any(|link| Arc::ptr_eq(link, &self.first)) {
-            self.server.spare(self.first.clone());
+            self.server.keep_idle(self.first.clone());
         }
     }
 }
@@ -118,7 +103,7 @@ impl Drop for PostgresTable {
 #[async_trait]
 impl Source for PostgresTable {
     fn description(&self) -> Arc<Description> {
-        self.view().layout.description.clone()
+        self.view().info.description.clone()
     }
 
     async fn clock(&self) -> Result<Timestamp> {
@@ -131,7 +116,7 @@ impl Source for PostgresTable {
     }
 
     async fn sequence(&self) -> Result<Option<Sequence>> {
-        match &self.view().layout.sequence {
+        match &self.view().info.sequence {
             Some(sequence) => sequence.read(&self.first).await.map(Some),
             None => Ok(None),
         }
@@ -147,19 +132,19 @@ impl Source for PostgresTable {
 
     async fn freeze(&self) -> Result<Horizon> {
         // The lock comes before the snapshot: a table rewritten after the snapshot was taken reads as empty.
-        let before = self.view().layout;
+        let before = self.view().info;
         let begin = format!("{BEGIN} {SETTINGS} {}", before.lock_statement(""));
         self.first.batch_execute(&begin).await.map_err(explain)?;
         let (snapshot, horizon) = transactions::export_snapshot(&self.first).await?;
-        let layout = Arc::new(describe::describe(&self.first, &self.table).await?);
-        if layout.from != before.from {
+        let info = Arc::new(describe::describe(&self.first, &self.table).await?);
+        if info.from != before.from {
             return Err(Error::transient("the table's name came to mean another table during the run"));
         }
-        if !layout.lockable && !text_column(&self.first, REWRITTEN).await?.is_empty() {
+        if !info.lockable && !text_column(&self.first, REWRITTEN).await?.is_empty() {
             return Err(Error::transient("a table was rewritten as the run began").remedy("The next run tries again."));
         }
         *lock(&self.idle) = vec![self.first.clone()];
-        *lock(&self.view) = View { layout, snapshot: Some((snapshot, horizon)) };
+        *lock(&self.view) = View { info, snapshot: Some((snapshot, horizon)) };
         Ok(horizon)
     }
 
@@ -175,22 +160,22 @@ impl Source for PostgresTable {
 
     fn for_jdbc(&self, reads: &[Read]) -> Result<JdbcReads> {
         let view = self.view();
-        let outputs = jdbc::outputs(&view.layout)?;
+        let outputs = jdbc::outputs(&view.info)?;
         let query = |read| self.render(&view, |statements| statements.read(read, |column| outputs[column].clone()));
         Ok(jdbc::reads(&self.table.connection, &self.server, reads.iter().map(query).collect::<Result<_>>()?))
     }
 
     async fn read(&self, read: &Read) -> Result<Chunks> {
         let view = self.view();
-        let transfers = &view.layout.transfers;
+        let transfers = &view.info.transfers;
         let sql = self.render(&view, |statements| statements.read(read, |column| transfers[column].select.clone()))?;
         let wires = read.columns.iter().map(|column| transfers[*column].wire.clone()).collect();
-        let decoder =
-            copy::Decoder::new(wires, RowBuffer::new(read, &view.layout.description, self.table.out_of_range));
+        let decoder = copy::Decoder::new(wires, RowBuffer::new(read, &view.info.description, self.table.out_of_range));
 
         let link = self.take_link(&view).await?;
         let messages = link.copy_out(&format!("COPY ({sql}) TO STDOUT (FORMAT binary)")).await.map_err(explain)?;
-        let (idle, busy) = (self.idle.clone(), Link::busy(link));
+        let idle = self.idle.clone();
+        let busy = Link::busy(link);
         Ok(decoder.stream(messages, move || lock(&idle).push(busy.done())))
     }
 }

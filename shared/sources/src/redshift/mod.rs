@@ -7,24 +7,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-use describe::Layout;
+use describe::TableInfo;
 pub use describe::list_tables;
 use dialect::{Redshift, literal};
 use futures::{StreamExt, stream};
 use tidemark_core::bookmark::{Position, Value};
-use tidemark_core::definition::{Connection, Table};
+use tidemark_core::definition::{Table};
 use tidemark_core::names::quote;
-use tidemark_core::ports::{
-    Chunks, DataApi, Description, Horizon, Read, Sequence, Source, Statement, Unloader, Warehouse,
-};
+use tidemark_core::ports::{Chunks, DataApi, Description, Horizon, Read, Sequence, Source, Statement, Unloader};
 use tidemark_core::query::{Order, Predicate};
 use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result, Timestamp};
 use tokio_postgres::SimpleQueryMessage;
 
 use crate::builder::RowBuffer;
-use crate::login::address;
-use crate::pool::{Lent, Pool};
+use crate::login::warehouse;
+use crate::pool::{Pool, Pooled};
 use crate::postgres::{Link, Server, explain, text_column, text_rows};
 use crate::sql::Statements;
 use crate::text;
@@ -35,45 +33,31 @@ const SETTINGS: &str = "SET timezone TO 'UTC'; SET datestyle TO 'ISO, YMD'; SET 
 pub struct RedshiftTable {
     server: Server,
     table: Table,
-    layout: Layout,
+    info: TableInfo,
     pool: Arc<Pool<Arc<Link>>>,
     is_frozen: AtomicBool,
     data_api: Arc<dyn DataApi>,
-}
-
-/// By the URL's `cluster` or `workgroup`, or else by its host's name.
-pub fn warehouse(connection: &Connection) -> Result<Warehouse> {
-    let (host, _) = address(connection);
-    let named = |domain: &str| host.split('.').next().filter(|_| host.contains(domain)).map(str::to_owned);
-    let cluster = connection.parameter("cluster").or_else(|| named(".redshift.amazonaws.com"));
-    let workgroup = connection.parameter("workgroup").or_else(|| named(".redshift-serverless.amazonaws.com"));
-    cluster.map(Warehouse::Cluster).or(workgroup.map(Warehouse::Workgroup)).ok_or_else(|| {
-        Error::stopped("the host's name does not say which Redshift it is")
-            .remedy("Add ?cluster=NAME or ?workgroup=NAME to the URL.")
-    })
 }
 
 impl RedshiftTable {
     pub async fn open(server: Server, table: &Table, data_api: &Arc<dyn DataApi>) -> Result<Self> {
         let first = server.reconnect().await?;
         first.batch_execute(SETTINGS).await.map_err(explain)?;
-        let layout = describe::describe(&first, table).await?;
+        let info = describe::describe(&first, table).await?;
         let pool = Arc::new(Pool::new(first));
         let source =
-            Self { server, table: table.clone(), layout, pool, is_frozen: false.into(), data_api: data_api.clone() };
+            Self { server, table: table.clone(), info, pool, is_frozen: false.into(), data_api: data_api.clone() };
         if table.strategy.traits().is_written_by_source {
             warehouse(&table.connection)?;
-            source.layout.description.columns.iter().try_for_each(|column| unloaded(column).map(|_| ()))?;
+            source.info.description.columns.iter().try_for_each(|column| unloaded(column).map(|_| ()))?;
         }
         Ok(source)
     }
 
-    async fn take_link(&self) -> Result<Lent<Arc<Link>>> {
+    async fn take_link(&self) -> Result<Pooled<Arc<Link>>> {
         let another = async {
-            let (link, begin) = (
-                self.server.connect().await?,
-                if self.is_frozen.load(Ordering::Relaxed) { "; BEGIN READ ONLY" } else { "" },
-            );
+            let link = self.server.connect().await?;
+            let begin = if self.is_frozen.load(Ordering::Relaxed) { "; BEGIN READ ONLY" } else { "" };
             link.batch_execute(&format!("{SETTINGS}{begin}")).await.map_err(explain)?;
             Ok(Arc::new(link))
         };
@@ -81,19 +65,21 @@ impl RedshiftTable {
     }
 
     async fn rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
-        let lent = self.take_link().await?;
-        text_rows(&lent.connection, sql).await.inspect(|_| self.pool.put_back(lent))
+        let pooled = self.take_link().await?;
+        let rows = text_rows(&pooled.connection, sql).await?;
+        self.pool.put_back(pooled);
+        Ok(rows)
     }
 
     fn statements(&self) -> Statements<'_> {
-        let Layout { from, description } = &self.layout;
+        let TableInfo { from, description } = &self.info;
         Statements { dialect: &Redshift, from, filter: self.table.filter.as_deref(), columns: &description.columns }
     }
 }
 
 impl Drop for RedshiftTable {
     fn drop(&mut self) {
-        self.pool.take_idle().into_iter().for_each(|link| self.server.spare(link));
+        self.pool.take_idle().into_iter().for_each(|link| self.server.keep_idle(link));
     }
 }
 
@@ -107,7 +93,8 @@ fn selected(column: &SourceColumn) -> String {
 
 /// An expression whose Parquet has the type that the column has in the lake.
 fn unloaded(column: &SourceColumn) -> Result<String> {
-    let (name, is_native) = (quote(&column.name), describe::lake_type(&column.source_type) == column.column_type);
+    let name = quote(&column.name);
+    let is_native = describe::lake_type(&column.source_type) == column.column_type;
     match (&column.column_type, column.source_type.as_str()) {
         _ if dialect::is_opaque(column) || !is_native => Err(Error::stopped(format!(
             "`unload` cannot write column `{}` to Parquet as {}",
@@ -125,7 +112,7 @@ fn unloaded(column: &SourceColumn) -> Result<String> {
 #[async_trait]
 impl Source for RedshiftTable {
     fn description(&self) -> Arc<Description> {
-        self.layout.description.clone()
+        self.info.description.clone()
     }
 
     async fn clock(&self) -> Result<Timestamp> {
@@ -152,9 +139,9 @@ impl Source for RedshiftTable {
     /// The first read takes the snapshot, and a lock that keeps the table's columns as they are.
     async fn freeze(&self) -> Result<Horizon> {
         self.is_frozen.store(true, Ordering::Relaxed);
-        let lent = self.take_link().await?;
-        text_column(&lent.connection, &format!("BEGIN READ ONLY; SELECT 1 FROM {} LIMIT 0", self.layout.from)).await?;
-        self.pool.put_back(lent);
+        let pooled = self.take_link().await?;
+        text_column(&pooled.connection, &format!("BEGIN READ ONLY; SELECT 1 FROM {} LIMIT 0", self.info.from)).await?;
+        self.pool.put_back(pooled);
         Ok(Horizon::default())
     }
 
@@ -165,28 +152,31 @@ impl Source for RedshiftTable {
 
     /// With no cursor on the server, which would be built whole on the leader node and has a cap.
     async fn read(&self, read: &Read) -> Result<Chunks> {
-        let sql = self.statements().read(read, |column| selected(&self.layout.description.columns[column]))?;
-        let rows = RowBuffer::new(read, &self.layout.description, self.table.out_of_range);
-        let (lent, pool) = (self.take_link().await?, self.pool.clone());
-        let messages = Box::pin(lent.connection.simple_query_raw(&sql).await.map_err(explain)?);
-        let busy = Link::busy(lent.connection.clone());
+        let sql = self.statements().read(read, |column| selected(&self.info.description.columns[column]))?;
+        let rows = RowBuffer::new(read, &self.info.description, self.table.out_of_range);
+        let pooled = self.take_link().await?;
+        let pool = self.pool.clone();
+        let messages = Box::pin(pooled.connection.simple_query_raw(&sql).await.map_err(explain)?);
+        let busy = Link::busy(pooled.connection.clone());
         let on_end = move || {
             busy.done();
-            pool.put_back(lent);
+            pool.put_back(pooled);
         };
         let chunks = stream::try_unfold(Some((rows, messages, on_end)), |state| async move {
             let Some((mut rows, mut messages, on_end)) = state else { return Ok(None) };
             while let Some(message) = messages.next().await {
                 let SimpleQueryMessage::Row(row) = message.map_err(explain)? else { continue };
-                let (width, mut bytes) = (rows.width(), 0);
+                let width = rows.width();
+                let mut bytes = 0;
                 for column in 0..width {
                     let value = row.try_get(column).transpose();
                     bytes += 8 + value.as_ref().map_or(0, |value| value.as_ref().map_or(0, |text| text.len()));
                     rows.put(column, value, |builder, value| {
-                        text::decode(builder, value.map_err(|_| crate::values::Unfit::NotText)?)
+                        text::decode(builder, value.map_err(|_| crate::values::ValueError::NotText)?)
                     });
                 }
-                if rows.end_row(bytes, || matches!(row.try_get(width), Ok(Some("t")))) {
+                let is_full = rows.end_row(bytes, || matches!(row.try_get(width), Ok(Some("t"))));
+                if is_full {
                     return Ok(Some((rows.take()?, Some((rows, messages, on_end)))));
                 }
             }
@@ -204,9 +194,10 @@ impl Source for RedshiftTable {
 #[async_trait]
 impl Unloader for RedshiftTable {
     async fn start(&self, read: &Read, prefix: &str, token: &str) -> Result<String> {
-        let (connection, statements) = (&self.table.connection, self.statements());
+        let connection = &self.table.connection;
+        let statements = self.statements();
         let output = |(column, field): (&usize, &arrow_schema::FieldRef)| {
-            Ok(format!("{} AS {}", unloaded(&self.layout.description.columns[*column])?, quote(field.name())))
+            Ok(format!("{} AS {}", unloaded(&self.info.description.columns[*column])?, quote(field.name())))
         };
         let mut outputs = read.columns.iter().zip(read.schema.fields()).map(output).collect::<Result<Vec<_>>>()?;
         outputs.push("FALSE AS _tm_deleted".to_owned());
@@ -224,7 +215,8 @@ impl Unloader for RedshiftTable {
             literal(prefix),
             literal(&self.data_api.region().await?)
         );
-        let (warehouse, database) = (&warehouse(connection)?, &connection.database().unwrap_or_default());
+        let warehouse = &warehouse(connection)?;
+        let database = &connection.database().unwrap_or_default();
         self.data_api
             .start(Statement { warehouse, database, secret: connection.secret.as_deref(), sql: &sql, token })
             .await

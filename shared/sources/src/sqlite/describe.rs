@@ -10,11 +10,12 @@ use tidemark_core::query::Term;
 use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result};
 
-use super::{Sqlite, explain};
+use super::dialect::Sqlite;
+use super::errors::explain;
 use crate::columns::{choose, no_such_table};
 use crate::sql::{Statements, from_clause};
 
-pub struct Layout {
+pub struct TableInfo {
     pub from: String,
     pub description: Arc<Description>,
 }
@@ -39,7 +40,7 @@ pub fn list_tables(connection: &Connection) -> Result<Vec<String>> {
     all(connection, sql, [], |row| row.get(0))
 }
 
-pub fn describe(connection: &Connection, table: &Table) -> Result<Layout> {
+pub fn describe(connection: &Connection, table: &Table) -> Result<TableInfo> {
     // The pragmas return nothing for a query's text.
     let name = table.relation.text();
     let attributes =
@@ -62,7 +63,8 @@ pub fn describe(connection: &Connection, table: &Table) -> Result<Layout> {
         |name: &str| row_id.as_deref() == Some(name) || attributes.iter().any(|a| a.name == name && a.not_null);
     let mut columns = Vec::new();
     for column in chosen.columns.iter().map(|index| &available[*index]) {
-        let (name, source_type) = (column.name(), column.decl_type().unwrap_or("any").to_lowercase());
+        let name = column.name();
+        let source_type = column.decl_type().unwrap_or("any").to_lowercase();
         let column_type = table.types.get(name).cloned().unwrap_or_else(|| lake_type(&source_type));
         if matches!(column_type, ColumnType::Decimal { .. }) {
             return Err(Error::stopped(format!("SQLite has no exact decimals, so `{name}` cannot be given one"))
@@ -101,7 +103,7 @@ pub fn describe(connection: &Connection, table: &Table) -> Result<Layout> {
         masks: Default::default(),
         traits,
     };
-    Ok(Layout { from, description: Arc::new(description) })
+    Ok(TableInfo { from, description: Arc::new(description) })
 }
 
 /// By SQLite's rules of affinity. Where those allow values of any kind, only text holds them all.

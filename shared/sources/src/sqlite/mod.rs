@@ -1,6 +1,8 @@
 //! SQLite. Its writers take turns, so no transaction can commit behind another.
 
 mod describe;
+mod dialect;
+mod errors;
 mod rows;
 
 use std::path::Path;
@@ -8,31 +10,31 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use chrono::NaiveDateTime;
-use describe::Layout;
+use describe::TableInfo;
 pub use describe::list_tables;
+use dialect::Sqlite;
+use errors::explain;
 use futures::{StreamExt, stream};
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use tidemark_core::bookmark::{Position, Value};
 use tidemark_core::definition::Table;
 use tidemark_core::names::quote;
 use tidemark_core::ports::{Chunks, Description, Horizon, Read, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
-use tidemark_core::schema::SourceColumn;
 use tidemark_core::{Error, Result, Timestamp};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::builder::RowBuffer;
 use crate::pool::lock;
-use crate::sql::{Dialect, Statements};
+use crate::sql::Statements;
 
 pub struct SqliteTable {
     table: Table,
     connection: Arc<Mutex<Connection>>,
-    layout: Mutex<Arc<Layout>>,
+    info: Mutex<Arc<TableInfo>>,
 }
 
 pub fn connect(path: &Path) -> Result<Connection> {
@@ -51,32 +53,21 @@ pub fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-fn explain(error: rusqlite::Error) -> Error {
-    match error {
-        // Without the statement, which holds the bookmark's values.
-        rusqlite::Error::SqlInputError { msg, .. } => {
-            Error::stopped(format!("SQLite says: {msg}")).remedy("Check the table's entry in the definition.")
-        }
-        error if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
-            Error::transient("a writer keeps the SQLite database locked").remedy("Run again, or put it in WAL mode.")
-        }
-        error => Error::stopped(format!("SQLite says: {error}")).remedy("Check the database and the definition."),
-    }
-}
-
 impl SqliteTable {
     pub async fn open(path: &Path, table: &Table) -> Result<Self> {
-        let (connection, entry) = (Arc::new(Mutex::new(connect(path)?)), table.clone());
-        let layout = blocking(&connection, move |connection| describe::describe(connection, &entry)).await?;
-        Ok(Self { table: table.clone(), connection, layout: Mutex::new(Arc::new(layout)) })
+        let connection = Arc::new(Mutex::new(connect(path)?));
+        let entry = table.clone();
+        let info = blocking(&connection, move |connection| describe::describe(connection, &entry)).await?;
+        Ok(Self { table: table.clone(), connection, info: Mutex::new(Arc::new(info)) })
     }
 
-    fn layout(&self) -> Arc<Layout> {
-        lock(&self.layout).clone()
+    fn info(&self) -> Arc<TableInfo> {
+        lock(&self.info).clone()
     }
 
-    fn statements<'a>(&'a self, layout: &'a Layout) -> Statements<'a> {
-        let (from, columns) = (&layout.from, &layout.description.columns);
+    fn statements<'a>(&'a self, info: &'a TableInfo) -> Statements<'a> {
+        let from = &info.from;
+        let columns = &info.description.columns;
         Statements { dialect: &Sqlite, from, filter: self.table.filter.as_deref(), columns }
     }
 }
@@ -94,7 +85,7 @@ fn blocking<T: Send + 'static, Work: FnOnce(&Connection) -> Result<T> + Send + '
 #[async_trait]
 impl Source for SqliteTable {
     fn description(&self) -> Arc<Description> {
-        self.layout().description.clone()
+        self.info().description.clone()
     }
 
     async fn clock(&self) -> Result<Timestamp> {
@@ -115,19 +106,20 @@ impl Source for SqliteTable {
 
     async fn freeze(&self) -> Result<Horizon> {
         let table = self.table.clone();
-        let layout = blocking(&self.connection, move |connection| {
+        let info = blocking(&self.connection, move |connection| {
             // The snapshot is taken by the first read.
             connection.execute_batch("BEGIN").map_err(explain)?;
             connection.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(())).map_err(explain)?;
             describe::describe(connection, &table)
         });
-        let layout = Arc::new(layout.await?);
-        *lock(&self.layout) = layout;
+        let info = Arc::new(info.await?);
+        *lock(&self.info) = info;
         Ok(Horizon::default())
     }
 
     async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {
-        let (sql, width) = (self.statements(&self.layout()).nth(order, rows, skip)?, order.terms.len());
+        let sql = self.statements(&self.info()).nth(order, rows, skip)?;
+        let width = order.terms.len();
         blocking(&self.connection, move |connection| {
             let position = |row: &rusqlite::Row| (0..width).map(|index| exact_value(row.get_ref(index)?)).collect();
             connection.query_row(&sql, [], position).optional().map_err(explain)
@@ -136,9 +128,9 @@ impl Source for SqliteTable {
     }
 
     async fn read(&self, read: &Read) -> Result<Chunks> {
-        let layout = self.layout();
-        let sql = self.statements(&layout).read(read, |column| quote(&layout.description.columns[column].name))?;
-        let buffer = RowBuffer::new(read, &layout.description, self.table.out_of_range);
+        let info = self.info();
+        let sql = self.statements(&info).read(read, |column| quote(&info.description.columns[column].name))?;
+        let buffer = RowBuffer::new(read, &info.description, self.table.out_of_range);
         let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
         let reading = blocking(&self.connection, move |connection| {
             rows::read(connection, &sql, buffer, |chunk| sender.blocking_send(Ok(chunk)).is_ok())
@@ -156,31 +148,4 @@ fn exact_value(value: ValueRef) -> rusqlite::Result<Value> {
         ValueRef::Text(_) => Value::Text(value.as_str()?.to_owned()),
         ValueRef::Blob(bytes) => Value::Bytes(hex::encode(bytes)),
     })
-}
-
-struct Sqlite;
-
-impl Dialect for Sqlite {
-    fn literal(&self, value: &Value, _: Option<&SourceColumn>) -> String {
-        let quoted = |text: &str| format!("'{}'", text.replace('\'', "''"));
-        match value {
-            Value::Null => "NULL".to_owned(),
-            Value::Number(number) if number.parse::<f64>().is_ok_and(|n| !n.is_nan()) => number.replace("inf", "9e999"),
-            // A zero byte would end the statement.
-            Value::Text(text) | Value::Number(text) => {
-                format!("({})", text.split('\0').map(quoted).collect::<Vec<_>>().join(" || char(0) || "))
-            }
-            Value::Bytes(hex) => format!("x{}", quoted(hex)),
-        }
-    }
-
-    fn row_hash(&self, columns: &[&SourceColumn]) -> String {
-        let parts: Vec<String> = columns.iter().map(|column| format!("quote({})", quote(&column.name))).collect();
-        format!("tidemark_hash(concat_ws(',', {}))", parts.join(", "))
-    }
-
-    /// Times are text, in more than one spelling.
-    fn no_later_than(&self, term: &str, time: NaiveDateTime) -> String {
-        format!("julianday({term}) <= julianday('{}')", time.format("%Y-%m-%d %H:%M:%S%.3f"))
-    }
 }

@@ -5,7 +5,7 @@ use tidemark_core::bookmark::Value;
 use crate::builder::RowBuffer;
 use crate::changes::Image;
 use crate::postgres::decode::Reader;
-use crate::postgres::describe::Layout;
+use crate::postgres::describe::TableInfo;
 use crate::text;
 
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ pub enum Message<'a> {
     },
     Truncate(Vec<u32>),
     /// The name of a type, or a transaction's origin.
-    Aside,
+    Ignored,
 }
 
 pub struct RelationColumn<'a> {
@@ -44,28 +44,39 @@ pub fn parse(bytes: &[u8]) -> Option<Message<'_>> {
     let id = |reader: &mut Reader| reader.take().map(u32::from_be_bytes);
     Some(match reader.take()? {
         [b'R'] => {
-            let (relation, _schema, _name, [_identity]) =
-                (id(&mut reader)?, string(&mut reader)?, string(&mut reader)?, reader.take()?);
+            let relation = id(&mut reader)?;
+            let _schema = string(&mut reader)?;
+            let _name = string(&mut reader)?;
+            let [_identity] = reader.take()?;
             let count = u16::from_be_bytes(reader.take()?);
             let column = |_| {
-                let ([flags], name) = (reader.take()?, string(&mut reader)?);
+                let [flags] = reader.take()?;
+                let name = string(&mut reader)?;
                 let declared = (id(&mut reader)?, i32::from_be_bytes(reader.take()?));
                 Some(RelationColumn { name, identifies: flags & 1 == 1, declared })
             };
             Message::Relation { id: relation, columns: (0..count).map(column).collect::<Option<_>>()? }
         }
         [b'I' | b'U' | b'D'] => {
-            let (relation, mut old, mut new) = (id(&mut reader)?, None, None);
+            let relation = id(&mut reader)?;
+            let mut old = None;
+            let mut new = None;
             while let Some([kind]) = reader.take() {
-                *(if kind == b'N' { &mut new } else { &mut old }) = Some(tuple(&mut reader)?);
+                let values = Some(tuple(&mut reader)?);
+                if kind == b'N' {
+                    new = values;
+                } else {
+                    old = values;
+                }
             }
             Message::Change { relation, old, new }
         }
         [b'T'] => {
-            let (count, [_options]) = (id(&mut reader)?, reader.take()?);
+            let count = id(&mut reader)?;
+            let [_options] = reader.take()?;
             Message::Truncate((0..count).map(|_| id(&mut reader)).collect::<Option<_>>()?)
         }
-        [b'Y' | b'O'] => Message::Aside,
+        [b'Y' | b'O'] => Message::Ignored,
         _ => return None,
     })
 }
@@ -92,16 +103,16 @@ fn tuple<'a>(reader: &mut Reader<'a>) -> Option<Vec<Datum<'a>>> {
 
 /// For each column that is loaded, its place in the log's tuples. None where the log's value will not do: the column
 /// is generated, was added or retyped later, or is read through a cast.
-pub fn places(layout: &Layout, key: &[usize], logged: &[RelationColumn]) -> Vec<Option<usize>> {
+pub fn places(info: &TableInfo, key: &[usize], logged: &[RelationColumn]) -> Vec<Option<usize>> {
     let place = |(index, column): (usize, &tidemark_core::schema::SourceColumn)| {
         let place = logged.iter().position(|found| found.name == column.name.as_bytes())?;
         let is_usable = match key.contains(&index) {
             true => logged[place].identifies,
-            false => layout.declared[index] == Some(logged[place].declared) && layout.transfers[index].is_logged_alike,
+            false => info.declared[index] == Some(logged[place].declared) && info.transfers[index].is_logged_alike,
         };
         is_usable.then_some(place)
     };
-    layout.description.columns.iter().enumerate().map(place).collect()
+    info.description.columns.iter().enumerate().map(place).collect()
 }
 
 pub struct Tuple<'a> {
@@ -130,9 +141,9 @@ impl Image for Tuple<'_> {
     fn append(&self, column: usize, rows: &mut RowBuffer) {
         rows.put(column, self.get(column).flatten(), |builder, bytes| match text::utf8(bytes) {
             Ok(text) => text::decode(builder, text),
-            Err(unfit) => match builder {
-                crate::builder::Builder::List(list) => list.append(Err(unfit), text::decode),
-                _ => Err(unfit),
+            Err(error) => match builder {
+                crate::builder::Builder::List(list) => list.append(Err(error), text::decode),
+                _ => Err(error),
             },
         });
     }

@@ -1,12 +1,14 @@
 //! One JSON object, as named values.
 
-use crate::DEEPEST_NESTING;
-use crate::cells::Kind;
+use std::borrow::Cow;
+use std::fmt;
+
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use std::borrow::Cow;
-use std::fmt;
+
+use crate::DEEPEST_NESTING;
+use crate::cells::Kind;
 
 /// An object's members, with their values unparsed.
 pub(crate) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
@@ -83,7 +85,9 @@ pub(crate) fn scalar(raw: &str) -> Result<Option<(Kind, Cow<'_, str>)>, String> 
 
 /// Valid JSON without its spaces, and with each string in one spelling, so that a value does not depend on its printer.
 fn compact(raw: &str) -> Result<String, String> {
-    let (mut compact, mut depth, mut rest) = (String::with_capacity(raw.len()), 0, raw);
+    let mut compact = String::with_capacity(raw.len());
+    let mut depth = 0;
+    let mut rest = raw;
     while let Some(letter) = rest.chars().next() {
         let mut length = letter.len_utf8();
         match letter {
