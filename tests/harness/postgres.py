@@ -1,5 +1,8 @@
 """A private PostgreSQL cluster, with TLS, and a role that has only SELECT."""
 
+import base64
+import hashlib
+import hmac
 import os
 import shutil
 import uuid
@@ -25,6 +28,15 @@ def program(name: str) -> Path:
     return Path(shutil.which("initdb") or installed[-1]).resolve().with_name(name)
 
 
+def cheap_verifier(password: str) -> str:
+    """SCRAM's, with one round. The usual 4096 take an unoptimised binary longer than the rest of a small run."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client, server = (hmac.digest(salted, name, "sha256") for name in [b"Client Key", b"Server Key"])
+    parts = (base64.b64encode(part).decode() for part in [salt, hashlib.sha256(client).digest(), server])
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
+
+
 class Cluster(PrivateServer):
     def __init__(self, primary: "Cluster | None" = None, host: str = "127.0.0.1") -> None:
         self.host = host
@@ -41,8 +53,8 @@ class Cluster(PrivateServer):
         self.start()
         if not primary:
             with self.connect("postgres") as admin:
-                admin.execute(f"CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}'")
-                admin.execute(f"CREATE ROLE owner LOGIN REPLICATION PASSWORD '{PASSWORD}'")
+                admin.execute(f"CREATE ROLE reader LOGIN PASSWORD '{cheap_verifier(PASSWORD)}'")
+                admin.execute(f"CREATE ROLE owner LOGIN REPLICATION PASSWORD '{cheap_verifier(PASSWORD)}'")
 
     def start(self) -> None:
         settings = (
