@@ -20,9 +20,22 @@ def pytest_configure():
         raise pytest.UsageError("Use tests/run, which keeps every AWS client on this machine.")
 
 
+def group_of(item):
+    """Tests that share something costly to start go to one worker, in their order. The rest go to whichever is free."""
+    fixtures = item._fixtureinfo.name2fixturedefs.values()
+    if any(definitions[-1].scope == "module" for definitions in fixtures):
+        return item.path.stem
+    return next((flavour for flavour in ["mariadb", "mysql"] if flavour in item.nodeid), None)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The stack's tests mostly wait for its schedule, so they start first and the others run meanwhile."""
-    items.sort(key=lambda item: not item.path.name.startswith("test_stack"))
+    """The stack's tests mostly wait for its schedule, so they start first. Single tests fill the gaps."""
+    groups = {item: group_of(item) for item in items}
+    for item, group in groups.items():
+        if group:
+            item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: (not item.path.name.startswith("test_stack"), not groups[item]))
 
 
 def pytest_runtest_setup(item):

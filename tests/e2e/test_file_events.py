@@ -5,7 +5,6 @@ import json
 from urllib.parse import quote_plus
 
 import pytest
-from pyiceberg.catalog import load_catalog
 
 from harness.command import as_tuples
 from harness.runtime import SAMPLE_FEEDS, SAMPLE_FILES, invoke, sample_event
@@ -42,9 +41,10 @@ class Processor:
 
     def rows(self, table):
         self.result({"table": table})
-        catalog = load_catalog("glue", type="glue", **self.emulator.reader_properties())
         return sorted(
-            as_tuples(catalog.load_table(f"{self.bucket}_curated.{table.replace('.', '_')}").scan().to_arrow())
+            as_tuples(
+                self.emulator.catalog.load_table(f"{self.bucket}_curated.{table.replace('.', '_')}").scan().to_arrow()
+            )
         )
 
 

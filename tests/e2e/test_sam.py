@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from pyiceberg.catalog import load_catalog
 
 from harness import containers
 from harness.emulator import FUNCTIONS, Emulator
@@ -89,7 +88,5 @@ def test_sam_builds_the_functions_and_invokes_each_with_its_sample_events(tmp_pa
             reply = json.loads(output.splitlines()[-1])
             assert expected.items() <= (reply.get("results") or [reply])[0].items(), (sample, reply)
 
-        table = load_catalog("glue", type="glue", **emulator.reader_properties()).load_table(
-            f"{bucket}_curated.shop_orders"
-        )
+        table = emulator.catalog.load_table(f"{bucket}_curated.shop_orders")
         assert sorted(table.scan().to_arrow()["id"].to_pylist()) == [1, 2, 3]

@@ -4,7 +4,6 @@ import json
 
 import pytest
 from botocore.exceptions import ClientError
-from pyiceberg.catalog import load_catalog
 
 from harness.emulator import stage_debug_build
 from harness.machine import wait_for
@@ -43,14 +42,13 @@ def deployed(project, emulator, outputs):
 
 def test_after_apply_the_schedule_alone_keeps_the_tables_current(deployed, emulator, outputs):
     glue, prefix = emulator.client("glue"), outputs["DatabasePrefix"]
-    catalog = load_catalog("glue", type="glue", **emulator.reader_properties())
 
     def names(zone):
         return {table["Name"] for table in glue.get_tables(DatabaseName=f"{prefix}_{zone}")["TableList"]}
 
     def counts():
         tables = [f"{prefix}_curated.{name}" for name in sorted(names("curated"))]
-        return [catalog.load_table(table).scan().to_arrow().num_rows for table in tables]
+        return [emulator.catalog.load_table(table).scan().to_arrow().num_rows for table in tables]
 
     def partitions():
         return glue.get_partitions(DatabaseName=f"{prefix}_raw", TableName="shop_orders")["Partitions"]

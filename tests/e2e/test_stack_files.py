@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import NoSuchTableError
 
 from harness.command import Command
@@ -47,9 +46,8 @@ def outputs(emulator, tmp_path_factory):
 @pytest.fixture
 def expect(emulator, outputs):
     def ids(table):
-        catalog = load_catalog("glue", type="glue", **emulator.reader_properties())
         try:
-            rows = catalog.load_table(f"{outputs['CuratedDatabase']}.{table}").scan().to_arrow()
+            rows = emulator.catalog.load_table(f"{outputs['CuratedDatabase']}.{table}").scan().to_arrow()
         except NoSuchTableError:
             return None
         return sorted(rows["id"].to_pylist())

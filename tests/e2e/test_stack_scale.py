@@ -24,7 +24,7 @@ def kill_extractors(emulator, bucket):
     killed = 0
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if (process / "exe").resolve() == BINARIES / "extractor":
+            if (process / "exe").resolve() == (BINARIES / "extractor").resolve():
                 variables = (process / "environ").read_text()
                 if bucket in variables and emulator.url.rsplit(":")[-1] in variables:
                     os.kill(int(process.name), signal.SIGKILL)

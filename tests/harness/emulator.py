@@ -9,10 +9,12 @@ import subprocess
 import urllib.request
 import uuid
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import boto3
+from pyiceberg.catalog import Catalog, load_catalog
 
 from harness.machine import BINARIES, REPOSITORY, call, free_port, wait_for
 
@@ -31,14 +33,21 @@ class Emulator:
         self.folder = folder
         self.url = f"http://{host}:{port}"
         self.environment = {"AWS_ENDPOINT_URL": self.url}
+        self.clients: dict[str, Any] = {}
         settings = {"AUTH": "true", "BIND_HOST": host, "GATEWAY_PORT": str(port)}
         settings |= {"IOT_MTLS_ENABLED": "0", "SFTP_ENABLED": "0", "TMPDIR": str(folder)}
+        # With a Docker engine in reach, it would remove containers as it starts.
+        settings["DOCKER_HOST"] = f"unix://{folder}/no-docker"
         with (folder / "emulator.log").open("w") as log:
             environment = os.environ | self.environment | settings
             self.process = subprocess.Popen(
                 "ministack", env=environment, stdout=log, stderr=log, start_new_session=True
             )
-        wait_for("the emulator", self.is_up)
+        try:
+            wait_for("the emulator", self.is_up)
+        except BaseException:
+            self.stop()
+            raise
 
     def is_up(self) -> bool:
         try:
@@ -47,7 +56,14 @@ class Emulator:
             return False
 
     def client(self, service: str) -> Any:
-        return boto3.client(service, endpoint_url=self.url)
+        if service not in self.clients:
+            self.clients[service] = boto3.client(service, endpoint_url=self.url)
+        return self.clients[service]
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        """Glue, as PyIceberg sees it."""
+        return load_catalog("glue", type="glue", **self.reader_properties())
 
     def stop(self) -> None:
         os.killpg(self.process.pid, signal.SIGKILL)
@@ -74,9 +90,9 @@ class Emulator:
         (stack,) = self.client("cloudformation").describe_stacks(StackName=name)["Stacks"]
         return {output["OutputKey"]: output["OutputValue"] for output in stack["Outputs"]}
 
-    def bare_stack(self) -> dict[str, str]:
+    def bare_stack(self, name: str | None = None) -> dict[str, str]:
         """A stack's storage and queues with nothing wired to them, as the variables that a function is given."""
-        name = f"bare{uuid.uuid4().hex[:8]}"
+        name = name or f"bare{uuid.uuid4().hex[:8]}"
         self.client("s3").create_bucket(Bucket=name)
         self.client("dynamodb").create_table(
             TableName=name,

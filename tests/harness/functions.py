@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from pyiceberg.catalog import load_catalog
 from pyiceberg.table import Table
 
 from harness.command import Json
@@ -65,8 +64,7 @@ class Functions:
         self.project.assert_holds(self.curated().scan().to_arrow(), "orders")
 
     def curated(self) -> Table:
-        catalog = load_catalog("glue", type="glue", **self.emulator.reader_properties())
-        return catalog.load_table(f"{self.name}_curated.shop_orders")
+        return self.emulator.catalog.load_table(f"{self.name}_curated.shop_orders")
 
     def read(self, place: str) -> bytes:
         """Takes a key or a URL."""

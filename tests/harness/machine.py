@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-BINARIES = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
+BUILT = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
+BINARIES = Path(os.environ.get("TIDEMARK_BINARIES") or BUILT)
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tidemark"
 
 
@@ -22,13 +23,16 @@ def free_port() -> int:
 
 
 def wait_for(what: str, look: Callable[[], T | None], seconds: float = 60) -> T:
-    """Returns the first true thing that `look` gives."""
-    give_up = time.monotonic() + seconds
-    while not (found := look()):
-        if time.monotonic() > give_up:
+    """Returns the first true thing that `look` gives. In a long wait, a costly look is taken less often."""
+    began = time.monotonic()
+    while True:
+        looked = time.monotonic()
+        if found := look():
+            return found
+        now = time.monotonic()
+        if now > began + seconds:
             raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.1)
-    return found
+        time.sleep(max(0.05, min((now - looked) * 10, (now - began) / 5, 2)))
 
 
 def call(*command: object, **options: Any) -> str:

@@ -82,7 +82,9 @@ class Database:
         self.cluster = cluster
         self.name = f"test_{uuid.uuid4().hex[:12]}"
         with cluster.connect("postgres") as admin:
-            admin.execute(f"CREATE DATABASE {self.name}")
+            # With fsync off, copying the files is cheaper than logging each of their pages.
+            strategy = "STRATEGY FILE_COPY" if admin.info.server_version >= 150000 else ""
+            admin.execute(f"CREATE DATABASE {self.name} {strategy}")
         self.connections: list[psycopg.Connection[Any]] = []
         self.user = "reader"
         self.admin = self.connect()
