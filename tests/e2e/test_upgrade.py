@@ -36,17 +36,6 @@ def released(request, tmp_path, database, emulator):
         yield unpack
 
 
-def extracted(history):
-    return {name: sum(run["rows_extracted"] for run in runs) for name, runs in history.items()}
-
-
-def sync(lake):
-    """Returns how many rows that extracted from each table."""
-    before = extracted(lake.history())
-    lake.order("run")
-    return {name: rows - before[name] for name, rows in extracted(lake.history()).items()}
-
-
 def curated(lake):
     places = {table["name"].split(".")[1]: table["metadata_location"] for table in lake.tables("status")}
     tables = {name: StaticTable.from_metadata(place, lake.reader_properties) for name, place in places.items()}
@@ -70,12 +59,14 @@ def assert_equal(lake, cities):
     return tables
 
 
-def assert_changes_load_and_roll_back(lake, history, cities):
-    """Goes back to the last runs of `history`, which left the tables as they are now."""
-    before = assert_equal(lake, cities)
+def test_a_lake_at_rest_loads_only_what_changes_and_rolls_back_to_a_released_run(released):
+    lake = released("at-rest", FIRST, SECOND)
+    history = lake.history()
+    assert lake.load() == {}
+    before = assert_equal(lake, ["Oslo", "Porto"])
     lake.change(LATER)
-    assert sync(lake) == LATER_ROWS
-    assert_equal(lake, [*cities, "Lyon"])
+    assert lake.load() == LATER_ROWS
+    assert_equal(lake, ["Oslo", "Porto", "Lyon"])
 
     lake.order("maintain")
     for name in NAMES:
@@ -83,21 +74,17 @@ def assert_changes_load_and_roll_back(lake, history, cities):
     assert unordered(curated(lake)) == unordered(before)
 
     # Files that a rollback has undone are not loaded again by themselves.
-    lake.files_dropped = {name: ids for name, ids in lake.files_dropped.items() if name not in LATER.files}
-    lake.order("run")
-    assert_equal(lake, [*cities, "Lyon"])
-
-
-def test_a_lake_at_rest_loads_only_what_changes_and_rolls_back_to_a_released_run(released):
-    lake = released("at-rest", FIRST, SECOND)
-    history = lake.history()
-    assert sync(lake) == dict.fromkeys(NAMES, 0)
-    assert_changes_load_and_roll_back(lake, history, ["Oslo", "Porto"])
+    lake.files_dropped = FIRST.files | SECOND.files
+    lake.load()
+    assert_equal(lake, ["Oslo", "Porto", "Lyon"])
 
 
 def test_a_first_load_goes_on_where_the_release_left_it(released):
     lake = released("mid-load", FIRST)
-    done = extracted(lake.history())
+    done = {name: sum(run["rows_extracted"] for run in runs) for name, runs in lake.history().items()}
     assert all(0 < done[name] < ROWS for name in NAMES), done
-    assert sync(lake) == {name: ROWS - done[name] for name in NAMES}
-    assert_changes_load_and_roll_back(lake, lake.history(), ["Oslo"])
+    assert lake.load() == {name: ROWS - done[name] for name in NAMES}
+    assert_equal(lake, ["Oslo"])
+    lake.change(LATER)
+    assert lake.load() == LATER_ROWS
+    assert_equal(lake, ["Oslo", "Lyon"])

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow
 from pyiceberg.table import StaticTable
 
-from harness.machine import BINARIES
+from harness.machine import BINARIES, ONE_ROOT
 
 Json = dict[str, Any]
 
@@ -32,7 +32,7 @@ class Command:
 
     def start(self, *arguments: object) -> subprocess.Popen[str]:
         command = [BINARIES / "tidemark", "-c", self.config, *self.options, *arguments]
-        pipe, environment = subprocess.PIPE, os.environ | self.environment
+        pipe, environment = subprocess.PIPE, os.environ | ONE_ROOT | self.environment
         parts, folder = [str(part) for part in command], self.config.parent
         return subprocess.Popen(parts, stdout=pipe, stderr=pipe, text=True, env=environment, cwd=folder)
 

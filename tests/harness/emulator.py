@@ -16,7 +16,7 @@ from typing import Any
 import boto3
 from pyiceberg.catalog import Catalog, load_catalog
 
-from harness.machine import BINARIES, REPOSITORY, call, free_port, wait_for
+from harness.machine import BINARIES, ONE_ROOT, REPOSITORY, call, free_port, wait_for
 
 FUNCTIONS = {
     "Scheduler": "scheduler",
@@ -133,7 +133,8 @@ def stage_debug_build(folder: Path) -> Path:
     template = (REPOSITORY / "template.yaml").read_text()
     for binary in FUNCTIONS.values():
         (folder / binary).mkdir()
-        (folder / binary / "bootstrap").write_text(f"#!/bin/sh\nexec {shlex.quote(str(BINARIES / binary))}\n")
+        command = ["env", *(f"{name}={value}" for name, value in ONE_ROOT.items()), str(BINARIES / binary)]
+        (folder / binary / "bootstrap").write_text(f"#!/bin/sh\nexec {shlex.join(command)}\n")
         (folder / binary / "bootstrap").chmod(0o755)
         marker = f"{{Binary: {binary}}}\n    Properties:\n"
         assert marker in template

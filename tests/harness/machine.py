@@ -14,6 +14,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 BUILT = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"
 BINARIES = Path(os.environ.get("TIDEMARK_BINARIES") or BUILT)
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tidemark"
+# For the binaries, which would parse all of the system's certificates at each start. The AWS SDK insists on one.
+ONE_ROOT = {"SSL_CERT_FILE": str(Path(__file__).with_name("root.pem")), "SSL_CERT_DIR": ""}
 
 
 def free_port() -> int:

@@ -9,6 +9,7 @@ import os
 import shutil
 import tarfile
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -106,8 +107,12 @@ class Lake(Project, ABC):
     def drop(self, name: str, content: str) -> None: ...
 
     @abstractmethod
+    def load(self) -> Counter[str]:
+        """Brings the tables up to date, and returns how many rows that extracted from each."""
+
+    @abstractmethod
     def order(self, *arguments: object) -> None:
-        """Gives a command, which must succeed, and sees its work done."""
+        """Gives a command that reads no source. It must succeed."""
 
     @abstractmethod
     def load_a_part(self) -> None:
@@ -131,6 +136,9 @@ class LocalLake(Lake):
 
     def drop(self, name: str, content: str) -> None:
         (self.inbox / name).write_text(content)
+
+    def load(self) -> Counter[str]:
+        return extracted(self.tables("run"))
 
     def order(self, *arguments: object) -> None:
         self.text(*arguments)
@@ -162,7 +170,7 @@ def local_lake(folder: Path, database: Database) -> Iterator[LocalLake]:
 
 
 class StackLake(Lake):
-    """A bare stack that the command can find. In place of its triggers, `deliver` hands events to the binaries."""
+    """A bare stack that the command can find. It has no triggers, so events are handed to the binaries from here."""
 
     venue = "stack"
     RECIPIENTS = {"EXTRACT": "extractor", "PROCESS": "zone-processor", "REGISTER": "catalog"}
@@ -182,6 +190,7 @@ class StackLake(Lake):
         self.variables = emulator.bare_stack(self.name)
         self.s3, self.dynamodb, self.glue, self.sqs = map(emulator.client, ["s3", "dynamodb", "glue", "sqs"])
         self.notified: set[str] = set()
+        self.results: list[Json] = []
 
         settings = {key.removeprefix("TIDEMARK_").replace("_", ""): value for key, value in self.variables.items()}
         outputs = {name: {"Value": settings[name.upper()]} for name in self.OUTPUTS}
@@ -216,6 +225,7 @@ class StackLake(Lake):
             reply, log = invoke(binary, {"Records": records}, self.variables)
             assert reply.get("batchItemFailures") == [], (reply, log)
             assert all(result["status"] != "failed" for result in reply["results"]), (reply, log)
+            self.results += reply["results"]
         return bool(records)
 
     def deliver_tasks(self, job: str) -> bool:
@@ -228,15 +238,19 @@ class StackLake(Lake):
         self.notified.update(new)
         return self.invoke("zone-processor", [record | {"s3": record["s3"] | {"object": {"key": it}}} for it in new])
 
-    def deliver(self) -> None:
-        while any([*map(self.deliver_tasks, self.RECIPIENTS), self.deliver_manifests()]):
+    def load(self) -> Counter[str]:
+        self.results.clear()
+        invoke("scheduler", {"tables": []}, self.variables)
+        while self.deliver_tasks("EXTRACT") or self.deliver_tasks("PROCESS") or self.deliver_manifests():
             pass
+        while self.deliver_tasks("REGISTER"):
+            pass
+        return extracted(self.results)
 
     def order(self, *arguments: object) -> None:
         def is_done() -> bool:
-            has_ended = process.poll() is not None
-            self.deliver()
-            return has_ended
+            self.deliver_tasks("PROCESS")
+            return process.poll() is not None
 
         process = self.start(*arguments)
         try:
@@ -288,6 +302,14 @@ class StackLake(Lake):
             for body in bodies:
                 self.sqs.send_message(QueueUrl=self.variables[f"TIDEMARK_{job}_QUEUE"], MessageBody=body)
         self.notified = set(services["notified"])
+
+
+def extracted(reports: list[Json]) -> Counter[str]:
+    rows = Counter[str]()
+    for report in reports:
+        if report.get("rows_extracted"):
+            rows[report["name"].split(".")[1]] += report["rows_extracted"]
+    return rows
 
 
 def only(document: Json, *keys: str) -> Json:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from harness.machine import BINARIES, REPOSITORY
+from harness.machine import BINARIES, ONE_ROOT, REPOSITORY
 
 Json = dict[str, Any]
 
@@ -74,7 +74,7 @@ def invoke(binary: str, event: Json, variables: dict[str, str], seconds: float =
             replies.put(reply)
 
     with serving(RuntimeApi) as address:
-        environment = os.environ | variables | lambda_variables(binary, address)
+        environment = os.environ | ONE_ROOT | variables | lambda_variables(binary, address)
         process = subprocess.Popen(BINARIES / binary, env=environment, stdout=subprocess.PIPE, text=True)
         try:
             reply = replies.get(timeout=seconds + 30)

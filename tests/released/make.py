@@ -12,7 +12,7 @@ from harness.released import FIRST, SECOND, Lake, StackLake, local_lake
 def at_rest(lake: Lake) -> None:
     for change in [FIRST, SECOND]:
         lake.change(change)
-        lake.order("run")
+        lake.load()
 
 
 def mid_load(lake: Lake) -> None:
