@@ -1,5 +1,8 @@
 """A private PostgreSQL cluster, with TLS, and a role that has only SELECT."""
 
+import base64
+import hashlib
+import hmac
 import os
 import shutil
 import uuid
@@ -25,6 +28,15 @@ def program(name: str) -> Path:
     return Path(shutil.which("initdb") or installed[-1]).resolve().with_name(name)
 
 
+def cheap_verifier(password: str) -> str:
+    """SCRAM's, with one round. The usual 4096 take an unoptimised binary longer than the rest of a small run."""
+    salt = os.urandom(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client, server = (hmac.digest(salted, name, "sha256") for name in [b"Client Key", b"Server Key"])
+    parts = (base64.b64encode(part).decode() for part in [salt, hashlib.sha256(client).digest(), server])
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
+
+
 class Cluster(PrivateServer):
     program = staticmethod(program)
 
@@ -43,8 +55,8 @@ class Cluster(PrivateServer):
         self.start()
         if not primary:
             with self.connect("postgres") as admin:
-                admin.execute(f"CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}'")
-                admin.execute(f"CREATE ROLE owner LOGIN REPLICATION PASSWORD '{PASSWORD}'")
+                admin.execute(f"CREATE ROLE reader LOGIN PASSWORD '{cheap_verifier(PASSWORD)}'")
+                admin.execute(f"CREATE ROLE owner LOGIN REPLICATION PASSWORD '{cheap_verifier(PASSWORD)}'")
 
     def start(self) -> None:
         settings = (
@@ -72,7 +84,9 @@ class Database:
         self.cluster = cluster
         self.name = f"test_{uuid.uuid4().hex[:12]}"
         with cluster.connect("postgres") as admin:
-            admin.execute(f"CREATE DATABASE {self.name}")
+            # With fsync off, copying the files is cheaper than logging each of their pages.
+            strategy = "STRATEGY FILE_COPY" if admin.info.server_version >= 150000 else ""
+            admin.execute(f"CREATE DATABASE {self.name} {strategy}")
         self.connections: list[psycopg.Connection[Any]] = []
         self.user = "reader"
         self.admin = self.connect()
