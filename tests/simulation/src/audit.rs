@@ -1,49 +1,24 @@
-//! The invariants, checked as a reader would see the lake at one instant.
+//! What must hold of a curated table's rows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
-use futures::TryStreamExt;
-use tidemark_core::batch::Batch;
-use tidemark_core::state::Expiry;
-use tidemark_core::{TableId, layout, stored};
-use tidemark_jobs::Context;
-
-use crate::cloud::Contents;
-use crate::database::Row;
-
-pub const WRONG_ROWS: &str = "wrong rows";
-
-pub type Verdict<T = ()> = Result<T, String>;
-
-pub fn ensure(holds: bool, failure: impl FnOnce() -> String) -> Verdict {
-    if holds { Ok(()) } else { Err(failure()) }
-}
-
-pub async fn curated_rows(context: &Context, table: &TableId) -> Verdict<Vec<Row>> {
-    let read = async {
-        let curated = context.curated(table);
-        let Some(version) = curated.load().await? else { return Ok(Vec::new()) };
-        curated.check_objects(&version).await?;
-        curated.read_as_source(&version, version.schema()).await?.try_collect().await
-    };
-    let batches = read.await.map_err(|error| format!("the curated table is unreadable: {error}"))?;
-    let rows = batches.iter().flat_map(|batch| {
-        let columns = [0, 1, 2].map(|index| batch.column(index).as_primitive::<Int64Type>().iter().collect::<Vec<_>>());
-        (0..batch.num_rows()).map(move |row| [columns[0][row], columns[1][row], columns[2][row]])
-    });
-    Ok(rows.collect())
-}
+use crate::product::View;
+use crate::row::{History, ID, Row, without_added};
+use crate::verdict::{Verdict, WRONG_ROWS, ensure};
 
 /// At any moment: no row that the source never committed, none more often than it did, and no key twice.
-pub fn nothing_doubled(rows: &[Row], history: &HashMap<Row, usize>, keyed: bool) -> Verdict {
-    let (mut copies, mut keys) = (HashMap::new(), HashMap::new());
-    for row in rows {
-        let (copies, keys) = (copies.entry(row).or_insert(0), keys.entry(row[0]).or_insert(0));
-        (*copies, *keys) = (*copies + 1, *keys + 1);
-        let is_possible = *copies <= history.get(row).copied().unwrap_or(0) && (!keyed || *keys == 1);
+pub fn nothing_doubled(view: &View, history: &History, keyed: bool) -> Verdict {
+    let mut copies = HashMap::new();
+    let mut keys = HashSet::new();
+    for row in &view.rows {
+        let copies = copies.entry(without_added(*row)).or_insert(0);
+        *copies += 1;
+        let is_new_key = keys.insert(row[ID]);
+        let is_possible = history.has(row) && *copies <= history.commits_of(*row) && (is_new_key || !keyed);
         ensure(is_possible, || format!("{WRONG_ROWS}: {row:?} is doubled or made up"))?;
+    }
+    for row in &view.past {
+        ensure(history.has(row), || format!("{WRONG_ROWS}: the past version {row:?} is made up"))?;
     }
     Ok(())
 }
@@ -51,30 +26,19 @@ pub fn nothing_doubled(rows: &[Row], history: &HashMap<Row, usize>, keyed: bool)
 pub fn are_equal(mut rows: Vec<Row>, mut expected: Vec<Row>) -> Verdict {
     rows.sort();
     expected.sort();
-    let only_in = |a: &[Row], b: &[Row]| a.iter().filter(|row| !b.contains(row)).copied().collect::<Vec<_>>();
     ensure(rows == expected, || {
-        let (missing, extra) = (only_in(&expected, &rows), only_in(&rows, &expected));
+        let missing = only_in(&expected, &rows);
+        let extra = only_in(&rows, &expected);
         format!("{WRONG_ROWS}: {} for {}; missing {missing:?}, extra {extra:?}", rows.len(), expected.len())
     })
 }
 
-/// Batches have no gaps, each has its manifest, and the raw table shows exactly their files. Returns them.
-pub fn raw_zone_is_whole(contents: &Contents) -> Verdict<Vec<Batch>> {
-    let decode = |bytes: &[u8]| stored::decode::<Batch>(bytes, "a batch", "").unwrap();
-    let records = contents.records.values().filter(|record| record.key.starts_with("batch#"));
-    let batches: Vec<Batch> = records.map(|record| decode(record.body.as_bytes())).collect();
-    let expiry = contents.records.get("expiry").map(|it| stored::decode::<Expiry>(it.body.as_bytes(), "", "").unwrap());
-    let expired = expiry.unwrap_or_default().batches;
-    for (batch, sequence) in batches.iter().filter(|batch| batch.sequence > expired).zip(expired + 1..) {
-        ensure(batch.sequence == sequence, || format!("batch {sequence} is missing"))?;
-        let manifest = contents.objects.get(&layout::manifest(&batch.table, sequence)).map(|bytes| decode(bytes));
-        ensure(manifest.as_ref() == Some(batch), || format!("batch {sequence} lacks its manifest"))?;
-        let in_folder = contents.objects.keys().filter(|key| key.starts_with(&batch.folder));
-        ensure(in_folder.eq(batch.files.iter().map(|file| &file.key)), || format!("batch {sequence} has other files"))?;
-        let location = (!batch.files.is_empty()).then(|| format!("s3://lake/{}/", batch.folder));
-        ensure(contents.partitions.get(&sequence.to_string()) == location.as_ref(), || {
-            format!("partition {sequence} is wrong")
-        })?;
-    }
-    Ok(batches)
+/// `whose` says where the expected rows are from.
+pub fn include(rows: &[Row], expected: &[Row], whose: &str) -> Verdict {
+    let missing = only_in(expected, rows);
+    ensure(missing.is_empty(), || format!("{WRONG_ROWS}: of {whose}, missing {missing:?}"))
+}
+
+fn only_in(these: &[Row], those: &[Row]) -> Vec<Row> {
+    these.iter().filter(|row| !those.contains(row)).copied().collect()
 }

@@ -15,15 +15,32 @@ use tidemark_core::{Result, TableId, Timestamp, layout};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::faults::Faults;
-use crate::stack::Fencing;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fencing {
+    On,
+    /// The state store accepts every write, whatever its condition.
+    Off,
+}
+
+#[derive(Default)]
 pub struct Contents {
     pub objects: BTreeMap<String, Bytes>,
-    pub records: BTreeMap<String, Record>,
-    pub tables: HashMap<Zone, CatalogEntry>,
-    pub partitions: BTreeMap<String, String>,
+    pub records: BTreeMap<TableId, BTreeMap<String, Record>>,
+    pub tables: HashMap<(Zone, String), CatalogEntry>,
+    /// Locations, by the raw table's name and the partition's value.
+    pub partitions: BTreeMap<(String, String), String>,
     pub inbox: BTreeMap<String, (FileInfo, Bytes)>,
+}
+
+impl Contents {
+    pub fn record(&self, table: &TableId, key: &str) -> Option<&Record> {
+        self.records.get(table)?.get(key)
+    }
+
+    pub fn records_of(&self, table: &TableId) -> impl DoubleEndedIterator<Item = &Record> + use<'_> {
+        self.records.get(table).into_iter().flat_map(BTreeMap::values)
+    }
 }
 
 #[derive(Clone)]
@@ -46,6 +63,15 @@ impl Cloud {
             inboxes: cloud,
             services: Services { is_deployed: true, ..Services::default() },
             clock,
+        }
+    }
+
+    /// That makes a commit of ours that is under way conflict.
+    pub fn commit_as_another_engine(&self) {
+        for ((zone, _), entry) in &mut self.contents.lock().unwrap().tables {
+            if *zone == Zone::Curated {
+                entry.version = unique_id();
+            }
         }
     }
 
@@ -80,7 +106,8 @@ impl ObjectStore for Cloud {
     }
 
     async fn put_new(&self, key: &str, body: Bytes) -> Result<bool> {
-        let (key, events) = (key.to_owned(), self.events.clone());
+        let key = key.to_owned();
+        let events = self.events.clone();
         self.call(move |contents| {
             let is_new = !contents.objects.contains_key(&key);
             contents.objects.entry(key.clone()).or_insert(body.clone());
@@ -98,7 +125,8 @@ impl ObjectStore for Cloud {
 
     /// Every object is as old as can be, so that no age protects one from upkeep.
     async fn list_dated(&self, folder: &str) -> Result<Vec<(String, Timestamp)>> {
-        let (prefix, dated) = (format!("{folder}/"), |key: &String| (key.clone(), Timestamp::UNIX_EPOCH));
+        let prefix = format!("{folder}/");
+        let dated = |key: &String| (key.clone(), Timestamp::UNIX_EPOCH);
         self.call(move |contents| contents.objects.keys().filter(|key| key.starts_with(&prefix)).map(dated).collect())
             .await
     }
@@ -129,44 +157,44 @@ impl Upload for Parts {
 
 #[async_trait]
 impl StateStore for Cloud {
-    async fn get(&self, _: &TableId, key: &str) -> Result<Option<Record>> {
+    async fn get(&self, table: &TableId, key: &str) -> Result<Option<Record>> {
+        let table = table.clone();
         let key = key.to_owned();
-        self.call(move |contents| contents.records.get(&key).cloned()).await
+        self.call(move |contents| contents.record(&table, &key).cloned()).await
     }
 
-    async fn last(&self, _: &TableId, prefix: &str, limit: usize) -> Result<Vec<Record>> {
+    async fn last(&self, table: &TableId, prefix: &str, limit: usize) -> Result<Vec<Record>> {
+        let table = table.clone();
         let prefix = prefix.to_owned();
         self.call(move |contents| {
-            contents
-                .records
-                .values()
-                .rev()
-                .filter(|record| record.key.starts_with(&prefix))
-                .take(limit)
-                .cloned()
-                .collect()
+            let matching = contents.records_of(&table).filter(|record| record.key.starts_with(&prefix));
+            matching.rev().take(limit).cloned().collect()
         })
         .await
     }
 
-    async fn write(&self, _: &TableId, records: &[(Record, Expect)]) -> Result<bool> {
-        let (records, fencing) = (records.to_vec(), self.fencing);
+    async fn write(&self, table: &TableId, records: &[(Record, Expect)]) -> Result<bool> {
+        let table = table.clone();
+        let records = records.to_vec();
+        let fencing = self.fencing;
         self.call(move |contents| {
+            let held = contents.records.entry(table.clone()).or_default();
             let is_met = |(record, expect): &(Record, Expect)| {
-                expect.is_met_by(contents.records.get(&record.key).map(|found| found.version.as_str()))
+                expect.is_met_by(held.get(&record.key).map(|found| found.version.as_str()))
             };
             let is_accepted = fencing == Fencing::Off || records.iter().all(is_met);
             if is_accepted {
-                contents.records.extend(records.iter().map(|(record, _)| (record.key.clone(), record.clone())));
+                held.extend(records.iter().map(|(record, _)| (record.key.clone(), record.clone())));
             }
             is_accepted
         })
         .await
     }
 
-    async fn delete(&self, _: &TableId, key: &str) -> Result<()> {
+    async fn delete(&self, table: &TableId, key: &str) -> Result<()> {
+        let table = table.clone();
         let key = key.to_owned();
-        self.call(move |contents| _ = contents.records.remove(&key)).await
+        self.call(move |contents| _ = contents.records.entry(table.clone()).or_default().remove(&key)).await
     }
 
     fn holder(&self) -> String {
@@ -180,36 +208,41 @@ impl StateStore for Cloud {
 
 #[async_trait]
 impl Catalog for Cloud {
-    async fn get(&self, zone: Zone, _: &str) -> Result<Option<CatalogEntry>> {
-        self.call(move |contents| contents.tables.get(&zone).cloned()).await
+    async fn get(&self, zone: Zone, name: &str) -> Result<Option<CatalogEntry>> {
+        let key = (zone, name.to_owned());
+        self.call(move |contents| contents.tables.get(&key).cloned()).await
     }
 
-    async fn put(&self, zone: Zone, _: &str, table: &CatalogTable, replaces: Option<&str>) -> Result<bool> {
-        let (table, replaces) = (table.clone(), replaces.map(str::to_owned));
+    async fn put(&self, zone: Zone, name: &str, table: &CatalogTable, replaces: Option<&str>) -> Result<bool> {
+        let key = (zone, name.to_owned());
+        let table = table.clone();
+        let replaces = replaces.map(str::to_owned);
         self.call(move |contents| {
-            let is_current = contents.tables.get(&zone).map(|entry| &entry.version) == replaces.as_ref();
+            let is_current = contents.tables.get(&key).map(|entry| &entry.version) == replaces.as_ref();
             if is_current {
-                contents.tables.insert(zone, CatalogEntry { table: table.clone(), version: unique_id() });
+                contents.tables.insert(key.clone(), CatalogEntry { table: table.clone(), version: unique_id() });
             }
             is_current
         })
         .await
     }
 
-    async fn remove(&self, zone: Zone, _: &str) -> Result<()> {
-        self.call(move |contents| _ = contents.tables.remove(&zone)).await
+    async fn remove(&self, zone: Zone, name: &str) -> Result<()> {
+        let key = (zone, name.to_owned());
+        self.call(move |contents| _ = contents.tables.remove(&key)).await
     }
 
-    async fn remove_partition(&self, _: &str, value: &str) -> Result<()> {
-        let value = value.to_owned();
-        self.call(move |contents| _ = contents.partitions.remove(&value)).await
+    async fn remove_partition(&self, name: &str, value: &str) -> Result<()> {
+        let key = (name.to_owned(), value.to_owned());
+        self.call(move |contents| _ = contents.partitions.remove(&key)).await
     }
 
-    async fn add_partitions(&self, _: &str, partitions: &[Partition]) -> Result<()> {
+    async fn add_partitions(&self, name: &str, partitions: &[Partition]) -> Result<()> {
+        let name = name.to_owned();
         let partitions = partitions.to_vec();
         self.call(move |contents| {
             for Partition { value, location, .. } in &partitions {
-                contents.partitions.entry(value.clone()).or_insert(location.clone());
+                contents.partitions.entry((name.clone(), value.clone())).or_insert(location.clone());
             }
         })
         .await
@@ -219,9 +252,11 @@ impl Catalog for Cloud {
 #[async_trait]
 impl Queue for Cloud {
     async fn send_after(&self, job: Job, task: &Task, delay: Duration) -> Result<()> {
-        let (events, task) = (self.events.clone(), task.clone());
+        let events = self.events.clone();
+        let task = task.clone();
         self.call(move |_| {
-            let (events, task) = (events.clone(), task.clone());
+            let events = events.clone();
+            let task = task.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(delay).await;
                 let _ = events.send((job, task));

@@ -12,6 +12,10 @@ use tokio::time::{Instant, sleep};
 
 /// How long an invocation, and so a lease, lasts.
 pub const LEASE: Duration = Duration::from_secs(60);
+/// How often the scheduler runs.
+pub const TICK: Duration = Duration::from_secs(30);
+/// How long the faults last.
+pub const STORM: Duration = Duration::from_secs(480);
 
 pub struct Faults {
     random: Mutex<StdRng>,
@@ -21,21 +25,31 @@ pub struct Faults {
     pub calls: AtomicU64,
     pub injected: AtomicU64,
     started: Instant,
+    /// What the actors did, for the report of a seed that fails.
+    journal: Mutex<Vec<String>>,
 }
 
 impl Faults {
     pub fn new(seed: u64) -> Arc<Self> {
         let mut random = StdRng::seed_from_u64(seed);
         let per_mille = [10, 25, 50][random.random_range(0..3)];
-        let (calls, injected) = (AtomicU64::new(0), AtomicU64::new(0));
         Arc::new(Self {
             random: Mutex::new(random),
             per_mille,
             active: true.into(),
-            calls,
-            injected,
+            calls: 0.into(),
+            injected: 0.into(),
+            journal: Mutex::default(),
             started: Instant::now(),
         })
+    }
+
+    pub fn note(&self, deed: String) {
+        self.journal.lock().unwrap().push(format!("{} s: {deed}", self.started.elapsed().as_secs()));
+    }
+
+    pub fn journal(&self) -> String {
+        self.journal.lock().unwrap().join("; ")
     }
 
     pub fn below(&self, limit: u64) -> u64 {
@@ -59,8 +73,8 @@ impl Faults {
         self.calls.fetch_add(1, Ordering::Relaxed);
         let fault = (self.is_active() && self.below(1_000) < self.per_mille).then(|| self.below(6));
         self.injected.fetch_add(fault.is_some().into(), Ordering::Relaxed);
-        let (brief, past_the_lease) =
-            (self.pause(Duration::from_millis(150)), LEASE + Duration::from_secs(self.below(90)));
+        let brief = self.pause(Duration::from_millis(150));
+        let past_the_lease = LEASE + Duration::from_secs(self.below(90));
         let failure = Err(Error::transient("injected"));
         let after = |delay: tokio::time::Sleep, retried: bool| {
             tokio::spawn(async move {

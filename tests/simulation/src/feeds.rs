@@ -1,22 +1,22 @@
 //! The story of a table that is fed by files, which are dropped, dropped again, changed and spoilt; or by a stream.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tidemark_core::Result;
 use tidemark_core::bookmark::Value;
 use tidemark_core::intake::StreamRecord;
-use tidemark_core::ports::{FileInfo, Job, Look, Task};
-use tidemark_core::state::Backfill;
-use tidemark_jobs::Limits;
-use tidemark_jobs::control::{Command, execute};
-use tidemark_jobs::ingest::deliver_records;
+use tidemark_core::ports::{Clock, FileInfo};
 
-use crate::audit::{self, Verdict};
-use crate::database::Row;
-use crate::faults::Faults;
-use crate::stack::{Fencing, Stack, Summary, TICK, in_virtual_time};
+use crate::audit;
+use crate::cloud::Fencing;
+use crate::coverage::Coverage;
+use crate::faults::{Faults, LEASE, TICK};
+use crate::product::{Backfill, Command, Limits, View};
+use crate::row::{History, ID, Row, VALUE, VERSION};
+use crate::stack::Stack;
+use crate::verdict::Verdict;
+use crate::weather::{Summary, Weather, in_virtual_time, summary};
 
 const FILES: &str = "files: ./inbox, schedule: rate(1 minute)";
 const STREAM: &str = "stream: changes";
@@ -31,11 +31,14 @@ const TABLES: [(&str, &str); 6] = [
     (STREAM, MERGED),
 ];
 
+/// So many seeds meet each table once.
+pub const ROUND: u64 = TABLES.len() as u64;
+
 #[derive(Default)]
 struct Model {
     /// What each good file holds now, or each shard has had.
     holdings: BTreeMap<String, Vec<Row>>,
-    history: HashMap<Row, usize>,
+    history: History,
     uploads: u64,
 }
 
@@ -48,7 +51,9 @@ struct Story {
 
 pub fn simulate(seed: u64, fencing: Fencing) -> Verdict<Summary> {
     let (source, entry) = TABLES[seed as usize % TABLES.len()];
-    let outcome = in_virtual_time(async {
+    // Commands make the table be read again, which would hide a lost row, so half the seeds have none.
+    let has_operator = seed / ROUND % 2 == 1;
+    in_virtual_time(async {
         let faults = Faults::new(seed);
         let limits = Limits {
             batch_files: 2 + faults.below(8) as usize,
@@ -59,42 +64,50 @@ pub fn simulate(seed: u64, fencing: Fencing) -> Verdict<Summary> {
             ..Limits::default()
         };
         let stack = Stack::start(&faults, fencing, &format!("{source}, tables: {{t: {{{entry}}}}}"), limits, None);
-        Story { stack, model: Arc::default(), keyed: entry.contains("key") }.tell(source == STREAM).await
-    });
-    outcome.map_err(|failure| format!("{failure} ({source}, {entry})"))
+        let story = Story { stack, model: Arc::default(), keyed: entry.contains("key") };
+        let outcome = story.tell(source == STREAM, has_operator).await;
+        outcome.map_err(|failure| format!("{failure}\n  {source}, {entry}\n  {}", faults.journal()))
+    })
 }
 
 impl Story {
-    async fn tell(self, is_stream: bool) -> Verdict<Summary> {
+    async fn tell(self, is_stream: bool, has_operator: bool) -> Verdict<Summary> {
         let feed = |shard| match is_stream {
             true => tokio::spawn(self.clone().stream(format!("shard-{shard}"))),
             false => tokio::spawn(self.clone().drop_files()),
         };
-        let (mut actors, story): (Vec<_>, _) = ((0..2).map(feed).collect(), self.clone());
-        actors.push(tokio::spawn(async move { story.stack.operate(|| story.give_an_order(is_stream)).await }));
-        let is_possible = |rows: &[_]| audit::nothing_doubled(rows, &self.model.lock().unwrap().history, self.keyed);
-        let (rows, batches) = self.stack.weather(actors, is_possible).await?;
-        audit::are_equal(rows, self.expected())?;
-        self.stack.summary(&batches)
+        let mut actors: Vec<_> = (0..2).map(feed).collect();
+        if has_operator {
+            actors.push(tokio::spawn(self.clone().operate(is_stream)));
+        }
+        let mut weather = Weather::new(&self.stack, |_, view: &View| {
+            audit::nothing_doubled(view, &self.model.lock().unwrap().history, self.keyed)
+        });
+        weather.storm(actors).await?;
+        weather.calm().await?;
+        let outcomes = weather.end().await?;
+        audit::are_equal(outcomes[0].view.rows.clone(), self.expected())?;
+        Ok(summary(&self.stack, &outcomes, Coverage::new()))
     }
 
     fn expected(&self) -> Vec<Row> {
         let mut rows: Vec<Row> = self.model.lock().unwrap().holdings.values().flatten().copied().collect();
         if self.keyed {
             rows.sort_by(|a, b| b.cmp(a));
-            rows.dedup_by_key(|row| row[0]);
-            rows.retain(|row| row[2] == Some(0));
+            rows.dedup_by_key(|row| row[ID]);
+            rows.retain(|row| row[VALUE] == Some(0));
         }
         rows
     }
 
     /// No two share a version, and versions come in no order. A `value` of 1 is a delete in a merged table.
     fn new_rows(&self, most: u64) -> Vec<Row> {
-        let (faults, mut model) = (&self.stack.faults, self.model.lock().unwrap());
+        let faults = &self.stack.faults;
+        let mut model = self.model.lock().unwrap();
         let row = |_| {
-            let version = model.history.len() as i64 * 37 % 1_009;
-            let row = [faults.below(12) as i64, version, faults.one_in(5).into()].map(Some);
-            model.history.insert(row, 1);
+            let version = model.history.distinct_rows() as i64 * 37 % 1_009;
+            let row = [Some(faults.below(12) as i64), Some(version), Some(faults.one_in(5).into()), None];
+            model.history.commit(row);
             row
         };
         (0..faults.below(most + 1)).map(row).collect()
@@ -113,7 +126,7 @@ impl Story {
                 Some(earlier) if self.keyed => Some([earlier, self.new_rows(3)].concat()),
                 _ => Some(self.new_rows(8)),
             };
-            let line = |row: &Row| row.map(|value| value.unwrap().to_string()).join(",") + "\n";
+            let line = |row: &Row| [ID, VERSION, VALUE].map(|column| row[column].unwrap().to_string()).join(",") + "\n";
             let body = rows.as_ref().map_or("1,2,0\n3,ragged\n".to_owned(), |rows| rows.iter().map(line).collect());
             self.upload(&name, format!("id,version,value\n{body}"));
             self.model.lock().unwrap().holdings.extend(rows.map(|rows| (name, rows)));
@@ -121,10 +134,11 @@ impl Story {
     }
 
     fn upload(&self, name: &str, text: String) {
-        let (Stack { cloud, context, .. }, mut model) = (&*self.stack, self.model.lock().unwrap());
+        let Stack { cloud, faults, jobs, .. } = &*self.stack;
+        let mut model = self.model.lock().unwrap();
         model.uploads += 1;
         // As with a slow multipart upload, its time is earlier than those of files that were there before it.
-        let arrived_at = context.clock.now() - Duration::from_secs(self.stack.faults.below(600));
+        let arrived_at = faults.now() - Duration::from_secs(faults.below(600));
         let file = FileInfo {
             name: name.to_owned(),
             version: model.uploads.to_string(),
@@ -132,41 +146,47 @@ impl Story {
             arrived_at,
         };
         cloud.contents.lock().unwrap().inbox.insert(name.to_owned(), (file, text.into()));
-        let look = Some(Look::Files(vec![name.to_owned()]));
-        cloud.events.send((Job::Process, Task { look, ..Task::new(&self.stack.table().id) })).unwrap();
+        cloud.events.send(jobs.arrival(0, name)).unwrap();
     }
 
     /// As an event source mapping does: a shard's records come until an invocation succeeds, and sometimes after.
     async fn stream(self, shard: String) {
-        let (Stack { faults, context, definition, .. }, names) = (&*self.stack, ["changes".to_owned()]);
-        let (mut records, mut acknowledged) = (Vec::new(), 0);
+        let Stack { faults, jobs, .. } = &*self.stack;
+        let mut records = Vec::new();
+        let mut acknowledged = 0;
         while faults.is_active() || acknowledged < records.len() {
             faults.pause(TICK).await;
             for row in self.new_rows(if faults.is_active() { 3 } else { 0 }) {
-                let [id, version, value] = row.map(Option::unwrap);
+                let [id, version, value] = [ID, VERSION, VALUE].map(|column| row[column].unwrap());
                 records.push(StreamRecord {
                     subject: "changes".to_owned(),
                     shard: shard.clone(),
                     offset: (records.len() * 3).to_string(),
-                    time: context.clock.now(),
+                    time: faults.now(),
                     data: Some(format!(r#"{{"id": {id}, "version": {version}, "value": {value}}}"#).into()),
                 });
                 self.model.lock().unwrap().holdings.entry(shard.clone()).or_default().push(row);
             }
-            let (sent, names) = (&records[acknowledged.saturating_sub(faults.below(4) as usize)..], &names);
-            let deliver =
-                |budget| async move { deliver_records(context, definition, names, sent, &budget).await.map(|_| ()) };
-            if self.stack.invoke(deliver).await {
+            let sent = &records[acknowledged.saturating_sub(faults.below(4) as usize)..];
+            let has_succeeded = self.stack.invoke(|budget| jobs.deliver("changes", sent, budget)).await;
+            if has_succeeded {
                 acknowledged = records.len();
             }
         }
     }
 
-    async fn give_an_order(&self, is_stream: bool) -> Result<()> {
+    async fn operate(self, is_stream: bool) {
+        while self.stack.faults.is_active() {
+            self.stack.faults.pause(LEASE * 2).await;
+            self.give_a_command(is_stream).await;
+        }
+    }
+
+    async fn give_a_command(&self, is_stream: bool) {
         let faults = &self.stack.faults;
         let name = || Some(Value::Text(faults.below(20).to_string()));
         let command = match faults.below(if is_stream { 3 } else { 8 }) {
-            0 => return self.stack.damage_and_rebuild().await,
+            0 => return self.stack.damage_and_recover(0).await,
             1 => Command::Pause,
             2 => Command::Resume,
             3 => Command::Reset,
@@ -175,6 +195,7 @@ impl Story {
             6 => Command::Backfill(Backfill { from: name(), to: name() }),
             _ => Command::Retry(Vec::new()),
         };
-        execute(&self.stack.context, self.stack.table(), &command).await.map(|_| ())
+        faults.note(format!("{command:?}"));
+        self.stack.watch(self.stack.jobs.execute(0, &command)).await;
     }
 }

@@ -1,64 +1,39 @@
-//! What every story shares: a storm of faults, events and commands, then a calm in which the stack must recover
-//! by itself.
+//! A deployed stack: it invokes the jobs for their events, and loses, doubles and kills some of them.
 
-use std::path::Path;
-use std::sync::atomic::Ordering;
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tidemark_core::batch::Batch;
-use tidemark_core::definition::{Definition, Table};
-use tidemark_core::ports::{Connector, Job, Task, Zone, unique_id};
-use tidemark_core::{Error, ErrorKind, Result};
-use tidemark_jobs::extract::{Dispatcher, Extractor};
-use tidemark_jobs::ingest::Ingester;
-use tidemark_jobs::{Budget, Context, Limits, maintain, process, rebuild, register, schedule};
+use futures::FutureExt;
+use tidemark_core::ports::{Connector, Job, Task};
+use tidemark_core::{ErrorKind, Result, TableId};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::audit::{self, Verdict, ensure};
-use crate::cloud::Cloud;
-use crate::database::Row;
-use crate::faults::{Faults, LEASE};
+use crate::cloud::{Cloud, Fencing};
+use crate::faults::{Faults, LEASE, TICK};
+use crate::product::{Budget, Jobs, Lake, Limits, is_alarming};
+use crate::throttle::Throttle;
+use crate::verdict::{Verdict, ensure};
 
-pub const TICK: Duration = Duration::from_secs(30);
-const STORM_TICKS: u32 = 16;
-/// Long enough for every delayed call to land, and for the longest pass.
-const CALM_TICKS: u32 = 18;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Fencing {
-    On,
-    /// The state store accepts every write, whatever its condition.
-    Off,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Summary {
-    pub calls: u64,
-    pub faults: u64,
-    pub batches: usize,
-}
+/// How many invocations may apply, or register, one table's batches at once during the storm.
+const RIVALS: usize = 3;
 
 pub struct Stack {
     pub faults: Arc<Faults>,
     pub cloud: Cloud,
-    pub context: Context,
-    pub definition: Definition,
-    pub connector: Option<Arc<dyn Connector>>,
-    /// Commands make the table be read again, which would hide a lost row, so half the seeds have none.
-    pub has_operator: bool,
+    pub jobs: Jobs,
+    pub lake: Lake,
+    pub tables: Vec<TableId>,
+    /// By table, whether the job registers, and whether it is stormy.
+    throttles: Mutex<BTreeMap<(TableId, bool, bool), Arc<Throttle>>>,
     /// Errors that no fault should be able to cause.
     alarms: Mutex<Vec<String>>,
 }
 
-pub fn in_virtual_time<T>(story: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(story)
-}
-
 impl Stack {
-    /// `source` is the definition's only source, with its only table.
+    /// `source` is the definition's only source.
     pub fn start(
         faults: &Arc<Faults>,
         fencing: Fencing,
@@ -68,78 +43,27 @@ impl Stack {
     ) -> Arc<Self> {
         let (events, received) = unbounded_channel();
         let limits = Limits { longest_pause: chrono::TimeDelta::minutes(1), ..limits };
-        let is_tended_often = faults.one_in(2);
-        let limits = if is_tended_often { Limits { litter: 4, most_snapshots: 2, ..limits } } else { limits };
+        let is_maintained_often = faults.one_in(2);
+        let limits = if is_maintained_often { Limits { litter: 4, most_snapshots: 2, ..limits } } else { limits };
         let cloud = Cloud { contents: Arc::default(), faults: Some(faults.clone()), events, fencing };
+        let faultless = Cloud { faults: None, ..cloud.clone() };
+        let jobs = Jobs::new(cloud.ports(faults.clone()), limits, source, connector);
         let stack = Arc::new(Self {
-            context: Context { limits, ..Context::new(cloud.ports(faults.clone())) },
-            definition: Definition::parse(&format!("sources: {{s: {{{source}}}}}"), Path::new(""), None).unwrap(),
-            has_operator: faults.one_in(2),
+            lake: Lake::new(faultless.clone(), faultless.ports(faults.clone())),
+            tables: jobs.tables(),
+            throttles: Mutex::default(),
             alarms: Mutex::default(),
             faults: faults.clone(),
-            connector,
+            jobs,
             cloud,
         });
         tokio::spawn(stack.clone().deliver(received));
-        if is_tended_often {
-            tokio::spawn(stack.clone().maintain());
+        if is_maintained_often {
+            for table in 0..stack.tables.len() {
+                tokio::spawn(stack.clone().maintain(table));
+            }
         }
         stack
-    }
-
-    pub fn table(&self) -> &Table {
-        &self.definition.tables[0]
-    }
-
-    /// The actors stop when the faults do. `is_possible` judges the rows that a reader sees meanwhile.
-    /// Returns the rows and the batches at the end.
-    pub async fn weather(
-        self: &Arc<Self>,
-        actors: Vec<JoinHandle<()>>,
-        is_possible: impl Fn(&[Row]) -> Verdict,
-    ) -> Verdict<(Vec<Row>, Vec<Batch>)> {
-        self.pass_time(STORM_TICKS, &is_possible).await?;
-        self.faults.active.store(false, Ordering::Relaxed);
-        futures::future::try_join_all(actors).await.unwrap();
-        self.pass_time(CALM_TICKS, &is_possible).await?;
-        let data = || {
-            let objects = self.cloud.contents.lock().unwrap().objects.clone();
-            objects.into_keys().filter(|key| !key.starts_with("digests/")).collect::<Vec<_>>()
-        };
-        let settled = data();
-        self.pass_time(3, &is_possible).await?;
-        Ok((self.curated_rows().await?, {
-            ensure(data() == settled, || "a run with nothing new wrote something".to_owned())?;
-            audit::raw_zone_is_whole(&self.cloud.contents.lock().unwrap())?
-        }))
-    }
-
-    pub fn summary(&self, batches: &[Batch]) -> Verdict<Summary> {
-        let alarms = self.alarms.lock().unwrap();
-        ensure(alarms.is_empty(), || alarms.join("; "))?;
-        let (calls, faults) = (self.faults.calls.load(Ordering::Relaxed), self.faults.injected.load(Ordering::Relaxed));
-        Ok(Summary { calls, faults, batches: batches.len() })
-    }
-
-    async fn curated_rows(&self) -> Verdict<Vec<Row>> {
-        let auditor = Context::new(Cloud { faults: None, ..self.cloud.clone() }.ports(self.faults.clone()));
-        audit::curated_rows(&auditor, &self.table().id).await
-    }
-
-    async fn pass_time(self: &Arc<Self>, ticks: u32, is_possible: impl Fn(&[Row]) -> Verdict) -> Verdict {
-        for tick in 0..ticks {
-            let stack = self.clone();
-            tokio::spawn(async move { schedule::tick(&stack.context, Some(&stack.definition)).await });
-            sleep(TICK).await;
-            if tick % 6 == 5 {
-                is_possible(&self.curated_rows().await?)?;
-            }
-            // Another engine commits, which makes ours conflict.
-            if let Some(entry) = self.cloud.contents.lock().unwrap().tables.get_mut(&Zone::Curated) {
-                entry.version = unique_id();
-            }
-        }
-        Ok(())
     }
 
     /// Events are dropped, doubled and delayed, which reorders them.
@@ -150,77 +74,93 @@ impl Stack {
             for _ in 0..copies {
                 let is_late = is_stormy && self.faults.one_in(4);
                 let delay = self.faults.pause(if is_late { LEASE } else { Duration::from_millis(300) });
-                let (stack, task) = (self.clone(), task.clone());
+                let stack = self.clone();
+                let task = task.clone();
                 tokio::spawn(async move {
                     delay.await;
-                    stack.invoke(|budget| stack.handle(job, &task, budget)).await;
+                    stack.handle(job, task).await;
                 });
             }
         }
     }
 
-    /// Beside whatever merge is running.
-    async fn maintain(self: Arc<Self>) {
-        while self.faults.is_active() {
-            self.invoke(|_| async { maintain::maintain(&self.context, self.table()).await.map(|_| ()) }).await;
-            self.faults.pause(TICK * 4).await;
-        }
+    async fn handle(&self, job: Job, task: Task) {
+        let throttle = self.throttle(job, &task);
+        let _permit = match &throttle {
+            Some(throttle) => {
+                let Some(permit) = throttle.admit().await else { return };
+                Some(permit)
+            }
+            None => None,
+        };
+        self.invoke(|budget| self.jobs.handle(job, &task, budget)).await;
     }
 
-    async fn handle(&self, job: Job, task: &Task, budget: Budget) -> Result<()> {
-        let (context, table) = (&self.context, self.table());
-        match (job, task.look.clone()) {
-            (Job::Extract, _) => {
-                let dispatcher =
-                    Dispatcher { context, connector: self.extractor().connector, definition: &self.definition };
-                dispatcher.handle(task, &budget).await.map(|_| ())
-            }
-            (Job::Process, Some(look)) => Ingester { context, table }.handle(look, task.hop, &budget).await.map(|_| ()),
-            (Job::Process, None) => process::handle(context, table, task, &budget).await.map(|_| ()),
-            (Job::Register, _) => register::register_batches(context, &task.table).await,
+    /// Only for events that are mere hints. What stalled in the storm still races with what starts in the calm.
+    fn throttle(&self, job: Job, task: &Task) -> Option<Arc<Throttle>> {
+        if matches!(job, Job::Extract) || task.look.is_some() {
+            return None;
+        }
+        let is_stormy = self.faults.is_active();
+        let key = (task.table.clone(), matches!(job, Job::Register), is_stormy);
+        let new = || Arc::new(Throttle::new(if is_stormy { RIVALS } else { 1 }));
+        Some(self.throttles.lock().unwrap().entry(key).or_insert_with(new).clone())
+    }
+
+    /// Beside whatever merge is running.
+    async fn maintain(self: Arc<Self>, table: usize) {
+        while self.faults.is_active() {
+            self.invoke(|_| self.jobs.maintain(table)).await;
+            self.faults.pause(TICK * 4).await;
         }
     }
 
     /// An invocation may be killed at any point. Or it may run on past its lease, as a frozen process does.
     /// Returns whether it succeeded.
     pub async fn invoke<Work: Future<Output = Result<()>>>(&self, work: impl FnOnce(Budget) -> Work) -> bool {
-        let end = Some(self.context.clock.now() + LEASE);
-        let watches_the_clock = self.faults.one_in(2);
-        let budget = Budget::new(&self.context, end.filter(|_| watches_the_clock)).with_lease_until(end);
+        let budget = self.jobs.budget(self.faults.one_in(2));
         let is_killed = self.faults.is_active() && self.faults.one_in(8);
         let life = if is_killed { Duration::from_millis(self.faults.below(3_000)) } else { LEASE * 100 };
-        timeout(life, work(budget)).await.is_ok_and(|outcome| outcome.inspect_err(|error| self.judge(error)).is_ok())
+        timeout(life, self.watch(Box::pin(work(budget)))).await.is_ok_and(|outcome| outcome.is_some())
     }
 
-    pub fn extractor(&self) -> Extractor<'_> {
-        Extractor { context: &self.context, connector: self.connector.as_deref().unwrap(), table: self.table() }
+    /// Returns the work's result if it succeeds. The runtime would pass over a panic in a spawned task.
+    pub async fn watch<T>(&self, work: impl Future<Output = Result<T>>) -> Option<T> {
+        let outcome = AssertUnwindSafe(work).catch_unwind().await;
+        match outcome {
+            Ok(Ok(result)) => return Some(result),
+            Ok(Err(error)) if is_alarming(&error) => self.raise_alarm(error.for_operator()),
+            Ok(Err(_)) => {}
+            Err(_) => self.raise_alarm("a job panicked".to_owned()),
+        }
+        None
     }
 
-    fn judge(&self, error: &Error) {
-        let expected = ["one invocation", "cannot be verified", "`state` record is unreadable"];
-        if error.kind() == ErrorKind::Stopped && !expected.iter().any(|cause| error.to_string().contains(cause)) {
-            self.alarms.lock().unwrap().push(error.for_operator());
+    pub fn raise_alarm(&self, cause: String) {
+        let mut alarms = self.alarms.lock().unwrap();
+        if !alarms.contains(&cause) {
+            self.faults.note("alarm".to_owned());
+            alarms.push(cause);
         }
     }
 
-    pub async fn operate<Order: Future<Output = Result<()>>>(&self, give_an_order: impl Fn() -> Order) {
-        while self.has_operator && self.faults.is_active() {
-            self.faults.pause(LEASE * 2).await;
-            if let Err(error) = give_an_order().await {
-                self.judge(&error);
+    pub fn check_alarms(&self) -> Verdict {
+        let alarms = self.alarms.lock().unwrap();
+        ensure(alarms.is_empty(), || alarms.join("; "))
+    }
+
+    pub async fn damage_and_recover(&self, table: usize) {
+        self.faults.note(format!("damage to t{table}"));
+        self.lake.damage_state(&self.tables[table]);
+        let recover = async {
+            loop {
+                let outcome = self.jobs.recover_state(table).await;
+                match outcome {
+                    Err(error) if error.kind() != ErrorKind::Stopped => {}
+                    outcome => return outcome,
+                }
             }
-        }
-    }
-
-    pub async fn damage_and_rebuild(&self) -> Result<()> {
-        if let Some(state) = self.cloud.contents.lock().unwrap().records.get_mut("state") {
-            state.body.truncate(state.body.len() / 2);
-        }
-        while let Err(error) = rebuild::rebuild(&self.context, &self.table().id).await {
-            if error.kind() == ErrorKind::Stopped {
-                return Err(error);
-            }
-        }
-        Ok(())
+        };
+        self.watch(recover).await;
     }
 }

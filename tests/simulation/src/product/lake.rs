@@ -1,0 +1,165 @@
+//! Reads what the product has stored, at one instant and with no faults.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use futures::TryStreamExt;
+use tidemark_core::batch::Batch;
+use tidemark_core::ports::Ports;
+use tidemark_core::run::Run;
+use tidemark_core::schema::ColumnType;
+use tidemark_core::state::Expiry;
+use tidemark_core::{Result, TableId, layout, stored};
+use tidemark_jobs::Context;
+
+use crate::cloud::Cloud;
+use crate::row::{NAMES, NEW_NAME, Row};
+use crate::verdict::{Verdict, ensure};
+
+/// A curated table as a reader sees it.
+#[derive(Clone, Default)]
+pub struct View {
+    pub rows: Vec<Row>,
+    /// The versions in a history table that are no longer current.
+    pub past: Vec<Row>,
+    /// Without Tidemark's own.
+    pub names: Vec<String>,
+    /// The last that has been applied.
+    pub batch: u64,
+}
+
+/// What the audit needs to know of a batch.
+pub struct Load {
+    pub run: u64,
+    pub rows: u64,
+    pub ends_replacement: bool,
+    /// The batch that it rolls the table back to.
+    pub restores: Option<u64>,
+    /// By the source's names.
+    pub columns: Vec<(String, ColumnType)>,
+}
+
+pub struct Lake {
+    cloud: Cloud,
+    context: Context,
+}
+
+impl Lake {
+    /// `ports` are those of `cloud`.
+    pub fn new(cloud: Cloud, ports: Ports) -> Self {
+        Self { cloud, context: Context::new(ports) }
+    }
+
+    /// While this stays the same, so does the view.
+    pub async fn fingerprint(&self, table: &TableId) -> (Option<String>, Vec<String>) {
+        let location = self.context.curated(table).metadata_location().await.unwrap();
+        let mut keys = self.context.objects.list(&layout::curated(table)).await.unwrap();
+        keys.extend(self.context.objects.list(&layout::graves(table)).await.unwrap());
+        (location, keys)
+    }
+
+    pub async fn view(&self, table: &TableId) -> Verdict<View> {
+        self.read(table).await.map_err(|error| format!("the curated table is unreadable: {error}"))
+    }
+
+    async fn read(&self, table: &TableId) -> Result<View> {
+        let curated = self.context.curated(table);
+        let Some(version) = curated.load().await? else { return Ok(View::default()) };
+        curated.check_objects(&version).await?;
+        let schema = version.schema();
+        let names = schema.fields().iter().map(|field| field.name().clone()).filter(|name| !name.starts_with("_tm_"));
+        let mut view = View { names: names.collect(), batch: version.checkpoint.sequence, ..View::default() };
+        let batches: Vec<RecordBatch> = curated.read(&version, schema).await?.try_collect().await?;
+        for batch in batches {
+            let find = |name| batch.column_by_name(name);
+            let columns = NAMES.map(|name| find(name).or_else(|| find(NEW_NAME).filter(|_| name == "value")));
+            let ends = find("_tm_valid_to");
+            for index in 0..batch.num_rows() {
+                let row = columns.map(|column| cell(column?, index));
+                if ends.is_some_and(|ends| ends.is_valid(index)) {
+                    view.past.push(row);
+                } else {
+                    view.rows.push(row);
+                }
+            }
+        }
+        Ok(view)
+    }
+
+    /// The newest first.
+    async fn runs(&self, table: &TableId, most: usize) -> Vec<Run> {
+        self.context.records(table).runs(most).await.unwrap()
+    }
+
+    pub async fn recent_runs(&self, table: &TableId, most: usize) -> Vec<u64> {
+        self.runs(table, most).await.iter().map(|run| run.number).collect()
+    }
+
+    pub async fn last_error(&self, table: &TableId) -> Option<String> {
+        self.runs(table, 1).await.pop()?.error
+    }
+
+    pub fn has_ever_failed_with(&self, table: &TableId, cause: &str) -> bool {
+        let contents = self.cloud.contents.lock().unwrap();
+        contents.records_of(table).any(|record| record.key.starts_with("run#") && record.body.contains(cause))
+    }
+
+    /// Every object that a run with nothing new must leave as it is.
+    pub fn data_keys(&self) -> Vec<String> {
+        let contents = self.cloud.contents.lock().unwrap();
+        contents.objects.keys().filter(|key| !key.starts_with("digests/")).cloned().collect()
+    }
+
+    pub fn damage_state(&self, table: &TableId) {
+        let mut contents = self.cloud.contents.lock().unwrap();
+        if let Some(state) = contents.records.get_mut(table).and_then(|records| records.get_mut("state")) {
+            state.body.truncate(state.body.len() / 2);
+        }
+    }
+
+    /// Batches have no gaps, each has its manifest, and the raw table shows exactly their files. Returns them.
+    pub fn check_raw_zone(&self, table: &TableId) -> Verdict<Vec<Load>> {
+        let contents = self.cloud.contents.lock().unwrap();
+        let decode = |bytes: &[u8]| stored::decode::<Batch>(bytes, "a batch", "").unwrap();
+        let records = contents.records_of(table).filter(|record| record.key.starts_with("batch#"));
+        let batches: Vec<Batch> = records.map(|record| decode(record.body.as_bytes())).collect();
+        let expiry = contents.record(table, "expiry");
+        let expired = expiry.map_or(0, |it| stored::decode::<Expiry>(it.body.as_bytes(), "", "").unwrap().batches);
+        for (batch, sequence) in batches.iter().filter(|batch| batch.sequence > expired).zip(expired + 1..) {
+            ensure(batch.sequence == sequence && batch.table == *table, || format!("batch {sequence} is missing"))?;
+            let manifest = contents.objects.get(&layout::manifest(table, sequence)).map(|bytes| decode(bytes));
+            ensure(manifest.as_ref() == Some(batch), || format!("batch {sequence} lacks its manifest"))?;
+            let in_folder = contents.objects.keys().filter(|key| key.starts_with(&batch.folder));
+            let is_exact = in_folder.eq(batch.files.iter().map(|file| &file.key));
+            ensure(is_exact, || format!("batch {sequence} has other files"))?;
+            let location = (!batch.files.is_empty()).then(|| format!("s3://lake/{}/", batch.folder));
+            let partition = contents.partitions.get(&(table.catalog_name(), sequence.to_string()));
+            ensure(partition == location.as_ref(), || format!("partition {sequence} is wrong"))?;
+        }
+        Ok(batches.iter().map(load).collect())
+    }
+}
+
+fn load(batch: &Batch) -> Load {
+    Load {
+        run: batch.run,
+        rows: batch.rows(),
+        ends_replacement: batch.replacement.is_some_and(|part| part.last),
+        restores: batch.restores,
+        columns: batch.schema().columns.iter().map(|it| (it.source_name.clone(), it.column_type.clone())).collect(),
+    }
+}
+
+fn cell(column: &ArrayRef, index: usize) -> Option<i64> {
+    if column.is_null(index) {
+        return None;
+    }
+    if let Some(ints) = column.as_primitive_opt::<Int32Type>() {
+        return Some(ints.value(index).into());
+    }
+    if let Some(times) = column.as_primitive_opt::<TimestampMicrosecondType>() {
+        assert_eq!(times.value(index) % 1_000_000, 0, "the time has gained a fraction");
+        return Some(times.value(index) / 1_000_000);
+    }
+    Some(column.as_primitive::<Int64Type>().value(index))
+}
