@@ -1,5 +1,6 @@
 //! Shows that long work is getting on: a bar on a terminal, and elsewhere a plain line now and then.
 
+use std::io::IsTerminal;
 use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;

@@ -4,12 +4,13 @@ use tidemark_core::run::Outcome;
 use tidemark_core::schema::TableSchema;
 use tidemark_core::{Error, Result};
 use tidemark_jobs::curate::lineage::{self, RowVersion};
+use tidemark_jobs::curate::open_lineage;
 
 use crate::output::{Output, moment, printable};
 use crate::session::Session;
 
 async fn schema(session: &Session, table: &Table) -> Result<TableSchema> {
-    Ok(session.context.records(&table.id).state().await?.unwrap_or_default().progress.schema)
+    Ok(session.context.records(&table.id).state().await?.unwrap_or_default().sync_state.schema)
 }
 
 pub async fn columns(session: &Session, table: &Table, output: Output) -> Result<bool> {
@@ -54,7 +55,7 @@ pub async fn events(session: &Session, table: &Table, limit: usize, output: Outp
     for run in
         runs.iter().rev().filter(|run| run.action.is_sync() && (run.batch.is_some() || run.outcome == Outcome::Failed))
     {
-        lineage::run_events(&session.context, table, run, &schema).iter().for_each(|event| output.line(event));
+        open_lineage::run_events(&session.context, table, run, &schema).iter().for_each(|event| output.line(event));
     }
     Ok(true)
 }

@@ -24,7 +24,7 @@ pub async fn reports(session: &Session, arguments: &RunArguments, output: Output
         execute(&session.context, table, &Command::AllowDeletes, false).await.map_err(|error| error.at(&table.name))?;
     }
     let request = Request {
-        pass: Action::Extract,
+        action: Action::Extract,
         stop_after_raw: arguments.stop_after.is_some(),
         max_batches: arguments.max_batches,
     };

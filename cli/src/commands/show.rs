@@ -1,4 +1,5 @@
 use std::io::{BufWriter, ErrorKind, Write};
+use tidemark_jobs::CuratedTables;
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;

@@ -8,7 +8,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use tidemark_core::Error;
 use tidemark_core::ports::{FileInfo, Inbox};
-use tidemark_core::state::Tally;
+use tidemark_core::state::Checksum;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::{Failure, Outcome};
@@ -18,7 +18,7 @@ pub(crate) const PIECE_BYTES: u64 = 4 << 20;
 const PIECES_AHEAD: usize = 3;
 
 /// How many pieces have been hashed, and the sum of their hashes. It can be continued in another process.
-pub type Fingerprint = Tally;
+pub type Fingerprint = Checksum;
 
 #[derive(Clone)]
 pub struct Object {

@@ -34,7 +34,8 @@ fn samples(kind: &str) -> Vec<String> {
 }
 
 fn rewritten<T: Serialize + DeserializeOwned>(sample: &str) -> String {
-    stored::encode(&stored::decode::<T>(sample.as_bytes(), "the sample", "").map_err(|it| it.for_operator()).unwrap()).unwrap()
+    stored::encode(&stored::decode::<T>(sample.as_bytes(), "the sample", "").map_err(|it| it.for_operator()).unwrap())
+        .unwrap()
 }
 
 type Rewrite = fn(&str) -> String;
@@ -75,9 +76,11 @@ fn every_document_of_format_1_is_written_back_unchanged() {
 
 #[test]
 fn the_samples_have_every_phase_and_strategy() {
-    let states: Vec<TableState> = samples("state").iter().map(|it| stored::decode(it.as_bytes(), "", "").unwrap()).collect();
+    let states: Vec<TableState> =
+        samples("state").iter().map(|it| stored::decode(it.as_bytes(), "", "").unwrap()).collect();
     let phases: BTreeSet<&str> = states.iter().map(|state| state.sync_state.phase_name()).collect();
     assert_eq!(Vec::from_iter(phases), ["backfilling", "idle", "new", "reload due", "replacing", "syncing"]);
-    let strategies: BTreeSet<&str> = states.iter().filter_map(|it| Some(it.sync_state.identity()?.strategy.name())).collect();
+    let strategies: BTreeSet<&str> =
+        states.iter().filter_map(|it| Some(it.sync_state.identity()?.strategy.name())).collect();
     assert_eq!(Vec::from_iter(strategies), ["cdc", "cursor", "files", "full", "hash", "stream", "unload", "xmin"]);
 }

@@ -18,7 +18,10 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub type Kind = Option<String>;
 
 pub fn kind(connection: &Connection, login: &Login) -> Kind {
-    connection.seats.is_none().then(|| format!("{} {:?} {:?}", connection.public_url(), login.user, connection.secret))
+    connection
+        .permits
+        .is_none()
+        .then(|| format!("{} {:?} {:?}", connection.public_url(), login.user, connection.secret))
 }
 
 /// At most one of each kind.

@@ -5,6 +5,7 @@
 
 mod adapters;
 mod catalog;
+mod iceberg_catalog;
 mod inbox;
 mod objects;
 mod queue;
@@ -41,9 +42,12 @@ contract! {
     state::only_one_of_several_writers_wins,
     state::records_list_from_the_last_within_their_table,
     state::a_record_can_be_deleted_twice,
-catalog::a_table_is_created_once_and_reads_back,
+    catalog::a_table_is_created_once_and_reads_back,
     catalog::a_stale_version_is_refused,
     catalog::partitions_can_be_added_and_removed_twice,
+    iceberg_catalog::an_iceberg_table_is_created_once_and_can_be_removed_twice,
+    iceberg_catalog::a_commit_on_a_stale_base_conflicts_and_changes_nothing,
+    iceberg_catalog::a_table_whose_metadata_is_gone_can_be_created_again,
     queue::a_task_reaches_the_queue_of_its_job,
     inbox::files_list_in_the_order_of_their_bytes_from_any_name,
     inbox::a_file_that_has_changed_is_not_read_as_its_old_version,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tidemark_core::bookmark::Value;
-use tidemark_core::intake::StreamRecord;
+use tidemark_core::ingest::StreamRecord;
 use tidemark_core::ports::{Clock, FileInfo};
 
 use crate::audit;

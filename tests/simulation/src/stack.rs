@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
-use tidemark_core::ports::{Connector, Job, Task};
+use tidemark_core::ports::{Connector, Job, Task, TaskKind};
 use tidemark_core::{ErrorKind, Result, TableId};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::timeout;
@@ -44,7 +44,8 @@ impl Stack {
         let (events, received) = unbounded_channel();
         let limits = Limits { longest_pause: chrono::TimeDelta::minutes(1), ..limits };
         let is_maintained_often = faults.one_in(2);
-        let limits = if is_maintained_often { Limits { litter: 4, most_snapshots: 2, ..limits } } else { limits };
+        let limits =
+            if is_maintained_often { Limits { maintenance_debt: 4, most_snapshots: 2, ..limits } } else { limits };
         let cloud = Cloud { contents: Arc::default(), faults: Some(faults.clone()), events, fencing };
         let faultless = Cloud { faults: None, ..cloud.clone() };
         let jobs = Jobs::new(cloud.ports(faults.clone()), limits, source, connector);
@@ -98,7 +99,7 @@ impl Stack {
 
     /// Only for events that are mere hints. What stalled in the storm still races with what starts in the calm.
     fn throttle(&self, job: Job, task: &Task) -> Option<Arc<Throttle>> {
-        if matches!(job, Job::Extract) || task.look.is_some() {
+        if matches!(job, Job::Extract) || task.kind != TaskKind::Table {
             return None;
         }
         let is_stormy = self.faults.is_active();

@@ -3,7 +3,7 @@ use std::path::Path;
 use rusqlite::Connection;
 use serde_json::json;
 use tidemark_core::{Error, Result};
-use tidemark_jobs::commands::drive::Status;
+use tidemark_jobs::commands::report::Status;
 
 use super::{run, show};
 use crate::arguments::{Format, RunArguments};

@@ -32,7 +32,7 @@ impl<'a> History<'a> {
         let records = context.records(&self.table.id);
         self.runs = records.runs(RUNS_SHOWN).await?.into_iter().rev().filter(|run| run.action.is_sync()).collect();
         let state = records.state().await?.unwrap_or_default();
-        self.columns = lineage::columns(context.expressions.as_deref(), self.table, &state.progress.schema);
+        self.columns = lineage::columns(context.expressions.as_deref(), self.table, &state.sync_state.schema);
         let first = state.sequence.saturating_sub(RUNS_SHOWN as u64).max(records.expiry().await?.batch_records) + 1;
         let mut before = None;
         for sequence in first..=state.sequence {
@@ -40,7 +40,7 @@ impl<'a> History<'a> {
             let batch = records.batch(sequence).await?;
             let found = before.iter().flat_map(|before| changes(before, batch.schema()));
             self.schema_changes.extend(found.map(|change| (batch.committed_at, change)));
-            before = Some(batch.progress.schema);
+            before = Some(batch.sync_state.schema);
         }
         Ok(())
     }

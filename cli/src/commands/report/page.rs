@@ -3,8 +3,9 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use tidemark_core::Timestamp;
 use tidemark_core::definition::{Check, EtlJob};
+use tidemark_jobs::Context;
 use tidemark_jobs::commands::status::TableStatus;
-use tidemark_jobs::{Context, lineage};
+use tidemark_jobs::curate::lineage;
 
 use super::history::History;
 use super::{chart, graph};

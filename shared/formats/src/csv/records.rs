@@ -132,7 +132,7 @@ impl Dialect {
             if bytes[at] == b'"' && bytes.get(at + 1) != Some(&b'"') {
                 return (Some(at), has_escapes);
             }
-            at = at + 2;
+            at += 2;
             has_escapes = true;
         }
         (None, has_escapes)

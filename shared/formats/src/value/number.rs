@@ -135,8 +135,8 @@ impl Number {
         let mut digits = self.digits;
         let mut scale = self.scale;
         while digits != 0 && digits.is_multiple_of(10) {
-            digits = digits / 10;
-            scale = scale - 1;
+            digits /= 10;
+            scale -= 1;
         }
         (digits, if digits == 0 { 0 } else { scale })
     }

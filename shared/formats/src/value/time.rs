@@ -71,7 +71,7 @@ impl Rest<'_> {
             && let Some(digit @ b'0'..=b'9') = self.0.get(count)
         {
             value = value * 10 + u32::from(digit - b'0');
-            count = count + 1;
+            count += 1;
         }
         self.0 = &self.0[count..];
         (count > 0).then_some((value, count))

@@ -14,6 +14,7 @@ use super::checkup::Checkup;
 use super::survey::SMALL_TABLE_ROWS;
 use crate::curate::position::ApplyPosition;
 use crate::read::query::watermark::guarantee;
+use crate::run::draft::Draft;
 use crate::run::evolution::{SchemaChange, follow_source};
 use crate::run::log::open_log;
 use crate::run::redaction::source::open_redacted;

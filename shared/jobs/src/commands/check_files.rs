@@ -5,12 +5,13 @@ use tidemark_core::batch::Batch;
 use tidemark_core::definition::{Engine, IngestSpec, OnChange, Table};
 use tidemark_core::state::SyncState;
 use tidemark_core::{Error, Result};
-use tidemark_formats::{Failure, Fingerprint, FileDialect, Object, Outcome, Reader, Survey, Typing};
+use tidemark_formats::{Failure, FileDialect, Fingerprint, Object, Outcome, Reader, Survey, Typing};
 use tidemark_runtime::Context;
 
 use super::checkup::Checkup;
 use crate::read::files::gather::takes;
 use crate::run::identity;
+use crate::run::ingest::delivery::expected;
 use crate::run::redaction::redactor::Redactor;
 
 const FILES_TRIED: usize = 5;

@@ -3,7 +3,7 @@
 use tidemark_core::batch::{Batch, BatchOp};
 use tidemark_core::bookmark::{Bookmark, Value};
 use tidemark_core::definition::Table;
-use tidemark_core::policy::{Cause, Command, ReadFrom, Step, decide};
+use tidemark_core::policy::{Cause, Command, ReadFrom, Step, apply, decide};
 use tidemark_core::run::Run;
 use tidemark_core::state::{SyncState, TableState};
 use tidemark_core::{Error, ErrorKind, Result};
@@ -14,7 +14,6 @@ use super::{overrides, rollback};
 use crate::run::curated::CuratedTables;
 use crate::run::draft::Draft;
 use crate::run::ingest::ledger::Ledger;
-use crate::run::redaction::masks::apply;
 use crate::run::transition::{advised, facts, take_over};
 
 const MOST_CONFLICTS: u32 = 5;

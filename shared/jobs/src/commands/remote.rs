@@ -14,8 +14,7 @@ use tidemark_lake::discard;
 use tidemark_runtime::{Budget, Context};
 use tokio::time::{Instant, sleep};
 
-use super::check;
-use super::survey::{self, Survey};
+use super::{check, survey};
 use crate::run::log::open_log;
 use crate::sync::audit::Goal;
 use crate::sync::query::Extractor;

@@ -12,14 +12,13 @@ use tidemark_core::{Error, Result, TableId, Timestamp, layout, stored};
 use tidemark_lake::delete_all;
 use tidemark_lake::erased::Erased;
 use tidemark_runtime::lease::{Claim, when_free};
-use tidemark_runtime::records::{BATCHES, CURATED, REGISTERED, RUNS, numbered};
+use tidemark_runtime::records::{BATCHES, CURATED, REGISTERED, RUNS, numbered, record};
 use tidemark_runtime::{Budget, Context};
 
 use crate::curate::orphans::{batch_of, unused_hash_indexes};
 use crate::curate::position::ApplyPosition;
 use crate::run::begin::OpenRun;
 use crate::run::curated::CuratedTables;
-use crate::sync::log_retention::record;
 
 const LEASE_PATIENCE: Duration = Duration::from_secs(60);
 const MOST_CONFLICTS: u32 = 5;

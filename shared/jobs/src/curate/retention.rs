@@ -10,7 +10,7 @@ use tidemark_core::{Error, Result, Timestamp, layout};
 use tidemark_lake::curated::{MaintenanceCounts, Version};
 use tidemark_lake::delete_all;
 use tidemark_runtime::lease::Claim;
-use tidemark_runtime::records::{BATCHES, EXPIRY, RECEIPTS, RUNS, numbered};
+use tidemark_runtime::records::{BATCHES, EXPIRY, RECEIPTS, RUNS, numbered, record};
 use tidemark_runtime::{Budget, Context};
 
 /// `status` reads these, whatever their age.
@@ -97,8 +97,8 @@ impl<'a> Expirer<'a> {
                 context.state.delete(id, &numbered(RECEIPTS, batch)).await?;
             }
             context.state.delete(id, &numbered(RUNS, self.expiry.runs + 1)).await?;
-            self.expiry.runs = self.expiry.runs + 1;
-            done.runs_expired = done.runs_expired + u64::from(run.is_some());
+            self.expiry.runs += 1;
+            done.runs_expired += u64::from(run.is_some());
         }
         self.save().await?;
 

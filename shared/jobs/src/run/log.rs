@@ -1,6 +1,8 @@
 //! Opens a source's log.
 
 use tidemark_core::Result;
+use tidemark_core::definition::Connection;
+use tidemark_core::names::lake_name;
 use tidemark_core::ports::{Connector, Log};
 use tidemark_runtime::Context;
 use xxhash_rust::xxh3::xxh3_64;

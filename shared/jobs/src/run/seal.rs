@@ -1,5 +1,6 @@
 //! The one end of a table's run. Only this makes a batch of rows, so no reader can get round a guard.
 
+use futures::FutureExt;
 use tidemark_core::batch::{Batch, BatchOp};
 use tidemark_core::policy::Cause;
 use tidemark_core::run::{Action, Outcome, Run};
@@ -16,7 +17,7 @@ impl OpenRun<'_> {
     /// Commits what was read. If reading failed or a guard objects, it records that, and the bookmark stays.
     pub async fn seal(mut self, outcome: Result<ReadOutcome>) -> Result<Run> {
         let prepared = match outcome {
-            Ok(outcome) => self.prepare(outcome).await,
+            Ok(outcome) => self.prepare(outcome).boxed().await,
             Err(error) => Err(error),
         };
         let Self { table, lease, draft, .. } = self;

@@ -3,7 +3,7 @@
 use tidemark_core::batch::Batch;
 use tidemark_core::bookmark::Bookmark;
 use tidemark_core::definition::Table;
-use tidemark_core::policy::{Cause, Facts, decide};
+use tidemark_core::policy::{Cause, Facts, apply, decide};
 use tidemark_core::run::Run;
 use tidemark_core::state::SyncState;
 use tidemark_core::{Error, Result};
@@ -11,8 +11,6 @@ use tidemark_lake::discard;
 use tidemark_lake::hash_index::HashIndex;
 use tidemark_runtime::Context;
 use tidemark_runtime::lease::Claim;
-
-use super::redaction::masks::apply;
 
 /// For a cause that names no earlier run.
 pub fn transition(table: &Table, state: SyncState, cause: Cause, run: u64) -> Result<SyncState> {

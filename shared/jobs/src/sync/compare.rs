@@ -90,7 +90,7 @@ struct Sides<'a> {
 
 impl<'a> Sides<'a> {
     async fn new(reader: &'a QueryReader<'a>, version: &'a Version, purpose: Purpose, draft: &Draft) -> Result<Self> {
-        let snapshot = &reader.reading;
+        let snapshot = &reader.snapshot;
         let appends = snapshot.identity.row_match.appends();
         let key = if appends { Vec::new() } else { snapshot.key.clone() };
         let mut read = snapshot.all_columns(Predicate::TRUE, None);

@@ -1,5 +1,6 @@
 //! Decides what a task for the extractor means: a run of one table, one of its ranges, or a reading of its source's log.
 
+use futures::FutureExt;
 use std::time::Duration;
 
 use tidemark_core::definition::Definition;
@@ -31,7 +32,7 @@ impl<'a> Dispatcher<'a> {
     /// One run, which queues its own successors.
     pub async fn handle(self, task: &Task, budget: &Budget) -> Result<Run> {
         let permit = self.take_permit(task, budget).await?;
-        let handled = self.run(task, budget).await;
+        let handled = self.run(task, budget).boxed().await;
         if let Some(permit) = permit {
             permit.release().await;
         }

@@ -110,11 +110,12 @@ impl Curated {
         let stamps = history::History { changes: &changes, held: &held, keeps }
             .settle(&mut located, ends_replacement.then_some(request.earlier), &mut writer, attempt)
             .await?;
-        checkpoint.tombstone_index =
-            tombstone_index::add_deletes(&changes, &lost, checkpoint.tombstone_index.clone(), attempt).await?;
+
         let carry_over =
             CarryOver { changes: &changes, held: &held, located: &located, replaced: commit_base.replaced.as_ref() };
         let carried = carry_over.write(&mut writer, attempt).await?;
+        checkpoint.tombstone_index =
+            tombstone_index::add_deletes(&changes, &lost, checkpoint.tombstone_index.clone(), attempt).await?;
         validator.conclude(&changes, &mut checkpoint.receipt).await?;
 
         if request.can_be_copied()

@@ -1,5 +1,5 @@
-use tidemark_core::is_default;
 use std::collections::BTreeMap;
+use tidemark_core::is_default;
 
 use iceberg::spec::TableMetadata;
 use serde::{Deserialize, Serialize};

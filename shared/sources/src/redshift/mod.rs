@@ -12,7 +12,7 @@ pub use describe::list_tables;
 use dialect::{Redshift, literal};
 use futures::{StreamExt, stream};
 use tidemark_core::bookmark::{Position, Value};
-use tidemark_core::definition::{Table};
+use tidemark_core::definition::Table;
 use tidemark_core::names::quote;
 use tidemark_core::ports::{Chunks, DataApi, Description, Horizon, Read, Sequence, Source, Statement, Unloader};
 use tidemark_core::query::{Order, Predicate};

@@ -4,15 +4,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tidemark_core::definition::Definition;
-use tidemark_core::intake::StreamRecord;
-use tidemark_core::ports::{Connector, Job, Look, Ports, Task};
+use tidemark_core::ingest::StreamRecord;
+pub use tidemark_core::policy::Command;
+use tidemark_core::ports::{Connector, FileSearch, Job, Ports, Task, TaskKind};
 pub use tidemark_core::state::Backfill;
 use tidemark_core::{Error, ErrorKind, Result, TableId};
-pub use tidemark_jobs::control::Command;
-use tidemark_jobs::extract::{Comparison, Dispatcher, Extractor, Goal};
-use tidemark_jobs::ingest::{Ingester, deliver_records};
+use tidemark_jobs::Context;
+use tidemark_jobs::commands::{control, recover};
+use tidemark_jobs::curate::{maintain, process, register};
+use tidemark_jobs::sync::audit::Goal;
+use tidemark_jobs::sync::comparison::Comparison;
+use tidemark_jobs::sync::dispatch::Dispatcher;
+use tidemark_jobs::sync::files::Ingester;
+use tidemark_jobs::sync::query::Extractor;
+use tidemark_jobs::sync::stream::deliver_records;
 pub use tidemark_jobs::{Budget, Limits};
-use tidemark_jobs::{Context, control, maintain, process, rebuild, register, schedule};
+use tidemark_runtime::schedule;
 
 use crate::database::LOG_GAP;
 use crate::faults::LEASE;
@@ -65,22 +72,22 @@ impl Jobs {
     pub async fn handle(&self, job: Job, task: &Task, budget: Budget) -> Result<()> {
         let Self { context, definition, .. } = self;
         let table = || definition.table(&task.table).unwrap();
-        match (job, task.look.clone()) {
+        match (job, task.kind.clone()) {
             (Job::Extract, _) => {
                 Dispatcher { context, connector: self.connector(), definition }.handle(task, &budget).await.map(drop)
             }
-            (Job::Process, Some(look)) => {
+            (Job::Process, TaskKind::Files(look)) => {
                 Ingester { context, table: table() }.handle(look, task.hop, &budget).await.map(drop)
             }
-            (Job::Process, None) => process::handle(context, table(), task, &budget).await.map(drop),
+            (Job::Process, _) => process::handle(context, table(), task, &budget).await.map(drop),
             (Job::Register, _) => register::register_batches(context, &task.table).await,
         }
     }
 
     /// The event that a dropped file causes.
     pub fn arrival(&self, table: usize, file: &str) -> (Job, Task) {
-        let look = Some(Look::Files(vec![file.to_owned()]));
-        (Job::Process, Task { look, ..Task::new(&self.definition.tables[table].id) })
+        let kind = TaskKind::Files(FileSearch::Files(vec![file.to_owned()]));
+        (Job::Process, Task::of_kind(&self.definition.tables[table].id, kind))
     }
 
     pub async fn deliver(&self, stream: &str, records: &[StreamRecord], budget: Budget) -> Result<()> {
@@ -93,18 +100,19 @@ impl Jobs {
 
     /// The operator agrees to whatever the command would ask first. Returns the number of its run.
     pub async fn execute(&self, table: usize, command: &Command) -> Result<u64> {
-        Ok(control::execute(&self.context, &self.definition.tables[table], command).await?.number)
+        Ok(control::execute(&self.context, &self.definition.tables[table], command, true).await?.number)
     }
 
     pub async fn verify(&self, table: usize, repairs: bool) -> Result<Comparison> {
         let table = &self.definition.tables[table];
-        let extractor = Extractor { context: &self.context, connector: self.connector(), table };
+        let extractor =
+            Extractor { context: &self.context, connector: self.connector(), definition: &self.definition, table };
         let goal = if repairs { Goal::Repair } else { Goal::Verify };
         Ok(extractor.run(goal, &self.budget(false)).await?.comparison.unwrap())
     }
 
     pub async fn recover_state(&self, table: usize) -> Result<()> {
-        rebuild::rebuild(&self.context, &self.definition.tables[table].id).await.map(drop)
+        recover::recover_state(&self.context, &self.definition.tables[table]).await.map(drop)
     }
 
     fn connector(&self) -> &dyn Connector {

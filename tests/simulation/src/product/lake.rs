@@ -10,7 +10,7 @@ use tidemark_core::run::Run;
 use tidemark_core::schema::ColumnType;
 use tidemark_core::state::Expiry;
 use tidemark_core::{Result, TableId, layout, stored};
-use tidemark_jobs::Context;
+use tidemark_jobs::{Context, CuratedTables};
 
 use crate::cloud::Cloud;
 use crate::row::{NAMES, NEW_NAME, Row};
@@ -54,7 +54,7 @@ impl Lake {
     pub async fn fingerprint(&self, table: &TableId) -> (Option<String>, Vec<String>) {
         let location = self.context.curated(table).metadata_location().await.unwrap();
         let mut keys = self.context.objects.list(&layout::curated(table)).await.unwrap();
-        keys.extend(self.context.objects.list(&layout::graves(table)).await.unwrap());
+        keys.extend(self.context.objects.list(&layout::tombstone_index(table)).await.unwrap());
         (location, keys)
     }
 
@@ -127,8 +127,10 @@ impl Lake {
         let expired = expiry.map_or(0, |it| stored::decode::<Expiry>(it.body.as_bytes(), "", "").unwrap().batches);
         for (batch, sequence) in batches.iter().filter(|batch| batch.sequence > expired).zip(expired + 1..) {
             ensure(batch.sequence == sequence && batch.table == *table, || format!("batch {sequence} is missing"))?;
-            let manifest = contents.objects.get(&layout::manifest(table, sequence)).map(|bytes| decode(bytes));
-            ensure(manifest.as_ref() == Some(batch), || format!("batch {sequence} lacks its manifest"))?;
+            let manifest = contents.objects.get(&layout::manifest(table, sequence));
+            ensure(manifest.is_some_and(|manifest| *manifest == stored::encode(batch).unwrap()), || {
+                format!("batch {sequence} lacks its manifest")
+            })?;
             let in_folder = contents.objects.keys().filter(|key| key.starts_with(&batch.folder));
             let is_exact = in_folder.eq(batch.files.iter().map(|file| &file.key));
             ensure(is_exact, || format!("batch {sequence} has other files"))?;
@@ -144,8 +146,8 @@ fn load(batch: &Batch) -> Load {
     Load {
         run: batch.run,
         rows: batch.rows(),
-        ends_replacement: batch.replacement.is_some_and(|part| part.last),
-        restores: batch.restores,
+        ends_replacement: batch.ends_replacement(),
+        restores: batch.restores(),
         columns: batch.schema().columns.iter().map(|it| (it.source_name.clone(), it.column_type.clone())).collect(),
     }
 }

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use tidemark_core::ingest::Problem;
 use tidemark_core::ports::{FileInfo, Inbox};
 use tidemark_core::{ErrorKind, Result};
-use tidemark_formats::{Failure, Findings, Fingerprint, FileDialect, Object, Outcome, Place, Reader, Survey, Typing};
+use tidemark_formats::{Failure, FileDialect, Findings, Fingerprint, Object, Outcome, Place, Reader, Survey, Typing};
 use tidemark_runtime::Budget;
 
 use super::gather::{REQUESTS_AT_ONCE, Wanted};

@@ -71,7 +71,7 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
             let task = tokio::spawn(read_split(snapshot.clone(), range, Some(draft.writer(&snapshot.schema))));
             next_start = end.clone();
             has_next = end.is_some();
-            rows_planned = rows_planned + size;
+            rows_planned += size;
             running.push_back(SplitTask { task, end, size, started: tokio::time::Instant::now() });
             continue;
         }
@@ -97,7 +97,7 @@ fn order(reader: &QueryReader) -> Order {
 
 /// Where a piece of about `size` rows ends, or none if it takes all the rest.
 pub async fn cut(reader: &QueryReader<'_>, start: Option<&Position>, size: u64) -> Result<Option<Position>> {
-    let snapshot = &reader.reading;
+    let snapshot = &reader.snapshot;
     let order = order(reader);
     // A walk of the key has nearly every row, and with no other condition it is counted in the index alone.
     let rows = if reader.resume.by_key { Predicate::TRUE } else { rows(reader) };

@@ -30,7 +30,7 @@ pub struct SplitResult {
 
 /// After a run that has left some of the stage. Each range gets as many rows as that run managed.
 pub async fn begin(reader: &mut QueryReader<'_>) -> Result<()> {
-    let snapshot = &reader.reading;
+    let snapshot = &reader.snapshot;
     let resume = &mut reader.resume;
     // Where a key can repeat, the last batch would win, and not the last row.
     let has_any_order = snapshot.unique_keys || snapshot.key.is_empty() || snapshot.identity.row_match.appends();

@@ -105,7 +105,7 @@ struct Split {
 
 impl Range {
     async fn load(reader: &QueryReader<'_>, window: Predicate, old: Vec<Part>, arrived: HashSet<Hash>) -> Result<Self> {
-        let snapshot = &reader.reading;
+        let snapshot = &reader.snapshot;
         let key = if snapshot.mode.capabilities().diffs_deletes { snapshot.key.clone() } else { Vec::new() };
         let mut known = KnownRows::new(&key);
         for old in &old {
@@ -184,7 +184,7 @@ impl Range {
     }
 
     async fn read_split(&mut self, reader: &QueryReader<'_>, size: u64, writer: RawWriter) -> Result<Split> {
-        let snapshot = &reader.reading;
+        let snapshot = &reader.snapshot;
         let order = reader.snapshot.total_order();
         let start = reader.resume.resume_at.as_ref();
         let in_range = self.window.clone().and(order.between(None, self.end.as_ref()));

@@ -12,7 +12,7 @@ use tidemark_core::bookmark::Value;
 use tidemark_core::definition::{Grain, PartitionTerm};
 use tidemark_core::query::{Comparison, Predicate, Term};
 use tidemark_core::schema::{Column, ColumnType};
-use tidemark_core::{Error, Result, Timestamp};
+use tidemark_core::{Error, Result};
 use tidemark_lake::raw::{self, RawWriter};
 
 use super::reader::QueryReader;
@@ -74,7 +74,7 @@ async fn copy(
     terms: &[(&Column, Grain)],
     writer: &mut RawWriter,
 ) -> Result<Counts> {
-    let snapshot = &reader.reading;
+    let snapshot = &reader.snapshot;
     let mut touched = BTreeSet::new();
     let mut counts = Counts::default();
     let mut all = raw::read(&reader.context.objects, found, snapshot.schema.columns.iter().map(Column::field));

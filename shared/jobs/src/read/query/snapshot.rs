@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use arrow_array::{Array, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_buffer::BooleanBuffer;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use tidemark_core::Result;
 use tidemark_core::bookmark::Position;
 use tidemark_core::definition::Direction;

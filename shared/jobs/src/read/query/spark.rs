@@ -64,7 +64,7 @@ fn order_key(reader: &QueryReader, id: &str) -> String {
 async fn place_order(reader: &QueryReader<'_>, sequence: u64) -> Result<Option<Unload>> {
     let context = reader.context;
     let table = reader.table;
-    let snapshot = &reader.reading;
+    let snapshot = &reader.snapshot;
     if snapshot.all_columns(bulk::rows(reader), None).order.is_some() {
         return Err(Error::stopped("Spark keeps no order, so it cannot merge by a key that may repeat")
             .remedy("Give the key a unique index, or remove `engine: glue`."));

@@ -5,12 +5,12 @@ use tidemark_core::batch::{BatchOp, Replacement};
 use tidemark_core::definition::{BulkEngine, Overlap};
 use tidemark_core::policy::DeleteCount;
 use tidemark_core::run::Outcome;
+use tidemark_core::state::Stage;
 
 use super::fan_out::{self, SplitResult};
 use super::reader::QueryReader;
 use super::{bulk, overlap, partitions, spark, unload};
 use crate::run::draft::Draft;
-use crate::run::ingest::ledger::Stage;
 use crate::run::outcome::{ReadOutcome, RowsRead};
 
 const LARGE_WINDOW_ROWS: u64 = 1_000_000;

@@ -77,7 +77,7 @@ pub async fn adopt(reader: &mut QueryReader<'_>, unload: Unload, draft: &mut Dra
 
 /// None if there are no rows. A statement that is started and never recorded writes to a folder that no batch names.
 async fn start(reader: &QueryReader<'_>, unloader: &dyn Unloader, draft: &Draft) -> Result<Option<Unload>> {
-    let snapshot = &reader.reading;
+    let snapshot = &reader.snapshot;
     let start = reader.resume.resume_at.as_ref();
     let Draft { id, folder, .. } = Draft::ahead(&reader.context.objects, &reader.table.id, draft.sequence);
     let prefix = prefix(reader, &folder);

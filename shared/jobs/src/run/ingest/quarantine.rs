@@ -8,7 +8,6 @@ use tidemark_core::ports::Upload;
 use tidemark_core::{Result, TableId, layout, stored};
 use tidemark_lake::Objects;
 
-use crate::commands::quarantine::Item;
 use crate::run::draft::Draft;
 
 /// One line of a report.

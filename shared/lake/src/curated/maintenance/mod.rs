@@ -35,8 +35,8 @@ impl Curated {
             || current.checkpoint.expired + expiring.len() as u64 >= settings.most_snapshots as u64;
         let listed = if sweeps { self.list_collectable(settings.now).await? } else { Vec::new() };
         let mut attempt = Attempt::new(&self.table);
-        let mut maintained = MaintenanceCounts::default();
-        maintained.snapshots_expired = expiring.len() as u64;
+        let mut maintained =
+            MaintenanceCounts { snapshots_expired: expiring.len() as u64, ..MaintenanceCounts::default() };
         let prepared = match self.compact(current, settings, &mut maintained, &mut attempt).await {
             Ok((_, checkpoint))
                 if checkpoint == current.checkpoint

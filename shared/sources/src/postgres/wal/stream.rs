@@ -148,7 +148,7 @@ impl Stream {
                 ReplicationEvent::Begin { final_lsn, .. } if final_lsn >= self.end => self.passed = self.end,
                 ReplicationEvent::Begin { final_lsn, xid, .. } => {
                     self.passed = final_lsn;
-                    self.serial = self.serial + 1;
+                    self.serial += 1;
                     self.open = Some((Transaction { serial: self.serial, name: final_lsn.to_string() }, xid));
                 }
                 ReplicationEvent::Commit { end_lsn, .. } => {
