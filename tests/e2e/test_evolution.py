@@ -34,11 +34,11 @@ def test_a_column_that_is_added_during_a_first_load_is_filled_too(project):
     project.assert_equal()
 
 
-def test_an_append_table_is_flagged_as_needing_a_reload(project):
+def test_an_append_table_is_told_that_its_old_rows_lack_a_new_column(project):
     project.create(TABLE, cursor="id", write="append")
     project.sync()
     project.database.sql("ALTER TABLE t ADD tier int DEFAULT 3")
-    assert "--reload` fills it" in project.one("run")["warnings"][0]
+    assert project.one("run")["warnings"] == ["column `tier` is new, and NULL in rows loaded earlier"]
 
 
 @pytest.mark.parametrize("entry", ENTRIES[1:], ids=str)

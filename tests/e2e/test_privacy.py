@@ -72,6 +72,67 @@ def test_nor_does_one_from_a_file_even_in_a_bad_row(inbox):
 
 
 @pytest.mark.parametrize(
+    "entry",
+    [
+        {"cursor": "id"},
+        {"cursor": "id", "write": "append"},
+        {"write": "history"},
+        {"key": []},
+        {"strategy": "full"},
+        {"strategy": "cdc", "transform": {"derive": {"domain": "split_part(email, '@', 2)"}}},
+    ],
+    ids=str,
+)
+def test_a_mask_that_is_added_later_stops_the_table_until_what_is_stored_is_masked(project_on, entry):
+    project = project_on("postgres", captures=True)
+    entry = entry | {"checks": [{"column": "id", "max": 3, "action": "quarantine"}]}
+    project.create(f"{PEOPLE}; INSERT INTO t VALUES {person(1)}", **entry)
+    watched = Watched(project)
+    watched("run")
+    project.database.sql(f"INSERT INTO t VALUES {person(2)}, {person(4)}")
+    watched("run")
+    project.define(t=entry | {"mask": MASKS})
+    assert "tidemark mask shop.t --yes" in project.failure()
+    assert "for good" in project.text("mask", "t", code=2)[1]
+    for _ in range(2):
+        watched("mask", "t", "--yes")
+        watched.assert_gone(*SECRETS, "private")
+    project.database.sql(f"INSERT INTO t VALUES {person(3)}")
+    watched("run")
+    assert [row[:6] for row in project.rows()] == [masked(1), masked(2), masked(3)]
+
+
+def test_a_reload_is_no_way_round_that(project):
+    project.create(f"{PEOPLE}; INSERT INTO t VALUES {person(1)}", retain={"raw": "0s"})
+    watched = Watched(project)
+    watched("run")
+    watched("maintain")
+    project.define(t={"mask": MASKS})
+    assert "--reload" in project.text("mask", "t", "--yes", code=1)[1]
+    watched("bookmark", "reset", "t", "--reload")
+    assert "tidemark mask shop.t --yes" in project.failure()
+    watched("mask", "t", "--yes")
+    assert project.rows() == [masked(1)]
+    watched.assert_gone(*SECRETS)
+
+
+def test_files_that_are_gone_are_masked_too_and_keep_their_rows(inbox):
+    entry = {"types": {"n": "int"}, "bad_rows": "50%"}
+    inbox.define(t=entry)
+    row = "{0},p{0}@private,411111111111000{0},Secretname,ssn-0{0},1961-01-01,{1}\n".format
+    header = "id,Email,card,name,SSN,born,n\n"
+    watched = Watched(inbox)
+    inbox.load({"a.csv": header + row(1, 1), "b.csv": header + row(2, 1) + row(9, "p9@private")})
+    (inbox.folder / "a.csv").unlink()
+    inbox.define(t=entry | {"mask": MASKS})
+    assert "tidemark mask shop.t --yes" in inbox.failure()
+    watched("mask", "t", "--yes")
+    watched.assert_gone(*SECRETS)
+    inbox.load({"c.csv": header + row(3, 1)})
+    assert inbox.rows() == [masked(1), masked(2), masked(3)]
+
+
+@pytest.mark.parametrize(
     ("entry", "cause"),
     [({"mask": {"emial": "hash"}}, "Did you mean `email`"), ({"mask": {"id": "hash"}}, "the key, the cursor")],
 )

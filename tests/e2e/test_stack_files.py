@@ -83,6 +83,20 @@ def test_kinesis_records_arrive_once_each(emulator, expect):
         expect("web_clicks", list(range(start + 40)))
 
 
+def test_a_reload_of_a_stream_needs_confirmation_and_a_rollback_undoes_it(emulator, expect, tmp_path):
+    command = Command(tmp_path, {})
+    command.options, command.environment = ["--stack", "tidemark"], emulator.environment
+    reload = ["bookmark", "reset", "web.clicks", "--reload"]
+    refusal = command.text(*reload, code=2)[1]
+    assert "replace every row" in refusal and "--yes" in refusal
+    before = command.one(*reload, "--yes")["run"] - 1
+    emulator.client("kinesis").put_record(StreamName="clicks", Data=json.dumps({"id": 100}), PartitionKey="a")
+    expect("web_clicks", [100])
+    command.text("rollback", "web.clicks", before)
+    emulator.client("kinesis").put_record(StreamName="clicks", Data=json.dumps({"id": 101}), PartitionKey="a")
+    expect("web_clicks", [*range(80), 101])
+
+
 def test_with_notifications_off_the_sweep_finds_the_file(emulator, outputs, expect):
     s3 = emulator.client("s3")
     notifications = s3.get_bucket_notification_configuration(Bucket=outputs["Bucket"])
