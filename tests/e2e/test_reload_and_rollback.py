@@ -152,6 +152,17 @@ def test_nor_over_rows_that_only_a_new_filter_selects(project):
     project.assert_equal()
 
 
+@pytest.mark.parametrize("command", [["rollback", "t", 1], ["bookmark", "rewind", "t", 1]], ids=str)
+def test_going_back_does_not_cost_old_rows_the_values_of_a_new_column(project, command):
+    project.create(TABLE, cursor="id")
+    project.sync()
+    project.database.sql("ALTER TABLE t ADD tier int DEFAULT 3")
+    project.text("run", *(["--max-batches", 1] if "rewind" in command else []))
+    project.text(*command)
+    project.sync()
+    project.assert_equal()
+
+
 def test_a_skipped_batch_can_be_published_after_all(inbox):
     inbox.define(t={"checks": [{"column": "id", "max": 5}]})
     inbox.load({"a.csv": "id\n1\n"})

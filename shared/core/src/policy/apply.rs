@@ -64,7 +64,10 @@ fn read_again(state: &mut SyncState, from: &ReadFrom, diffs_deletes: bool, facts
         }
         ReadFrom::StartOfSelection => state.bookmark = Bookmark::default(),
         ReadFrom::Bookmark => {}
-        ReadFrom::EarlierRun => state.bookmark = facts.earlier_bookmark,
+        ReadFrom::EarlierRun => {
+            state.requests.refill |= may_be_refilling(state);
+            state.bookmark = facts.earlier_bookmark;
+        }
     }
     state.requests.redelivery = true;
     state.reader.pending_watermarks.clear();
@@ -77,6 +80,15 @@ fn read_again(state: &mut SyncState, from: &ReadFrom, diffs_deletes: bool, facts
         // read is right only from that sync's position on.
         index.stale = true;
     }
+}
+
+/// Another bookmark would cut a refill short, and leave the new column NULL in the rows behind it.
+fn may_be_refilling(state: &SyncState) -> bool {
+    let reads_all_again = state.requests.redelivery && state.bookmark.position.is_none();
+    let has_new_column = state.schema.columns.iter().any(|column| column.added_later);
+    reads_all_again
+        && has_new_column
+        && state.identity().is_some_and(|it| it.can_refill() && it.strategy.has_watermark())
 }
 
 /// No command edits the ledger. It leaves a request, and the next scan reads the files that this selects.

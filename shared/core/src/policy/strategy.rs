@@ -195,6 +195,10 @@ impl SyncStrategy {
         self.traits().watermark == WatermarkKind::Cursor
     }
 
+    pub fn has_watermark(self) -> bool {
+        self.traits().watermark != WatermarkKind::None
+    }
+
     pub fn reads_log(self) -> bool {
         self.reader() == Reader::Log
     }
@@ -222,6 +226,6 @@ impl SyncStrategy {
 
     /// Whether each sync compares every row with the row-hash index: a snapshot diff.
     pub fn diffs_snapshots(self) -> bool {
-        self.traits().has_overlap_window && self.traits().watermark == WatermarkKind::None
+        self.traits().has_overlap_window && !self.has_watermark()
     }
 }

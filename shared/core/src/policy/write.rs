@@ -2,6 +2,7 @@
 
 use crate::mode::{Keeps, OnDelete, RowMatch, WriteMode};
 use crate::schema::TableSchema;
+use crate::state::SyncIdentity;
 
 #[derive(Debug, Clone, Copy)]
 pub struct WriteTraits {
@@ -63,6 +64,14 @@ impl RowMatch {
             Self::Append => schema.original_names(),
             Self::Merge => schema.names(),
         }
+    }
+}
+
+impl SyncIdentity {
+    /// Whether reading the rows again gives those that were loaded earlier the values of a new column.
+    pub fn can_refill(&self) -> bool {
+        let is_merged = self.row_match.merges() && !self.key.is_empty();
+        is_merged && !self.selection.is_change_log() && !self.strategy.is_ingested()
     }
 }
 

@@ -11,6 +11,7 @@ use tidemark_runtime::lease::Claim;
 use tidemark_runtime::{Context, manifest};
 
 use super::{overrides, rollback};
+use crate::curate::rebuild::request_rebuild;
 use crate::run::curated::CuratedTables;
 use crate::run::draft::Draft;
 use crate::run::ingest::ledger::Ledger;
@@ -69,7 +70,7 @@ async fn obey(
             }
             Command::Release(batch) => overrides::release(context, table, &mut state, *batch, run.number).await?,
             Command::Skip(batch) => overrides::skip(context, table, &mut state, *batch).await?,
-            Command::RebuildCurated => overrides::request_rebuild(context, table, &mut state, run.number).await?,
+            Command::RebuildCurated => request_rebuild(context, table, &mut state, run.number).await?,
             Command::Rollback(to) => {
                 let rolled_back = rollback::roll_back(context, table, stored, *to, run.number, draft).await?;
                 state = rolled_back.state;

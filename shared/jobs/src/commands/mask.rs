@@ -19,8 +19,8 @@ use tidemark_lake::raw::{self, RawWriter};
 use tidemark_runtime::Context;
 use tidemark_runtime::lease::Claim;
 
-use super::overrides;
 use super::rewrite::{begin_rewrite, delete_unused, replace_batch, scrub_history};
+use crate::curate::rebuild::request_rebuild;
 use crate::curate::register;
 use crate::run::draft::Draft;
 use crate::run::identity::is_same_column;
@@ -82,7 +82,7 @@ impl Masker<'_> {
         let rebuilds = !state.is_loading() || table.curation.recipe.keeps.has_history();
         if rebuilds {
             // So that nothing is rewritten if the batches that it needs have expired.
-            overrides::request_rebuild(context, table, &mut state, run).await?;
+            request_rebuild(context, table, &mut state, run).await?;
         }
 
         let expiry = context.records(&table.id).expiry().await?;
@@ -105,7 +105,7 @@ impl Masker<'_> {
         self.mask_ledger(&mut state, draft).await?;
         if rebuilds {
             // Now that earlier loads have the same masks, their history belongs to the table again.
-            overrides::request_rebuild(context, table, &mut state, run).await?;
+            request_rebuild(context, table, &mut state, run).await?;
         }
         let superseded = delete_unused(context, &table.id, claim, &folders, &state).await?;
         Ok(ReadOutcome { state, rows: None, superseded })

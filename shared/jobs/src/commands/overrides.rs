@@ -7,6 +7,7 @@ use tidemark_core::{Error, Result, TableId};
 use tidemark_runtime::Context;
 
 use crate::curate::position::ApplyPosition;
+use crate::curate::rebuild::request_rebuild;
 use crate::run::curated::CuratedTables;
 
 /// Publishes a batch whatever its checks say. For one that was skipped, the table is made anew.
@@ -69,46 +70,4 @@ pub async fn is_rolled_back(context: &Context, table: &TableId, stored: &TableSt
         }
     }
     Ok(false)
-}
-
-/// Has the curated table made anew from the raw zone. `run` is the command's own.
-pub async fn request_rebuild(context: &Context, table: &Table, state: &mut SyncState, run: u64) -> Result<()> {
-    let records = context.records(&table.id);
-    let expired = records.expiry().await?.batches;
-    let gone = |needed: u64| {
-        Error::stopped(format!("the table needs batches from {needed} on, and those up to {expired} have expired"))
-            .or_reload()
-    };
-    let mut from = state.base_sequence;
-    if from == 0 {
-        return Err(Error::invalid("the table has not been loaded yet").remedy("Run `tidemark run` first."));
-    }
-    if from <= expired {
-        return Err(gone(from));
-    }
-    let keeps = table.curation.recipe.keeps;
-    let lineage = |batch: Batch| (batch.sync_state.identity().map(|it| it.masks.clone()), batch.key, batch.row_match);
-    let latest = lineage(records.batch(from).await?);
-    let mut earlier = from;
-    // A table's history, and the old versions of quarantined rows, are in the batches before its last reload.
-    while earlier > expired + 1 {
-        let has_quarantined = records.receipt(from).await?.is_some_and(|receipt| receipt.rows.quarantined > 0);
-        if !keeps.has_history() && !has_quarantined {
-            break;
-        }
-        earlier = records.batch(earlier - 1).await?.sync_state.base_sequence;
-        if earlier <= expired || lineage(records.batch(earlier).await?) != latest {
-            break;
-        }
-        from = if state.overrides.is_undone(earlier) { from } else { earlier };
-    }
-    if keeps.has_history() {
-        let held = context.curated(&table.id).load().await?.map(|version| version.checkpoint);
-        if let Some(held) = held.filter(|held| held.recipe.keeps == keeps && held.began_with <= expired) {
-            return Err(gone(held.began_with));
-        }
-    }
-    state.overrides.rebuilt_by = run;
-    state.overrides.rebuilt_from = from;
-    Ok(())
 }

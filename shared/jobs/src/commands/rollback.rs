@@ -9,8 +9,9 @@ use tidemark_core::state::{BatchOverrides, Requests, SyncState, TableState};
 use tidemark_core::{Error, Result};
 use tidemark_runtime::Context;
 
-use super::overrides::{self, is_built_on, is_rolled_back};
+use super::overrides::{is_built_on, is_rolled_back};
 use super::recover_ledger::recover_ledger_if_lost;
+use crate::curate::rebuild::request_rebuild;
 use crate::run::curated::CuratedTables;
 use crate::run::draft::Draft;
 
@@ -83,6 +84,9 @@ pub async fn roll_back(
         state = state_as_of(&kept, current, number);
         bookmark = kept.sync_state.bookmark.clone();
     }
+    let lacks_column = state.schema.columns.iter().any(|column| !kept.schema().names().contains(&column.name));
+    let can_refill = state.identity().is_some_and(|identity| identity.can_refill());
+    state.requests.refill |= can_refill && (lacks_column || kept.sync_state.requests.refill);
     let earlier = current.overrides.undone.iter().filter(|(first, _)| *first <= kept.sequence);
     let brings_batches_back =
         earlier.clone().count() != undone.len() || earlier.clone().any(|range| !undone.contains(range));
@@ -98,7 +102,7 @@ pub async fn roll_back(
     // A reload may have changed how the table is laid out, which going back to a snapshot does not undo.
     let crosses_reload = has_other_identity && state.base_sequence != current.base_sequence;
     if !has_snapshot || crosses_reload {
-        match overrides::request_rebuild(context, table, &mut state, number).await {
+        match request_rebuild(context, table, &mut state, number).await {
             Err(error) if has_snapshot && error.needs_reload() => {}
             requested => requested?,
         }

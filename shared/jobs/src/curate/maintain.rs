@@ -20,7 +20,13 @@ pub async fn maintain(context: &Context, table: &Table) -> Result<Maintained> {
     let budget = Budget::new(context, None);
     let mut done = Maintained::default();
     for _ in 0..MOST_CONFLICTS {
-        let Some(version) = ApplyPosition::read(context, &table.id).await?.version else { return Ok(done) };
+        let position = ApplyPosition::read(context, &table.id).await?;
+        if position.awaits_restore() {
+            return Err(
+                Error::busy("a rollback has not reached the curated table yet").remedy("Run `tidemark run` first.")
+            );
+        }
+        let Some(version) = position.version else { return Ok(done) };
         if let Some(maintained) = maintain_curated(context, table, &version, &budget, true).await? {
             done.curated = maintained;
             return tidy(context, table, &version, &budget, &mut done).await.map(|_| done);

@@ -9,5 +9,6 @@ pub mod open_lineage;
 pub(crate) mod orphans;
 pub mod position;
 pub mod process;
+pub(crate) mod rebuild;
 pub mod register;
 pub mod retention;

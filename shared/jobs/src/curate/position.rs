@@ -23,6 +23,12 @@ impl ApplyPosition {
         (self.state.sequence + 1).saturating_sub(self.next)
     }
 
+    /// Whether a rollback may be waiting, whose snapshot must not expire. Its batch follows those that it undoes.
+    pub fn awaits_restore(&self) -> bool {
+        let waiting = self.next..=self.state.sequence;
+        self.state.sync_state.overrides.undone.iter().any(|(_, last)| waiting.contains(&(last + 1)))
+    }
+
     /// Each thing is read before the one that can be ahead of it, so that a job at work meanwhile raises no alarm.
     pub async fn read(context: &Context, table: &TableId) -> Result<Self> {
         let seen = context.records(table).curated().await?;

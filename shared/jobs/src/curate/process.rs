@@ -19,6 +19,7 @@ use tidemark_runtime::records::CURATED;
 use tidemark_runtime::{Budget, Context, manifest};
 
 use super::position::ApplyPosition;
+use super::rebuild::rebuild_in_place_of_restore;
 use super::{announce, athena, maintain};
 use crate::run::curated::CuratedTables;
 use crate::run::leased::report_failure;
@@ -98,7 +99,8 @@ async fn apply(context: &Context, table: &Table, budget: &Budget, seen: &mut Cur
                 curated.end_delegation(current, &records.batch(delegation.batch).await?, has_succeeded).await?;
             continue;
         }
-        let has_time = may_maintain && !position.starts_rebuild && !budget.is_half_spent();
+        let has_time =
+            may_maintain && !position.awaits_restore() && !position.starts_rebuild && !budget.is_half_spent();
         if let Some(current) = position.version.as_ref().filter(|_| has_time) {
             let was_due = maintain::if_due(context, table, current, budget, seen).await;
             if was_due {
@@ -133,6 +135,11 @@ async fn apply(context: &Context, table: &Table, budget: &Budget, seen: &mut Cur
             last_batch: position.state.sequence,
             earlier: &earlier_files(context, table, &batch).await?,
         };
+        if position.version.as_ref().is_some_and(|current| current.lacks_snapshot_for(&request)) {
+            rebuild_in_place_of_restore(context, table).await?;
+            version = curated.load().await?;
+            continue;
+        }
         if let Some(current) = &position.version
             && athena::is_to_merge(context, table, current, &request)?
         {

@@ -113,7 +113,7 @@ impl SchemaChange {
     ) -> Result<Vec<String>> {
         let is_filled = self.replaces || (table.strategy.diffs_snapshots() && state.resume().is_none());
         let is_wanted = !is_filled && !table.curation.recipe.ignores_new_columns;
-        let can_refill = identity.row_match.merges() && !identity.key.is_empty() && !identity.selection.is_change_log();
+        let can_refill = identity.can_refill();
         let mut warnings = Vec::new();
         for Column { source_name: name, .. } in self.schema.columns.iter().filter(|_| is_wanted) {
             if state.schema.by_source_name(name).is_some() {

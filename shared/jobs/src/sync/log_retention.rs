@@ -26,6 +26,10 @@ pub async fn confirm(context: &Context, log: &mut dyn Log, tables: &[&Table]) ->
             if is_held(context, claim.state.lease.as_ref()) {
                 // A first load has taken a position, and has not stored it yet.
                 needed.push(None);
+            } else if claim.state.lease.is_some() {
+                // One that has stalled past its lease could still store it, unless it is fenced.
+                let now = Some(context.clock.now());
+                needed.extend(Claim::take_lease(context, &table.id, now).await.is_err().then_some(None));
             }
             continue;
         };

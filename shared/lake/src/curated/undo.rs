@@ -25,6 +25,12 @@ impl Version {
             && batch.sequence <= self.checkpoint.sequence
     }
 
+    /// Whether the batch is a rollback's, and the snapshot that it goes back to is gone.
+    pub fn lacks_snapshot_for(&self, request: &ApplyRequest) -> bool {
+        let is_rebuilt = request.rebuilds(Some(self)) || request.batch.sequence <= self.checkpoint.hidden_until;
+        !is_rebuilt && request.batch.restores().is_some_and(|earlier| self.snapshot_after(earlier).is_none())
+    }
+
     /// With the last batch that it holds.
     pub(super) fn snapshot_after(&self, batch: u64) -> Option<(&SnapshotRef, u64)> {
         let noted = |snapshot: &SnapshotRef, name: &str| snapshot.summary().additional_properties.get(name).cloned();
