@@ -71,8 +71,9 @@ impl Story {
             weather.calm().await?;
         }
         let outcomes = weather.end().await?;
-        self.check_runs().await?;
         let summary = self.judge(&outcomes)?;
+        self.stack.check_alarms()?;
+        self.check_runs().await?;
         self.check_log_retained(0)?;
         Ok(summary)
     }

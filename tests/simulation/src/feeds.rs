@@ -87,6 +87,7 @@ impl Story {
         weather.calm().await?;
         let outcomes = weather.end().await?;
         audit::are_equal(outcomes[0].view.rows.clone(), self.expected())?;
+        self.stack.check_alarms()?;
         Ok(summary(&self.stack, &outcomes, Coverage::new()))
     }
 

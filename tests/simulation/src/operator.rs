@@ -71,12 +71,15 @@ impl Operator {
         self.execute(table, command).await;
     }
 
-    /// Any run will do: one that failed, one that was rolled back, or one before a reload.
+    /// It may have been rolled back, or be before a reload. Now and then it is any run, such as one that failed.
     async fn choose_run(&self, table: usize) -> u64 {
-        let faults = &self.stack.faults;
-        let runs = self.stack.lake.recent_runs(&self.stack.tables[table], 6).await;
-        let chosen = runs.get(1 + faults.below(7) as usize).copied();
-        chosen.unwrap_or_else(|| 1 + faults.below(runs.first().copied().unwrap_or(1)))
+        let Stack { faults, lake, tables, .. } = &*self.stack;
+        let points = lake.restore_points(&tables[table]).await;
+        let is_careless = faults.one_in(4);
+        if points.is_empty() || is_careless {
+            return 1 + faults.below(lake.last_run(&tables[table]).await.unwrap_or(1));
+        }
+        points[faults.below(points.len() as u64) as usize]
     }
 
     fn choose_value(&self, kind: Kind) -> Value {

@@ -139,7 +139,7 @@ impl Stack {
     pub fn raise_alarm(&self, cause: String) {
         let mut alarms = self.alarms.lock().unwrap();
         if !alarms.contains(&cause) {
-            self.faults.note("alarm".to_owned());
+            self.faults.note(format!("alarm: {cause}"));
             alarms.push(cause);
         }
     }

@@ -80,7 +80,6 @@ impl<Check: Fn(usize, &View) -> Verdict> Weather<Check> {
         let settled = stack.lake.data_keys();
         self.pass(3).await?;
         self.look().await?;
-        stack.check_alarms()?;
         ensure(stack.lake.data_keys() == settled, || "a run with nothing new wrote something".to_owned())?;
         for (table, outcome) in stack.tables.iter().zip(&mut self.outcomes) {
             outcome.loads = stack.lake.check_raw_zone(table).map_err(|failure| format!("{table}: {failure}"))?;

@@ -6,7 +6,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use futures::TryStreamExt;
 use tidemark_core::batch::Batch;
 use tidemark_core::ports::Ports;
-use tidemark_core::run::Run;
+use tidemark_core::run::{Outcome, Run};
 use tidemark_core::schema::ColumnType;
 use tidemark_core::state::Expiry;
 use tidemark_core::{Result, TableId, layout, stored};
@@ -24,7 +24,7 @@ pub struct View {
     pub past: Vec<Row>,
     /// Without Tidemark's own.
     pub names: Vec<String>,
-    /// The last that has been applied.
+    /// No row is from a later one.
     pub batch: u64,
 }
 
@@ -68,7 +68,9 @@ impl Lake {
         curated.check_objects(&version).await?;
         let schema = version.schema();
         let names = schema.fields().iter().map(|field| field.name().clone()).filter(|name| !name.starts_with("_tm_"));
-        let mut view = View { names: names.collect(), batch: version.checkpoint.sequence, ..View::default() };
+        // A rebuild counts from the start again, while readers still see the old rows.
+        let batch = version.checkpoint.sequence.max(version.checkpoint.hidden_until);
+        let mut view = View { names: names.collect(), batch, ..View::default() };
         let batches: Vec<RecordBatch> = curated.read(&version, schema).await?.try_collect().await?;
         for batch in batches {
             let find = |name| batch.column_by_name(name);
@@ -91,8 +93,15 @@ impl Lake {
         self.context.records(table).runs(most).await.unwrap()
     }
 
-    pub async fn recent_runs(&self, table: &TableId, most: usize) -> Vec<u64> {
-        self.runs(table, most).await.iter().map(|run| run.number).collect()
+    pub async fn last_run(&self, table: &TableId) -> Option<u64> {
+        self.runs(table, 1).await.first().map(|run| run.number)
+    }
+
+    /// Recent runs that ended a sync, and that a batch has followed.
+    pub async fn restore_points(&self, table: &TableId) -> Vec<u64> {
+        let runs = self.runs(table, 12).await;
+        let earlier = runs.iter().skip_while(|run| run.batch.is_none()).skip(1);
+        earlier.filter(|run| run.action.is_pass() && run.outcome == Outcome::Ok).map(|run| run.number).collect()
     }
 
     pub async fn last_error(&self, table: &TableId) -> Option<String> {
