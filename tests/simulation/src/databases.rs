@@ -12,7 +12,7 @@ use crate::database::{Application, CHANGE_BYTES, Driver, LOG_GAP, Server, table}
 use crate::faults::Faults;
 use crate::operator::Operator;
 use crate::product::{Limits, View};
-use crate::replica::Replica;
+use crate::replica::{self, Replica};
 use crate::scenario::{self, Kind, ROUND};
 use crate::stack::Stack;
 use crate::verdict::{Verdict, ensure};
@@ -27,12 +27,16 @@ struct Story {
     hold_log: u64,
 }
 
+/// Commands and `hold_log` make a table be read again, which would hide a lost row, so half the seeds have neither.
+pub fn has_operator(seed: u64) -> bool {
+    seed / ROUND % 2 == 1
+}
+
 pub fn simulate(seed: u64, fencing: Fencing) -> Verdict<Summary> {
     in_virtual_time(async {
         let faults = Faults::new(seed);
         let kinds = scenario::tables(seed);
-        // Commands and `hold_log` make a table be read again, which would hide a lost row, so half the seeds have none.
-        let has_operator = seed / ROUND % 2 == 1;
+        let has_operator = has_operator(seed);
         let hold_log = if has_operator && !faults.one_in(4) { 5 * CHANGE_BYTES } else { 1_000_000 * CHANGE_BYTES };
         let source = source(kinds, hold_log, &faults);
         let limits = Limits { piece_rows: 3 + faults.below(20), compared_rows: 20, ..Limits::default() };
@@ -70,7 +74,8 @@ impl Story {
         if is_reloading {
             weather.calm().await?;
         }
-        let outcomes = weather.end().await?;
+        let outcomes =
+            weather.end(|table, view| replica::has_caught_up(&self.server.database().tables[table], view)).await?;
         let summary = self.judge(&outcomes)?;
         self.stack.check_alarms()?;
         self.check_runs().await?;

@@ -85,8 +85,7 @@ impl Story {
         });
         weather.storm(actors).await?;
         weather.calm().await?;
-        let outcomes = weather.end().await?;
-        audit::are_equal(outcomes[0].view.rows.clone(), self.expected())?;
+        let outcomes = weather.end(|_, view| audit::are_equal(view.rows.clone(), self.expected())).await?;
         self.stack.check_alarms()?;
         Ok(summary(&self.stack, &outcomes, Coverage::new()))
     }

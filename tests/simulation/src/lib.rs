@@ -48,7 +48,10 @@ fn tell_some(story: Story, seeds: impl Iterator<Item = u64>) -> (Coverage, Vec<S
     for seed in seeds {
         let outcome = std::panic::catch_unwind(|| story(seed, Fencing::On));
         match outcome {
-            Ok(Ok(summary)) => coverage.extend(summary.coverage),
+            Ok(Ok(summary)) => {
+                println!("seed {seed}: {summary:?}");
+                coverage.extend(summary.coverage);
+            }
             Ok(Err(failure)) => failures.push(format!("seed {seed}: {failure}")),
             Err(_) => failures.push(format!("seed {seed} panicked")),
         }
@@ -86,7 +89,8 @@ fn no_fault_loses_doubles_or_alters_a_row_of_a_database() {
     }
     let usual = ROUNDS * scenario::ROUND;
     let mut coverage = tell_each(databases::simulate, 0..usual);
-    for seed in usual..usual + SPARE_ROUNDS * scenario::ROUND {
+    let spare = (usual..).filter(|seed| databases::has_operator(*seed));
+    for seed in spare.take((SPARE_ROUNDS * scenario::ROUND) as usize) {
         if missed(&coverage).is_empty() {
             break;
         }
@@ -115,7 +119,7 @@ fn without_fencing_the_rows_go_wrong() {
 #[test]
 fn a_seed_replays_identically_and_meets_faults() {
     // The database's seed has two tables, a log and an operator.
-    let stories: [(Story, u64); 2] = [(databases::simulate, scenario::ROUND + 15), (feeds::simulate, 7)];
+    let stories: [(Story, u64); 2] = [(databases::simulate, scenario::ROUND + 15), (feeds::simulate, 2)];
     for (story, seed) in stories {
         let summary = story(seed, Fencing::On).unwrap();
         assert_eq!(story(seed, Fencing::On).unwrap(), summary);

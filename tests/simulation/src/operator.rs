@@ -50,7 +50,13 @@ impl Operator {
         let faults = &self.stack.faults;
         let kind = self.kinds[table];
         // Where the lake keeps more than the source does, a rollback has more to get wrong.
-        let choices = if kind.appends() || kind.keeps_history() { 16 } else { 12 };
+        let choices = if kind.keeps_history() {
+            24
+        } else if kind.appends() {
+            16
+        } else {
+            12
+        };
         let command = match faults.below(choices) {
             0 => Command::Pause,
             1 => Command::Resume,

@@ -6,6 +6,7 @@ use crate::audit;
 use crate::coverage::{Case, Coverage};
 use crate::database::table::{Alteration, Table};
 use crate::operator::Record;
+use crate::product::View;
 use crate::row::{ADDED, DEFAULT, ID, NAMES, NEW_NAME, Row, VALUE, VERSION};
 use crate::verdict::{Verdict, WRONG_ROWS, ensure};
 use crate::weather::Outcome;
@@ -17,28 +18,32 @@ pub struct Replica<'a> {
     pub commands: Option<Record>,
 }
 
+pub fn has_caught_up(source: &Table, view: &View) -> Verdict {
+    let rows = comparable(source, &view.rows);
+    if source.kind.is_archive() {
+        return audit::include(&rows, &source.rows(), "the source's rows");
+    }
+    audit::are_equal(rows, source.rows())
+}
+
+/// An `append` table is not read again for a new column, so its earlier rows may lack the default.
+fn comparable(source: &Table, rows: &[Row]) -> Vec<Row> {
+    let mut rows = rows.to_vec();
+    if source.kind.appends() && source.has_had(Alteration::AddColumn) {
+        for row in &mut rows {
+            row[ADDED].get_or_insert(DEFAULT);
+        }
+    }
+    rows
+}
+
 impl Replica<'_> {
     pub fn check(&self) -> Verdict {
-        let rows = self.comparable(&self.outcome.view.rows);
         if self.source.kind.is_archive() {
-            audit::include(&rows, &self.source.rows(), "the source's rows")?;
-            self.check_nothing_destroyed(&rows)?;
-        } else {
-            audit::are_equal(rows, self.source.rows())?;
+            self.check_nothing_destroyed(&comparable(self.source, &self.outcome.view.rows))?;
         }
         self.check_nothing_extracted_twice()?;
         self.check_names()
-    }
-
-    /// An `append` table is not read again for a new column, so its earlier rows may lack the default.
-    fn comparable(&self, rows: &[Row]) -> Vec<Row> {
-        let mut rows = rows.to_vec();
-        if self.source.kind.appends() && self.source.has_had(Alteration::AddColumn) {
-            for row in &mut rows {
-                row[ADDED].get_or_insert(DEFAULT);
-            }
-        }
-        rows
     }
 
     /// What a reader once saw in an archive goes only if its batch is rolled back, or the operator reloads the table.
@@ -48,7 +53,7 @@ impl Replica<'_> {
         }
         let last_kept = self.outcome.loads.iter().filter_map(|load| load.restores).min().unwrap_or(u64::MAX);
         for view in self.outcome.earlier_views.iter().filter(|view| view.batch <= last_kept) {
-            audit::include(rows, &self.comparable(&view.rows), "the rows that were archived")?;
+            audit::include(rows, &comparable(self.source, &view.rows), "the rows that were archived")?;
         }
         Ok(())
     }

@@ -75,11 +75,15 @@ impl<Check: Fn(usize, &View) -> Verdict> Weather<Check> {
         self.pass(CALM_TICKS).await
     }
 
-    pub async fn end(mut self) -> Verdict<Vec<Outcome>> {
+    /// The rows are judged first, since wrong rows are the failure that matters most.
+    pub async fn end(mut self, has_caught_up: impl Fn(usize, &View) -> Verdict) -> Verdict<Vec<Outcome>> {
         let stack = self.stack.clone();
         let settled = stack.lake.data_keys();
         self.pass(3).await?;
         self.look().await?;
+        for (index, outcome) in self.outcomes.iter().enumerate() {
+            has_caught_up(index, &outcome.view).map_err(|failure| format!("{}: {failure}", stack.tables[index]))?;
+        }
         ensure(stack.lake.data_keys() == settled, || "a run with nothing new wrote something".to_owned())?;
         for (table, outcome) in stack.tables.iter().zip(&mut self.outcomes) {
             outcome.loads = stack.lake.check_raw_zone(table).map_err(|failure| format!("{table}: {failure}"))?;
