@@ -2,7 +2,6 @@
 
 import json
 import random
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +9,7 @@ import psycopg
 import pytest
 
 from harness.machine import wait_for
+from harness.pace import Pace
 from harness.postgres import GATE, Cluster
 
 EVENTS = "CREATE TABLE t (id bigserial PRIMARY KEY, ts timestamptz NOT NULL DEFAULT now()); CREATE INDEX ON t (ts)"
@@ -215,13 +215,13 @@ def test_a_replica_waits_for_the_transactions_that_its_snapshot_shows(project, c
 
 def storm(project):
     """Eight writers commit out of order, while runs are started twice and killed."""
-    calm, chance = threading.Event(), random.Random(0)
+    pace, chance = Pace(100), random.Random(0)
 
     def write(seed):
         connection, chance = project.database.connect(), random.Random(seed)
-        while not calm.is_set():
+        while not pace.calm.is_set():
             connection.execute(f"BEGIN; {INSERT}")
-            time.sleep(chance.choice([0.002, 0.01, 0.03, 0.05, 0.4]))
+            pace.hold(chance.choice([0.002, 0.01, 0.03, 0.05, 0.4]))
             connection.execute("ROLLBACK" if chance.random() < 0.05 else "COMMIT")
 
     with ThreadPoolExecutor(8) as pool:
@@ -229,6 +229,7 @@ def storm(project):
         try:
             statuses = []
             while statuses.count("ok") < 8 or statuses.count("killed") < 8 or "busy" not in statuses:
+                pace.renew()
                 runs = [project.start("--json", "run") for _ in range(2)]
                 if chance.random() < 0.6:
                     time.sleep(chance.uniform(0.02, 1.2))
@@ -238,7 +239,7 @@ def storm(project):
                     statuses.append(json.loads(output)["tables"][0]["status"] if output else "killed")
                 assert "failed" not in statuses, project.one("status")
         finally:
-            calm.set()
+            pace.calm.set()
     for writer in writers:
         writer.result()
     project.sync()

@@ -2,12 +2,13 @@
 
 import json
 import os
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import pytest
+
+from harness.pace import Pace
 
 SEED = int(os.environ.get("TIDEMARK_SEED", 0))
 WRITERS = 3
@@ -25,11 +26,11 @@ CASES += [(flavour, name) for flavour in ["mysql", "mariadb"] for name in STRATE
 CASES += [("redshift", name) for name in ["hash", "full", "cursor"]]
 
 
-def write(connection, writer, now, calm):
+def write(connection, writer, now, pace):
     """Each writer has keys of its own, so that no statement fails."""
     chance, held = Random(SEED * WRITERS + writer), set()
     keys = range(writer, KEYS * WRITERS, WRITERS)
-    while not calm.is_set():
+    while not pace.calm.is_set():
         connection.execute("BEGIN")
         after = set(held)
         for _ in range(chance.choice([1, 2, 12])):
@@ -44,7 +45,7 @@ def write(connection, writer, now, calm):
                 other = key if other in after else other
                 connection.execute(f"UPDATE t SET id = {other}, v = {value}, ts = {now} WHERE id = {key}")
                 after = after - {key} | {other}
-        time.sleep(chance.choice([0.01, 0.05, 0.4]))
+        pace.hold(chance.choice([0.01, 0.05, 0.4]))
         commits = chance.random() < 0.85
         connection.execute("COMMIT" if commits else "ROLLBACK")
         held = after if commits else held
@@ -56,13 +57,14 @@ def test_the_curated_table_ends_equal_to_the_source(project_on, engine, strategy
     time_type, now = ("timestamp(6) NULL", "NOW(6)") if is_mysql else ("timestamptz", "now()")
     entry = STRATEGIES[strategy] | {"batch_rows": 50}
     project.create(f"CREATE TABLE t (id int PRIMARY KEY, v int, ts {time_type})", **entry)
-    calm, chance, statuses = threading.Event(), Random(SEED), []
+    pace, chance, statuses = Pace(30), Random(SEED), []
     with ThreadPoolExecutor(WRITERS) as pool:
-        writers = [pool.submit(write, project.database.connect(), writer, now, calm) for writer in range(WRITERS)]
+        writers = [pool.submit(write, project.database.connect(), writer, now, pace) for writer in range(WRITERS)]
         try:
             time.sleep(0.5)
             longest = 0.5
             while min(statuses.count("ok"), statuses.count("killed")) < RUNS:
+                pace.renew()
                 began, run = time.monotonic(), project.start("--json", "run")
                 if statuses.count("killed") <= statuses.count("ok"):
                     time.sleep(chance.uniform(0.02, longest))
@@ -72,7 +74,7 @@ def test_the_curated_table_ends_equal_to_the_source(project_on, engine, strategy
                 assert statuses[-1] != "failed", output
                 longest = time.monotonic() - began if output else longest
         finally:
-            calm.set()
+            pace.calm.set()
     for writer in writers:
         writer.result()
     project.sync()

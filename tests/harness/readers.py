@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,20 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from harness.command import Command, as_tuples
 
 
-def duckdb_query(command: Command, sql: str, name: str = "shop") -> list[Any]:
-    """`t` is the curated table."""
+@cache
+def duckdb_with_iceberg() -> duckdb.DuckDBPyConnection:
     for extension in ["avro", "iceberg"]:
         duckdb_extensions.import_extension(extension)
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    location = command.iceberg(name).metadata_location
-    connection.sql(f"LOAD avro; LOAD iceberg; CREATE VIEW t AS FROM iceberg_scan('{location}')")
-    return connection.sql(sql).fetchall()
+    connection.sql("SET enable_external_file_cache = false; LOAD avro; LOAD iceberg")
+    return connection
+
+
+def duckdb_query(command: Command, sql: str, name: str = "shop") -> list[Any]:
+    """`t` is the curated table."""
+    with duckdb_with_iceberg().cursor() as connection:
+        connection.sql(f"CREATE TEMP VIEW t AS FROM iceberg_scan('{command.iceberg(name).metadata_location}')")
+        return connection.sql(sql).fetchall()
 
 
 def select(command: Command, columns: str, condition: str = "true") -> list[Any]:
