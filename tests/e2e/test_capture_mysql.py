@@ -15,7 +15,7 @@ def project(request, project_on):
     return project_on(request.param, captures=True)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def without_gtids():
     server = Server("mysql", has_gtids=False)
     yield server

@@ -63,7 +63,8 @@ class Server(PrivateServer):
     def __init__(self, flavour: str, has_gtids: bool = True, settings: tuple[str, ...] = ()) -> None:
         super().__init__(flavour)
         self.flavour = flavour
-        place = ["--no-defaults", f"--user={getpass.getuser()}", f"--datadir={self.data}"]
+        # A server that starts deletes the temporary tables in its tmpdir, whoever made them.
+        place = ["--no-defaults", f"--user={getpass.getuser()}", f"--datadir={self.data}", f"--tmpdir={self.folder}"]
         if flavour == "mysql":
             self.run(
                 MYSQLD, *place, "--initialize-insecure", "--innodb-redo-log-capacity=8M", "--auto-generate-certs=0"
