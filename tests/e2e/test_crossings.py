@@ -50,7 +50,11 @@ def test_nor_a_row_of_a_file_that_a_later_row_replaces(inbox):
     [
         {"strategy": "full"},
         {"strategy": "full", "batch_rows": 1},
-        {"strategy": "full", "transform": {"rename": {"v": "w"}}, "checks": [QUARANTINE["checks"][0] | {"column": "w"}]},
+        {
+            "strategy": "full",
+            "transform": {"rename": {"v": "w"}},
+            "checks": [QUARANTINE["checks"][0] | {"column": "w"}],
+        },
         {"cursor": "part", "write": "replace_partitions", "partition_by": "part"},
     ],
     ids=str,
@@ -68,7 +72,9 @@ def test_a_row_that_goes_bad_keeps_its_old_version_when_its_table_or_partition_i
     assert pairs(project) == [(1, 11), (2, 5), (3, 3)]
 
 
-@pytest.mark.parametrize("entry", [{"write": "replace_partitions", "partition_by": "day"}, {"write": "append"}], ids=str)
+@pytest.mark.parametrize(
+    "entry", [{"write": "replace_partitions", "partition_by": "day"}, {"write": "append"}], ids=str
+)
 def test_and_when_its_file_is(inbox, entry):
     inbox.define(t={"key": "id"} | entry | QUARANTINE)
     for rows, expected in [("1,1\n2,2", [(1, 1), (2, 2)]), ("1,10\n2,-1", [(1, 10), (2, 2)]), ("2,5000", [(2, 5000)])]:
@@ -137,10 +143,25 @@ def test_a_raw_file_that_was_replaced_is_not_applied(project, tmp_path, command)
 
 
 def test_the_debug_log_tells_the_story_of_a_run_and_no_value(project):
-    project.create("CREATE TABLE t (id text PRIMARY KEY, v text); INSERT INTO t VALUES ('private', 'private')", cursor="id")
+    project.create(
+        "CREATE TABLE t (id text PRIMARY KEY, v text); INSERT INTO t VALUES ('private', 'private')", cursor="id"
+    )
     project.environment["TIDEMARK_LOG"] = "debug"
-    commands = [["run"], ["bookmark", "set", "t", "private"], ["backfill", "t", "--to", "private"], ["rollback", "t", 1]]
+    commands = [
+        ["run"],
+        ["bookmark", "set", "t", "private"],
+        ["backfill", "t", "--to", "private"],
+        ["rollback", "t", 1],
+    ]
     log = "".join(project.text(*command)[1] for command in commands)
-    story = ["took the lease", "began", "reading", "sealed", "committed the state", "applying", "committed to the catalog"]
+    story = [
+        "took the lease",
+        "began",
+        "reading",
+        "sealed",
+        "committed the state",
+        "applying",
+        "committed to the catalog",
+    ]
     places = [log.index(f": {step} ") for step in [*story, "decided", "transition"]]
     assert places == sorted(places) and "private" not in log

@@ -104,6 +104,8 @@ def test_hold_log_lets_the_log_go_but_does_not_get_round_the_guard(project):
 def test_soft_delete_judges_by_value(project_on, engine, column, unset, is_set):
     project = project_on(engine)
     rows = f"(1, {unset}), (2, {is_set}), (3, NULL)"
-    project.create(f"CREATE TABLE t (id int PRIMARY KEY, gone {column}); INSERT INTO t VALUES {rows}", soft_delete="gone")
+    project.create(
+        f"CREATE TABLE t (id int PRIMARY KEY, gone {column}); INSERT INTO t VALUES {rows}", soft_delete="gone"
+    )
     project.sync()
     assert sorted(project.arrow()["id"].to_pylist()) == [1, 3]

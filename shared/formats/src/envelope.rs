@@ -29,7 +29,7 @@ fn word<'a>(members: &Members<'a>, name: &str) -> Option<&'a str> {
 }
 
 fn not_applied(what: &str) -> String {
-    format!("the source's table was {what}, which is not applied. Reload the table from a new snapshot")
+    format!("the source's table was {what}, which is not applied. Load a new snapshot into a new table")
 }
 
 /// As DMS writes to Kinesis and Kafka.

@@ -1,6 +1,6 @@
 //! 128-bit hashes of rows and keys.
 //!
-//! Hashes are stored in digests and tombstones, so this encoding is part of the stored format. Every value is tagged
+//! Hashes are stored in row-hash indexes and tombstones, so this encoding is part of the stored format. Every value is tagged
 //! and every length is prefixed, so that different rows never encode alike. Widening a column changes no hash.
 
 use std::collections::HashMap;

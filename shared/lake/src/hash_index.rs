@@ -1,6 +1,6 @@
-//! The digest: which rows of the open window have been delivered.
+//! The row-hash index: which rows of the overlap window have been delivered.
 //!
-//! It is cut into parts by ranges of the order in which the source is read. A pass holds one part in memory at a
+//! It is cut into parts by ranges of the order in which the source is read. A sync holds one part in memory at a
 //! time, however large the table, and rewrites only the parts that changed. No object is ever overwritten.
 
 use arrow_array::RecordBatch;
@@ -38,7 +38,7 @@ impl HashIndex {
         let Some(reference) = reference else { return Ok(Self::default()) };
         let remedy = "Run `tidemark bookmark rebuild` for the table.";
         let bytes = objects.get(&reference.index).await?.unwrap_or_default();
-        let mut hash_index: Self = stored::decode(&bytes, format!("the digest {}", reference.index), remedy)?;
+        let mut hash_index: Self = stored::decode(&bytes, format!("the row-hash index {}", reference.index), remedy)?;
         if reference.stale {
             hash_index.parts.iter_mut().for_each(|part| part.columns.clear());
         }

@@ -1,4 +1,4 @@
-//! What lies in a lake: raw batches, digests and Iceberg tables, all over the object store port.
+//! What lies in a lake: raw batches, row-hash indexes and Iceberg tables, all over the object store port.
 
 pub mod catalog;
 pub mod curated;
@@ -26,7 +26,7 @@ pub async fn delete_all(objects: &Objects, keys: &[String]) -> Result<()> {
     stream::iter(deletes).buffer_unordered(AT_ONCE).try_collect().await
 }
 
-/// Deletes what nothing refers to. A failure leaves only litter, so it is logged and no more.
+/// Deletes what nothing refers to. A failure leaves only an orphan, so it is logged and no more.
 pub async fn discard(objects: &Objects, keys: impl IntoIterator<Item = String>) {
     for key in keys {
         if let Err(error) = objects.delete(&key).await {

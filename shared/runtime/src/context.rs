@@ -40,13 +40,13 @@ pub struct Meter {
 /// Sizes that bound memory and the length of a step. Tests make them small.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
-    /// The rows in the first piece of a pass, and the most in a part of a digest.
+    /// The rows in the first split of a sync, and the most in a part of a row-hash index.
     pub split_rows: u64,
     /// The most rows that a comparison holds in memory.
     pub compared_rows: u64,
     /// A batch is committed once it is this large, so that one invocation can apply it.
     pub batch_bytes: u64,
-    /// How long a pass waits for open transactions before it leaves them to a later one.
+    /// How long a sync waits for open transactions before it leaves them to a later one.
     pub settle_wait: Duration,
     /// Deleting more than half of a table needs confirmation, from this many rows.
     pub mass_delete_rows: u64,
@@ -59,7 +59,7 @@ pub struct Limits {
     pub small_file_bytes: u64,
     /// How much of a file is parsed at a time.
     pub block_bytes: usize,
-    /// Upkeep follows once this many files and snapshots have been added.
+    /// Maintenance follows once this many files and snapshots have been added.
     pub maintenance_debt: u64,
     pub most_snapshots: usize,
     /// Before a table that keeps failing is tried again.

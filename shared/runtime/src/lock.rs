@@ -17,7 +17,7 @@ pub struct AdvisoryLock<'a> {
     context: &'a Context,
     owner: TableId,
     key: String,
-    /// A ticket that is out for another purpose counts as free.
+    /// A lock that is out for another purpose counts as free.
     purpose: String,
     version: Option<String>,
 }
@@ -46,7 +46,7 @@ impl<'a> AdvisoryLock<'a> {
         Ok(self.write(until).await?.then_some(self))
     }
 
-    /// If this fails, the ticket runs out by itself.
+    /// If this fails, the lock runs out by itself.
     pub async fn release(mut self) {
         let _ = self.write(Timestamp::UNIX_EPOCH).await;
     }

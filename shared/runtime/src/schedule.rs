@@ -150,7 +150,7 @@ async fn queue_if_due(context: &Context, table: &Table) -> Result<bool> {
     Ok(is_due)
 }
 
-/// The earliest and the latest of the tables' last complete passes, once all of those are curated.
+/// The earliest and the latest of the tables' last complete syncs, once all of those are curated.
 async fn last_load_of_all(context: &Context, tables: &[TableId]) -> Result<Option<(Timestamp, Timestamp)>> {
     let mut times = Vec::new();
     for table in tables {

@@ -1,4 +1,4 @@
-//! Connections that outlive their table, so that a pass over many tables logs in once.
+//! Connections that outlive their table, so that a sync of many tables logs in once.
 
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};

@@ -123,7 +123,7 @@ impl ObjectStore for Cloud {
         Ok(Box::new(Parts { cloud: self.clone(), key: key.to_owned(), body: Vec::new() }))
     }
 
-    /// Every object is as old as can be, so that no age protects one from upkeep.
+    /// Every object is as old as can be, so that no age protects one from maintenance.
     async fn list_dated(&self, folder: &str) -> Result<Vec<(String, Timestamp)>> {
         let prefix = format!("{folder}/");
         let dated = |key: &String| (key.clone(), Timestamp::UNIX_EPOCH);

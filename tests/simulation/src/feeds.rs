@@ -1,4 +1,4 @@
-//! The story of a table that is fed by files, which are dropped, dropped again, changed and spoilt; or by a stream.
+//! The story of a table that is loaded from files, which are dropped, dropped again, changed and spoilt; or by a stream.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

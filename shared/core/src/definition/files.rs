@@ -1,4 +1,4 @@
-//! Tables that are fed by dropped files or by a stream: where those lie, and how they are read.
+//! Tables that are loaded from dropped files or by a stream: where those lie, and how they are read.
 
 use std::path::{Path, PathBuf};
 

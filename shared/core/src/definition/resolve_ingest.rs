@@ -1,4 +1,4 @@
-//! The keys of a table that is fed by files or by a stream, and the rules between them.
+//! The keys of a table that is loaded from files or by a stream, and the rules between them.
 
 use super::document::{Lined, SourceEntry, TableEntry};
 use super::file::{File, line, parse_names, value};

@@ -18,7 +18,7 @@ pub struct Scaling {
     pub athena_above: Option<u64>,
 }
 
-/// What reads the bulk of a first load, a replay or a backfill.
+/// What reads the bulk of a first load, a redelivery or a backfill.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BulkEngine {

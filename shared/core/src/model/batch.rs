@@ -52,7 +52,7 @@ pub struct Batch {
     /// Whether rows may have been delivered before. An `append` table then skips those that it has.
     pub is_redelivery: bool,
 
-    /// Columns that rank the versions of a key: a row does not replace one that ranks higher, nor undo its delete.
+    /// Columns that order the versions of a key: a row does not replace a later one, nor undo its delete.
     pub ordering: Vec<String>,
     /// Columns whose type changes with this batch, in a way that the table's rows must be converted for.
     pub retyped: Vec<String>,

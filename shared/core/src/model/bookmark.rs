@@ -71,7 +71,7 @@ pub fn display_position(position: &[Value]) -> String {
     position.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
 }
 
-/// The edge of the open window. Nothing new can appear behind it, so no pass looks there again.
+/// The edge of the overlap window. Nothing new can appear behind it, so no sync looks there again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Watermark {
@@ -121,7 +121,7 @@ impl fmt::Display for Watermark {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
-    /// The furthest cursor reached. It informs; the next pass starts at `settled`.
+    /// The furthest cursor reached. It informs; the next sync starts at `settled`.
     pub position: Option<Position>,
     /// With none, the whole table is open.
     #[serde(rename = "settled")]
@@ -145,7 +145,7 @@ impl Bookmark {
     }
 }
 
-/// A leading cursor value that may become the settled one once some transactions have ended.
+/// A leading cursor value that may become the low watermark once some transactions have ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PendingWatermark {
     pub top: Value,

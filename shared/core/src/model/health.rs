@@ -7,7 +7,7 @@ use crate::Timestamp;
 use crate::run::{Action, Outcome, Run};
 use crate::schedule::Schedule;
 
-/// After this many passes in a row that brought rows, one that brings none is a surprise.
+/// After this many syncs in a row that brought rows, one that brings none is a surprise.
 const SYNCS_WITH_ROWS: u32 = 10;
 const FAILURES_BEFORE_A_PAUSE: u32 = 3;
 /// For a tick, a wait in the queue and a run.
@@ -16,7 +16,7 @@ const TIME_FOR_A_RUN: TimeDelta = TimeDelta::minutes(20);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunHealth {
-    /// When a run last got on with a pass, and when the last to complete one began.
+    /// When a run last got on with a sync, and when the last to complete one began.
     pub advanced_at: Option<Timestamp>,
     pub completed_at: Option<Timestamp>,
     /// When the bookmark last moved.

@@ -1,4 +1,4 @@
-//! The state of a table that is fed by files or by a stream.
+//! The state of a table that is loaded from files or by a stream.
 
 use crate::is_default;
 use std::collections::BTreeMap;

@@ -122,7 +122,7 @@ impl Order {
         Predicate::All(self.terms.iter().take(1).cloned().map(Predicate::NotNull).collect())
     }
 
-    /// The open window of a cursor: rows at or past the mark, and rows whose cursor is NULL.
+    /// The overlap window of a cursor: rows at or past the watermark, and rows whose cursor is NULL.
     pub fn open(&self, mark: Option<&Watermark>) -> Predicate {
         let unknown = Predicate::Any(self.terms.iter().take(1).cloned().map(Predicate::IsNull).collect());
         match mark {

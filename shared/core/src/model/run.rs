@@ -12,7 +12,7 @@ use crate::bookmark::Bookmark;
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Ok,
-    /// The run committed a part of its pass, and another run goes on from there.
+    /// The run committed a part of its sync, and another run goes on from there.
     Partial,
     Failed,
 }
@@ -62,7 +62,7 @@ pub struct Run {
     pub outcome: Outcome,
     pub started_at: Timestamp,
     pub finished_at: Timestamp,
-    /// The run that began the pass that this one worked on.
+    /// The run that began the sync that this one worked on.
     #[serde(rename = "pass")]
     pub sync_begun_by: u64,
     pub bookmark_before: Bookmark,

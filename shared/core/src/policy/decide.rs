@@ -121,7 +121,7 @@ fn require_idle(state: &SyncState) -> Result<()> {
     if state.resume().is_none() {
         return Ok(());
     }
-    Err(Error::stopped("a pass is under way").remedy("Finish it with `tidemark run`, and give the command again."))
+    Err(Error::stopped("a sync is under way").remedy("Finish it with `tidemark run`, and give the command again."))
 }
 
 fn read_again(mode: SyncMode, from: ReadFrom) -> Step {

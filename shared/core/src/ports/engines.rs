@@ -46,7 +46,7 @@ pub trait Athena: Send + Sync {
     async fn execution(&self, id: &str) -> Result<Execution>;
 }
 
-/// How another engine reads some pieces of a table. It holds no password.
+/// How another engine reads some splits of a table. It holds no password.
 #[derive(Debug, Clone, Serialize)]
 pub struct JdbcReads {
     pub url: String,

@@ -93,7 +93,7 @@ async fn check_database(
     Ok(checkup)
 }
 
-/// Runs the statements of a pass, for no rows, which tries the grants, the filter, the cursor and the key.
+/// Runs the statements of a sync, for no rows, which tries the grants, the filter, the cursor and the key.
 async fn try_reading(source: &dyn Source, table: &Table) -> Result<()> {
     source.open_transactions().await?;
     source.freeze().await?;

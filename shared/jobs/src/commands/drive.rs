@@ -43,7 +43,7 @@ pub enum Venue {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Request {
-    /// The kind of pass that must complete: `Extract` or `Backfill`.
+    /// The kind of sync that must complete: `Extract` or `Backfill`.
     pub action: Action,
     pub stop_after_raw: bool,
     pub max_batches: Option<u64>,
@@ -178,9 +178,9 @@ impl Driver<'_> {
                     self.context.meter.rows_read.fetch_add(elsewhere, Ordering::Relaxed);
                     run.error.map_or(Ok(()), |error| Err(Error::stopped(error)))?;
                 }
-                // A pass that was begun before this request may have missed changes that were made before it too.
+                // A sync that was begun before this request may have missed changes that were made before it too.
                 let is_fresh = run.sync_begun_by > start.epoch || request.action == Action::Backfill;
-                // A backfill comes before any other pass, so an ordinary one shows that it is no longer on order.
+                // A backfill comes before any other sync, so an ordinary one shows that it is no longer requested.
                 is_done |=
                     run.outcome == Outcome::Ok && [request.action, Action::Extract].contains(&run.action) && is_fresh;
             }

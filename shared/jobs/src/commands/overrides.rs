@@ -8,7 +8,6 @@ use tidemark_runtime::Context;
 
 use crate::curate::position::ApplyPosition;
 use crate::curate::rebuild::request_rebuild;
-use crate::run::curated::CuratedTables;
 
 /// Publishes a batch whatever its checks say. For one that was skipped, the table is made anew.
 pub async fn release(context: &Context, table: &Table, state: &mut SyncState, batch: u64, run: u64) -> Result<()> {

@@ -89,7 +89,7 @@ async fn mend<T: DeserializeOwned + serde::Serialize + Sync>(records: &Records<'
     Ok(())
 }
 
-/// A later run that delivered nothing may have replaced the digest that the last manifest names.
+/// A later run that delivered nothing may have replaced the row-hash index that the last manifest names.
 async fn is_hash_index_whole(context: &Context, table: &TableId, sync_state: &SyncState) -> Result<bool> {
     let present = context.objects.list(&layout::hash_indexes(table)).await?;
     match HashIndex::load(&context.objects, sync_state.reader.hash_index.as_ref()).await {

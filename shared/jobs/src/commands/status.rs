@@ -13,7 +13,7 @@ use crate::curate::position::ApplyPosition;
 use crate::run::curated::CuratedTables;
 use crate::run::transition::advised;
 
-/// Enough to look past an operator's commands to the last pass.
+/// Enough to look past an operator's commands to the last sync.
 const RUNS_CONSULTED: usize = 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -23,7 +23,7 @@ pub enum Health {
     New,
     Ok,
     Busy,
-    /// A pass is unfinished, or batches are waiting to be applied.
+    /// A sync is unfinished, or batches are waiting to be applied.
     Behind,
     /// On a stack: the schedule has come round twice, and no run has got anywhere.
     Stale,
@@ -64,7 +64,7 @@ pub struct TableStatus {
     pub guarantee: Option<String>,
     pub bookmark: Option<BookmarkView>,
     pub paused: bool,
-    /// Rows in the open window, which every run reads again.
+    /// Rows in the overlap window, which every run reads again.
     pub open_rows: u64,
     /// Files that have been met, and those of them that are in quarantine.
     pub files: u64,
@@ -76,7 +76,7 @@ pub struct TableStatus {
     pub metadata_location: Option<String>,
     pub last_run_at: Option<Timestamp>,
     pub last_rows_extracted: Option<u64>,
-    /// When the last complete pass began. The raw zone has all that the source had by then.
+    /// When the last complete sync began. The raw zone has all that the source had by then.
     pub read_at: Option<Timestamp>,
     pub verified_at: Option<Timestamp>,
     pub drift: u64,

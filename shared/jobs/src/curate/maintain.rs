@@ -1,4 +1,4 @@
-//! Upkeep of a table: of its curated table, and of all else that would grow without end.
+//! Maintenance of a table: of its curated table, and of all else that would grow without end.
 
 use tidemark_core::definition::Table;
 use tidemark_core::state::CuratedState;

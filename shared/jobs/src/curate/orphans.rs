@@ -33,7 +33,7 @@ pub async fn sweep(expirer: &mut Expirer<'_>) -> Result<u64> {
         return Ok(0);
     }
     let mut unused = match unused_hash_indexes(context, id, &state.sync_state, hash_indexes).await {
-        // A run has replaced the digest since.
+        // A run has replaced the row-hash index since.
         Err(_) if claim.is_outdated().await? => return Ok(0),
         unused => unused?,
     };
@@ -69,7 +69,7 @@ pub async fn sweep(expirer: &mut Expirer<'_>) -> Result<u64> {
     expirer.save().await.map(|()| unused.len() as u64)
 }
 
-/// Those of `listed` that neither the digest nor a ledger needs. Graves are the curated table's.
+/// Those of `listed` that neither the row-hash index nor a ledger needs. The tombstone index is the curated table's.
 pub async fn unused_hash_indexes(
     context: &Context,
     table: &TableId,

@@ -37,7 +37,7 @@ impl Draft {
         RawWriter::new(&self.objects, format!("{}/part-{:05}.parquet", self.folder, self.writers_made), schema)
     }
 
-    /// Only this makes a file appear, and it is never raced against the clock. So a piece that is given up
+    /// Only this makes a file appear, and it is never raced against the clock. So a split that is given up
     /// leaves nothing in the folder of a batch that is committed.
     pub async fn add(&mut self, writer: RawWriter) -> Result<()> {
         if let Some(file) = writer.finish().await? {

@@ -54,7 +54,7 @@ pub struct SchemaChange {
     has_changed: bool,
     /// Without a key the reading order rests on the original columns, so positions in it are void once one changes.
     voids_positions: bool,
-    /// Whether a pass that replaces the whole table starts with this run.
+    /// Whether a sync that replaces the whole table starts with this run.
     pub replaces: bool,
 }
 
@@ -102,7 +102,7 @@ impl SchemaChange {
     }
 
     /// Sees to it that rows which were loaded earlier get the values of new columns, or else says that they do not.
-    /// `probe` is the source under its snapshot, with its cursor and the mark behind which rows are not read again.
+    /// `probe` is the source under its snapshot, with its cursor and the watermark behind which rows are not read again.
     pub async fn fill(
         &self,
         table: &Table,

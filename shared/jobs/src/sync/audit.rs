@@ -1,4 +1,4 @@
-//! Decides which comparisons follow a pass: the one that was asked for, and those that are due by their schedules.
+//! Decides which comparisons follow a sync: the one that was asked for, and those that are due by their schedules.
 
 use tidemark_core::definition::{DeleteMarker, Table};
 use tidemark_core::metric::Metric;
@@ -85,7 +85,7 @@ pub async fn after_sync(
     for purpose in purposes {
         comparison = audit(reader, &version, *purpose, draft).await?;
         if comparison.is_none() {
-            // The pass is still worth committing.
+            // The sync is still worth committing.
             reader.run.warnings.push(too_long().to_string());
             return Ok(None);
         }
@@ -148,7 +148,7 @@ async fn audit(
         Err(error) => return Err(reader.context.curated(&reader.table.id).unless_moved_on(version, error).await),
     };
     if reader.resume.replaces() {
-        // The pass replaces every row, so whatever differs is on its way.
+        // The sync replaces every row, so whatever differs is on its way.
         let Comparison { source_rows, curated_rows, .. } = found;
         found = Comparison { source_rows, curated_rows, pending: found.drift(), ..Comparison::default() };
     } else if purpose != Purpose::Report {

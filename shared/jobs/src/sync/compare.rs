@@ -1,6 +1,6 @@
 //! Compares the source with the curated table, for `verify`, `--repair` and `find_deletes`.
 //!
-//! It follows a pass, under the same snapshot. The rows that the pass found are the changes not yet loaded, and are
+//! It follows a sync, under the same snapshot. The rows that the sync found are the changes not yet loaded, and are
 //! left out; whatever else differs is drift. Each side is first reduced to a count and a checksum for each range of
 //! key hashes. Only the ranges that differ are then compared row by row, as many at a time as fit in memory.
 
@@ -80,7 +80,7 @@ struct Sides<'a> {
     compared: Vec<String>,
     /// What identifies a row. With none, its hash does.
     key: Vec<String>,
-    /// How many rows of each identity the pass's changes account for, on either side.
+    /// How many rows of each identity the sync's changes account for, on either side.
     pending: [HashMap<Hash, u32>; 2],
     /// Whether the curated table has each row's hash, since it holds the rows altered.
     has_hashes: bool,
@@ -101,7 +101,7 @@ impl<'a> Sides<'a> {
             .as_ref()
             .map(|start| snapshot.cursor.closed(Some(&Watermark::From(Value::typed(start)))));
         if reader.table.strategy.traits().is_written_by_source {
-            // Nor are those that are past the mark, whether they are new or have changed.
+            // Nor are those that are past the watermark, whether they are new or have changed.
             let reached = if purpose == Purpose::Report && draft.files.is_empty() {
                 &reader.state.bookmark
             } else {

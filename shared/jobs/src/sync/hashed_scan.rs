@@ -43,7 +43,7 @@ pub struct Hashed {
     pub chunk: Chunk,
     pub hashes: Vec<Hash>,
     pub identities: Vec<Hash>,
-    /// The rows that are neither marked as deleted nor accounted for by the pass.
+    /// The rows that are neither marked as deleted nor accounted for by the sync.
     pub compared: BooleanBuffer,
 }
 

@@ -12,7 +12,7 @@ use crate::run::draft::Draft;
 use crate::run::log::open_log;
 use crate::run::redaction::source::RedactedLog;
 
-/// Returns whether the log was read to its end. The pass ends at the position reached in either case.
+/// Returns whether the log was read to its end. The sync ends at the position reached in either case.
 pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<bool> {
     let context = reader.context;
     let connector = reader.connector;

@@ -2,7 +2,7 @@
 
 use tidemark_core::batch::Batch;
 use tidemark_core::bookmark::LogPosition;
-use tidemark_core::definition::{Definition, Table};
+use tidemark_core::definition::{Definition, Relation, Table};
 use tidemark_core::policy::Cause;
 use tidemark_core::ports::{Connector, Log};
 use tidemark_core::run::{Action, Outcome, Run};
@@ -33,10 +33,10 @@ pub async fn confirm(context: &Context, log: &mut dyn Log, tables: &[&Table]) ->
             }
             continue;
         };
-        let is_let_go =
+        let is_given_up =
             holds_too_much(log, table, &position).await? && is_stalled(context, table, &claim.state).await?;
-        if is_let_go {
-            let_go(context, table, claim).await?;
+        if is_given_up {
+            give_up_position(context, table, claim).await?;
         } else {
             needed.push(Some(position));
         }
@@ -55,7 +55,7 @@ async fn is_stalled(context: &Context, table: &Table, state: &TableState) -> Res
     Ok(state.sync_state.requests.paused || last_run.is_some_and(|run| run.outcome == Outcome::Failed))
 }
 
-async fn let_go(context: &Context, table: &Table, claim: Claim<'_>) -> Result<()> {
+async fn give_up_position(context: &Context, table: &Table, claim: Claim<'_>) -> Result<()> {
     tracing::warn!(table = %table.id, "the table holds more of the log than `hold_log`, and is marked for a reload");
     let TableState { epoch, sequence, sync_state, .. } = &claim.state;
     manifest::reconcile(context, &table.id, *sequence).await?;
@@ -73,6 +73,13 @@ pub async fn record(own: LeasedRun<'_>, retained: Result<Option<u64>>) -> Result
         }
         Err(error) => Err(own.fail(error).await),
     }
+}
+
+/// The schema is left out, since one entry may spell it and another leave it to the search path.
+fn may_be_same_table(one: &Relation, other: &Relation) -> bool {
+    let (Relation::Named(one), Relation::Named(other)) = (one, other) else { return false };
+    let name = |relation: &str| relation.rsplit('.').next().map(|name| name.trim_matches('"').to_lowercase());
+    name(one) == name(other)
 }
 
 /// What `cdc` has left in a source, as a table with another strategy finds it.
@@ -93,7 +100,8 @@ impl Leftovers<'_> {
         let last_identity = last_batch.and_then(|batch| batch.sync_state.identity());
         let has_left_log = last_identity.is_some_and(|identity| identity.strategy.reads_log());
         let source = &self.table.connection.source;
-        if self.definition.captured(self.table.id.source()).is_empty() {
+        let captured = self.definition.captured(self.table.id.source());
+        if captured.is_empty() {
             return self.drop_slot(has_left_log).await.unwrap_or_else(|error| {
                 Some(format!(
                     "no table reads the log, and its replication slot could not be dropped: {error}. \
@@ -101,7 +109,8 @@ impl Leftovers<'_> {
                 ))
             });
         }
-        if !has_left_log || stored.identity().is_some() {
+        let is_still_read = captured.iter().any(|other| may_be_same_table(&other.relation, &self.table.relation));
+        if !has_left_log || stored.identity().is_some() || is_still_read {
             return None;
         }
         let leaving =

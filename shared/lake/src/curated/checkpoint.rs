@@ -48,7 +48,7 @@ pub struct Checkpoint {
     /// The sizes of recent batches, and of the replacement so far.
     pub(super) recent_rows: Vec<u64>,
     pub(super) replacement_rows: u64,
-    /// Files and snapshots added since the last upkeep, and snapshots expired since files were last deleted.
+    /// Files and snapshots added since the last maintenance, and snapshots expired since files were last deleted.
     #[serde(rename = "litter")]
     pub maintenance_debt: u64,
     pub(super) expired: u64,

@@ -35,7 +35,7 @@ impl Curated {
         Ok(Version { table, checkpoint })
     }
 
-    /// For a failure to read a version's files: after another commit, upkeep may rightly have removed them.
+    /// For a failure to read a version's files: after another commit, maintenance may rightly have removed them.
     pub async fn unless_moved_on(&self, version: &Version, error: Error) -> Error {
         match self.metadata_location().await {
             Ok(Some(location)) if location != version.table.location && error.kind() == ErrorKind::Stopped => {

@@ -1,4 +1,4 @@
-//! The keys that a ranked table has deleted, each with the rank of its delete, so that no older row revives one.
+//! The keys that a table has deleted, each with the ordering columns of its delete, so that no older row revives one.
 //!
 //! The checkpoint lists their files. Those lie outside the table's folder, where other engines remove what they do
 //! not know.

@@ -18,7 +18,7 @@ impl Version {
     pub fn can_restore(&self, batch: &Batch) -> bool {
         let is_there =
             self.snapshot_after(batch.sequence).is_some_and(|(_, held)| held >= batch.sync_state.base_sequence);
-        // Graves are not kept by snapshot.
+        // The tombstone index is not kept by snapshot.
         is_there
             && !self.checkpoint.staged
             && self.checkpoint.tombstone_index.is_empty()

@@ -57,7 +57,7 @@ impl Wal {
         self.published.insert(table);
     }
 
-    /// The mark is itself a record, so no two readings have the same end.
+    /// The watermark is itself a record, so no two readings have the same end.
     pub fn mark_end(&mut self) -> u64 {
         self.end += 1;
         self.end

@@ -101,7 +101,7 @@ impl Lake {
     pub async fn restore_points(&self, table: &TableId) -> Vec<u64> {
         let runs = self.runs(table, 12).await;
         let earlier = runs.iter().skip_while(|run| run.batch.is_none()).skip(1);
-        earlier.filter(|run| run.action.is_pass() && run.outcome == Outcome::Ok).map(|run| run.number).collect()
+        earlier.filter(|run| run.action.is_sync() && run.outcome == Outcome::Ok).map(|run| run.number).collect()
     }
 
     pub async fn last_error(&self, table: &TableId) -> Option<String> {

@@ -21,7 +21,7 @@ pub struct CuratedState {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "tended_at")]
     pub maintained_at: Option<Timestamp>,
-    /// Why upkeep last failed. That holds up no batch.
+    /// Why maintenance last failed. That holds up no batch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upkeep_error: Option<String>,
     /// The last batch that readers can see.

@@ -1,4 +1,4 @@
-//! A pass that later runs join.
+//! A sync that later runs join.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,39 +6,39 @@ use super::Backfill;
 use crate::Timestamp;
 use crate::bookmark::{Bookmark, Position, Watermark};
 
-/// A pass reads the rows that close with it, which need no digest, and then the rows that stay open.
+/// A sync reads the rows that close with it, which need no row-hash index, and then the rows that stay open.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// Everything between the settled mark and the candidate.
+    /// Everything between the low watermark and the candidate.
     #[serde(rename = "closing")]
     Bulk,
-    /// The open window. `past_candidate` says that a closing stage has read what lies before that.
+    /// The overlap window. `past_candidate` says that a bulk stage has read what lies before that.
     #[serde(rename = "open")]
     Overlap { past_candidate: bool, parts_done: usize },
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Resume {
-    /// The run that made the plan.
+    /// The run that began the sync.
     pub begun_by: u64,
-    /// The bookmark once the pass is complete.
+    /// The bookmark once the sync is complete.
     pub candidate: Bookmark,
     pub kind: SyncKind,
     /// Whether a batch of it has been committed.
     pub has_batch: bool,
     pub is_redelivery: bool,
     pub stage: Stage,
-    /// Whether the closing stage walks the key, and not the cursor.
+    /// Whether the bulk stage walks the key, and not the cursor.
     pub by_key: bool,
     /// Where the stage resumes, inclusive.
     pub resume_at: Option<Position>,
     /// How many rows to read at a time. It is lowered when that many do not fit in an invocation.
     pub split_rows: u64,
-    /// Rows known when the pass began, and rows that it has deleted so far.
+    /// Rows known when the sync began, and rows that it has deleted so far.
     pub rows_known: u64,
     pub rows_deleted: u64,
-    /// What a `full` pass has read so far.
+    /// What a `full` sync has read so far.
     pub checksum: Checksum,
     pub unload: Option<Unload>,
     pub fan_out: Option<FanOut>,
@@ -52,7 +52,7 @@ pub enum SyncKind {
     Backfill(Backfill),
 }
 
-/// A closing stage that several invocations read at once. The plan's `resume_at` is where the next range will start.
+/// A bulk stage that several invocations read at once. The sync's `resume_at` is where the next range will start.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct FanOut {
     pub range_rows: u64,
@@ -78,13 +78,13 @@ impl FanOut {
     }
 }
 
-/// A piece that Redshift or Spark is writing to the lake.
+/// A split that Redshift or Spark is writing to the lake.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Unload {
     /// Redshift's statement, or the id of Spark's order.
     pub statement: String,
     pub folder: String,
-    /// Exclusive. With none, the piece is the last.
+    /// Exclusive. With none, the split is the last.
     pub end: Option<Position>,
     /// For Spark.
     #[serde(default, skip_serializing_if = "Option::is_none")]

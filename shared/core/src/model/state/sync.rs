@@ -59,7 +59,7 @@ pub struct VerifyState {
     pub drift: u64,
 }
 
-/// Points to the index of the digest, which lies in the lake.
+/// Points to the row-hash index, which lies in the lake.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HashIndexRef {
     pub index: String,

@@ -47,7 +47,7 @@ enum Surveyed {
 }
 
 impl Loader<'_, '_> {
-    /// Returns how many of the files, from the first on, are dealt with or in hand. That is at least one.
+    /// Returns how many of the files, from the first on, are dealt with or partly read. That is at least one.
     pub async fn load(&mut self, wanted: Vec<Wanted>) -> Result<usize> {
         let inbox = self.inbox.clone();
         let small = self.delivery.context.limits.small_file_bytes;
@@ -80,7 +80,7 @@ impl Loader<'_, '_> {
                     rows += file.findings.rows;
                     passed.push((done, *file));
                 }
-                // Only one file is in hand at a time, and those before it come first.
+                // Only one file is partly read at a time, and those before it come first.
                 Some(Surveyed::Unfinished(_)) if !passed.is_empty() => break,
                 Some(Surveyed::Unfinished(partial_file)) => {
                     self.delivery.ledger.keep_partial_file(*partial_file);

@@ -92,7 +92,7 @@ impl Gatherer<'_, '_> {
         let names: Vec<String> = wanted.iter().map(|Wanted { file, .. }| file.name.clone()).collect();
         let done = Loader { delivery: self.delivery, inbox: self.inbox, budget: self.budget }.load(wanted).await?;
         self.retract(gone).await?;
-        // A scan does not end on a file in hand, so that the run which ends it has seen every row in.
+        // A scan does not end on a file that is partly read, so that the run which ends it has seen every row in.
         let is_cut_short = done < names.len() || self.delivery.ledger.has_partial_file();
         Ok(if is_cut_short { names.into_iter().nth(done.saturating_sub(1)) } else { stopped_at })
     }

@@ -1,4 +1,4 @@
-//! The bulk of a first load, a replay or a backfill: rows that no later pass will see, read in parallel ranges.
+//! The bulk of a first load, a redelivery or a backfill: rows that no later sync will see, read in parallel ranges.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ struct Split {
     checksum: Checksum,
 }
 
-/// A piece that is being read. Dropping it stops the read.
+/// A split that is being read. Dropping it stops the read.
 struct SplitTask {
     task: JoinHandle<Result<Split>>,
     end: Option<Position>,
@@ -95,14 +95,14 @@ fn order(reader: &QueryReader) -> Order {
     if reader.resume.by_key { reader.snapshot.key_order() } else { reader.snapshot.total_order() }
 }
 
-/// Where a piece of about `size` rows ends, or none if it takes all the rest.
+/// Where a split of about `size` rows ends, or none if it takes all the rest.
 pub async fn cut(reader: &QueryReader<'_>, start: Option<&Position>, size: u64) -> Result<Option<Position>> {
     let snapshot = &reader.snapshot;
     let order = order(reader);
     // A walk of the key has nearly every row, and with no other condition it is counted in the index alone.
     let rows = if reader.resume.by_key { Predicate::TRUE } else { rows(reader) };
     let rows = rows.and(order.between(None, reader.range_end.as_ref()));
-    // Hashing rows to break ties is slow, so the cursor alone cuts the pieces unless they have to be small.
+    // Hashing rows to break ties is slow, so the cursor alone cuts the splits unless they have to be small.
     let must_be_small = reader.resume.split_rows.min(reader.table.batch_rows) < reader.context.limits.split_rows;
     let is_total = must_be_small || !snapshot.key.is_empty() || snapshot.cursor.terms.is_empty();
     snapshot.split_end(if is_total { &order } else { &snapshot.cursor }, rows, start, size).await
@@ -116,7 +116,7 @@ pub fn rows(reader: &QueryReader) -> Predicate {
     let cursor = &reader.snapshot.cursor;
     let low_watermark = reader.state.bookmark.low_watermark.as_ref();
     match reader.resume.backfill() {
-        // The open window is left to the regular passes, whose digest would otherwise be wrong.
+        // The overlap window is left to the regular syncs, whose row-hash index would otherwise be wrong.
         Some(backfill) => backfill_rows(cursor, reader.snapshot.source.description().cursor_kind, backfill)
             .and(cursor.closed(low_watermark)),
         None if reader.table.strategy.bulk_reads_all() => Predicate::TRUE,

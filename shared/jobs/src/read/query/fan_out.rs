@@ -1,7 +1,7 @@
-//! A closing stage that one run has not finished is cut into ranges, which several invocations read at once.
+//! A bulk stage that one run has not finished is cut into ranges, which several invocations read at once.
 //!
 //! A range is read without the table's lease. Its reader then takes the lease for an ordinary run, which commits the
-//! files as a batch if the plan still lists the range, and cuts the next.
+//! files as a batch if the state still lists the range, and cuts the next.
 
 use tidemark_core::Result;
 use tidemark_core::bookmark::Position;
@@ -18,7 +18,7 @@ use crate::run::draft::Draft;
 /// What was read of one range.
 pub struct SplitResult {
     range: KeyRange,
-    /// With the pass that it is of, and its counts.
+    /// With the sync that it is of, and its counts.
     run: Run,
     schema: TableSchema,
     draft: Draft,

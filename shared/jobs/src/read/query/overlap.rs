@@ -1,4 +1,4 @@
-//! The open window: rows that may have been delivered before, read against the digest one part at a time.
+//! The overlap window: rows that may have been delivered before, read against the row-hash index one part at a time.
 
 use std::collections::HashSet;
 
@@ -19,7 +19,7 @@ use super::reader::QueryReader;
 use super::snapshot::{Counts, Snapshot};
 use crate::run::draft::Draft;
 
-/// Returns whether the stage, and with it the pass, is complete.
+/// Returns whether the stage, and with it the sync, is complete.
 pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<bool> {
     let has_void_part = reader.hash_index.parts.iter().any(|part| !hashes_hold(&reader.snapshot, part));
     reader.resume.is_redelivery |= has_void_part && reader.snapshot.identity.row_match.appends();
@@ -94,7 +94,7 @@ struct Range {
 }
 
 struct Split {
-    /// None if the piece runs to the end of the range.
+    /// None if the split runs to the end of the range.
     end: Option<Position>,
     writer: RawWriter,
     counts: Counts,

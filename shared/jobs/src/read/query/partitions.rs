@@ -1,4 +1,4 @@
-//! `write: replace_partitions` for a database: the rows that a pass has found only show which partitions to read.
+//! `write: replace_partitions` for a database: the rows that a sync has found only show which partitions to read.
 
 use std::collections::BTreeSet;
 

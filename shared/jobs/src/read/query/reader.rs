@@ -1,4 +1,4 @@
-//! One run's share of a pass, and what it leaves behind.
+//! One run's share of a sync, and what it leaves behind.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,13 +27,13 @@ pub struct QueryReader<'a> {
     pub state: SyncState,
     pub resume: Resume,
     pub hash_index: HashIndex,
-    /// The digest as the run found it.
+    /// The row-hash index as the run found it.
     pub found: HashIndex,
-    /// Whether this run has finished a piece.
+    /// Whether this run has finished a split.
     pub has_advanced: bool,
-    /// A comparison needs the whole pass under its own snapshot, however many unchanged rows that reads.
+    /// A comparison needs the whole sync under its own snapshot, however many unchanged rows that reads.
     pub precedes_comparison: bool,
-    /// For the reading of one range of the closing stage: where it ends.
+    /// For the reading of one range of the bulk stage: where it ends.
     pub range_end: Option<Position>,
     /// For the mass-delete guard.
     pub deletes: Vec<DeleteCount>,
@@ -57,18 +57,18 @@ impl QueryReader<'_> {
         self.has_advanced && (is_large || is_late)
     }
 
-    /// After a piece was read. Larger pieces mean fewer scans of a table that has no index.
+    /// After a split was read. Larger splits mean fewer scans of a table that has no index.
     pub fn advance(&mut self, resume_at: Option<Position>, split_rows: u64, took: Duration) {
         self.resume.resume_at = resume_at;
         self.has_advanced = true;
         if (self.budget.slice() / 16).to_std().is_ok_and(|quick| took < quick) {
-            // With an index, even pieces keep every connection busy to the end.
+            // With an index, even splits keep every connection busy to the end.
             let most = if self.resume.by_key { self.context.limits.split_rows } else { u64::MAX };
             self.resume.split_rows = self.resume.split_rows.max(split_rows * 2).min(most);
         }
     }
 
-    /// After a piece ran out of time. If it had the whole run to itself, the next run must try a smaller one.
+    /// After a split ran out of time. If it had the whole run to itself, the next run must try a smaller one.
     pub fn shrink_splits(&mut self, tried_rows: u64) -> Result<()> {
         if !self.has_advanced && tried_rows <= 1 {
             return Err(source_too_slow());

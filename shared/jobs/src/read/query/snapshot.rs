@@ -70,7 +70,7 @@ impl Snapshot {
         Order { terms: self.identity.key.iter().cloned().map(Term::Column).collect(), direction: Direction::Asc }
     }
 
-    /// The cursor, then enough to break its ties, so that even a million equal values can be cut into pieces.
+    /// The cursor, then enough to break its ties, so that even a million equal values can be cut into splits.
     pub fn total_order(&self) -> Order {
         let mut order = self.cursor.clone();
         let key = self.key_order().terms.into_iter().filter(|term| !self.cursor.terms.contains(term));
@@ -89,8 +89,8 @@ impl Snapshot {
         Read { columns, schema: self.schema.arrow(), rows, order, flag }
     }
 
-    /// Where a piece of about `size` rows that starts at `start` ends, or none if it takes all the rest.
-    /// The source compares the values, so a piece never ends among equal ones, whatever their collation.
+    /// Where a split of about `size` rows that starts at `start` ends, or none if it takes all the rest.
+    /// The source compares the values, so a split never ends among equal ones, whatever their collation.
     pub async fn split_end(
         &self,
         order: &Order,
@@ -122,7 +122,7 @@ impl Snapshot {
     }
 }
 
-/// What was read for one piece. It counts only if the piece is kept.
+/// What was read for one split. It counts only if the split is kept.
 #[derive(Default)]
 pub struct Counts {
     pub rows: u64,

@@ -1,6 +1,6 @@
-//! The closing stage of `engine: glue`: a Spark job reads each batch's pieces, and its files are adopted.
+//! The bulk stage of `engine: glue`: a Spark job reads each batch's splits, and its files are adopted.
 //!
-//! One run writes the order and commits it with the plan. Only a later one starts the job, having looked for a run with
+//! One run writes the order and commits it with the state. Only a later one starts the job, having looked for a run with
 //! that order, so a start whose reply was lost is not made again.
 
 use serde_json::json;

@@ -123,7 +123,7 @@ impl QueryReader<'_> {
         let open_rows = state.reader.hash_index.as_ref().map_or(0, |index| index.rows);
         if table.strategy.has_cursor() && table.overlap == Overlap::Settled && open_rows > LARGE_WINDOW_ROWS {
             run.warnings.push(format!(
-                "{open_rows} rows are in the open window, and each run reads them again. \
+                "{open_rows} rows are in the overlap window, and each run reads them again. \
                  If the cursor only ever rises, in the order of commits, set `overlap: none`"
             ));
         }

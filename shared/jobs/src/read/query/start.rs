@@ -1,4 +1,4 @@
-//! The start of a run: settles the mark, takes the snapshot, and joins the table's plan or makes one.
+//! The start of a run: advances the low watermark, takes the snapshot, and resumes the unfinished sync or begins one.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -187,7 +187,7 @@ fn cursor(table: &Table, description: &Description) -> Order {
     Order { terms: description.cursor.clone(), direction: table.direction }
 }
 
-/// Returns the bookmark that a pass under this snapshot may end at.
+/// Returns the bookmark that a sync under this snapshot may end at.
 async fn take_snapshot(
     QuerySource { context, connector, table }: QuerySource<'_>,
     source: &dyn Source,

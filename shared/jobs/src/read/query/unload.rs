@@ -1,4 +1,4 @@
-//! The closing stage of `strategy: unload`: Redshift writes each piece itself, and its files are adopted as a batch.
+//! The bulk stage of `strategy: unload`: Redshift writes each split itself, and its files are adopted as a batch.
 
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ struct Size {
     record_count: u64,
 }
 
-/// Returns whether the stage is complete. A run deals with one piece.
+/// Returns whether the stage is complete. A run deals with one split.
 pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<bool> {
     let source = reader.snapshot.source.clone();
     let unloader = source.unloader().ok_or_else(|| Error::stopped("the source cannot unload"))?;
@@ -60,12 +60,12 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
     adopt(reader, unload, draft).await
 }
 
-/// What the URLs of a piece's files and of its manifest begin with.
+/// What the URLs of a split's files and of its manifest begin with.
 pub fn prefix(reader: &QueryReader, folder: &str) -> String {
     reader.context.objects.url(&format!("{folder}/{PREFIX}"))
 }
 
-/// Makes the piece's files the draft's, and returns whether the stage is complete.
+/// Makes the split's files the draft's, and returns whether the stage is complete.
 pub async fn adopt(reader: &mut QueryReader<'_>, unload: Unload, draft: &mut Draft) -> Result<bool> {
     let Some(files) = checked_files(reader, &unload).await? else { return Ok(false) };
     reader.run.rows_read += files.iter().map(|file| file.rows).sum::<u64>();
@@ -100,7 +100,7 @@ async fn start(reader: &QueryReader<'_>, unloader: &dyn Unloader, draft: &Draft)
     Ok(Some(Unload { statement, folder, end, ordered_at: None }))
 }
 
-/// None if the piece must be unloaded again.
+/// None if the split must be unloaded again.
 async fn checked_files(reader: &QueryReader<'_>, unload: &Unload) -> Result<Option<Vec<RawFile>>> {
     let objects = &reader.context.objects;
     let key = format!("{}/{PREFIX}manifest", unload.folder);

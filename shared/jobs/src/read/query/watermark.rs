@@ -1,8 +1,8 @@
-//! Chooses how far a pass may move the settled mark.
+//! Chooses how far a sync may move the low watermark.
 //!
 //! Cursor values are handed out before their transactions commit, so a row can surface behind the furthest one
 //! seen. A value is safe to settle on only once every transaction that was open when it was seen has ended.
-//! All of this comes before the snapshot, which therefore holds every row behind the mark.
+//! All of this comes before the snapshot, which therefore holds every row behind the watermark.
 
 use std::time::Duration;
 
@@ -56,7 +56,7 @@ pub struct WatermarkTracker<'a> {
 }
 
 impl WatermarkTracker<'_> {
-    /// The bookmark that the pass will end at. Sightings that are not yet ripe stay in `progress`.
+    /// The bookmark that the sync will end at. Pending watermarks that are not yet ripe stay in the state.
     pub async fn candidate(&self, state: &mut SyncState, warnings: &mut Vec<String>) -> Result<Bookmark> {
         let Bookmark { position, low_watermark } = state.bookmark.clone();
         let mut issued = self.cursor.leading_is_known().and(self.is_finite());
@@ -103,11 +103,11 @@ impl WatermarkTracker<'_> {
         {
             let holders = oldest.waiting_for.iter().take(5).cloned().collect::<Vec<_>>().join(", ");
             warnings.push(format!(
-                "an open transaction holds the settled mark back: {holders}. Nothing is lost, but each run reads more until it ends"
+                "an open transaction holds the low watermark back: {holders}. Nothing is lost, but each run reads more until it ends"
             ));
         }
         if self.table.strategy.traits().is_written_by_source {
-            // With no digest there is no open window. A time that is ripe cannot be handed out again, so it closes too.
+            // With no row-hash index there is no overlap window. A time that is ripe cannot be handed out again, so it closes too.
             let ripe = ripe.map(|top| vec![top]);
             return Ok(Bookmark {
                 position: ripe.clone().or(position),
@@ -117,7 +117,7 @@ impl WatermarkTracker<'_> {
         Ok(Bookmark { position: reached.or(position), low_watermark: ripe.map(Watermark::From).or(low_watermark) })
     }
 
-    /// Removes the furthest ripe sighting and all before it, and returns its value.
+    /// Removes the furthest ripe pending watermark and all before it, and returns its value.
     async fn ripen(&self, pending_watermarks: &mut Vec<PendingWatermark>, patience: Duration) -> Result<Option<Value>> {
         let give_up_at = tokio::time::Instant::now() + patience;
         let mut ripe = None;

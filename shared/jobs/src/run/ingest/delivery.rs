@@ -35,7 +35,7 @@ pub struct Delivery<'a> {
     pub spec: &'a IngestSpec,
     pub run: &'a mut Run,
     pub(super) draft: &'a mut Draft,
-    /// Its `intake` is held apart until the run concludes.
+    /// Its ingest state is held apart until the run concludes.
     pub sync_state: SyncState,
     pub ingest: IngestState,
     pub ledger: Ledger,

@@ -1,4 +1,4 @@
-//! A database's table and its log, as the veil lets them be seen.
+//! A database's table and its log, as the redactor lets them be seen.
 
 use std::sync::Arc;
 

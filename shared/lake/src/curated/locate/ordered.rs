@@ -42,7 +42,7 @@ impl Search<'_> {
             _ => located.skipped.extend(best.insert(key, (ordering, position)).map(|(_, loser)| loser)),
         })
         .await?;
-        // Graves carry the field ids of the batches, and not those of the table.
+        // The tombstone index has the field ids of the batches, and not those of the table.
         let leading = self.batch.schema().columns.iter().find(|column| Some(&column.name) == key.first());
         let interest = self.interest().await?;
         let in_tombstone_index = interest

@@ -128,7 +128,7 @@ impl<'a> Validator<'a> {
         Ok(failed)
     }
 
-    /// A replacement counts as one batch. First loads and replays say nothing of what is usual.
+    /// A replacement counts as one batch. First loads and redeliveries say nothing of what is usual.
     pub fn count_rows(&mut self, checkpoint: &mut Checkpoint) {
         let batch = self.request.batch;
         let goes_on = batch.replacement().is_some_and(|replacement| !replacement.first);
