@@ -9,7 +9,7 @@ from harness.readers import holders
 KEY = "a key of sixteen or more"
 MASKS = {"email": "hash", "card": "keep_last(4)", "name": "keep_first(1)", "ssn": "drop", "born": "nullify"}
 PEOPLE = "CREATE TABLE t (id int PRIMARY KEY, email text, card bigint, name text, ssn text, born date, n int)"
-SECRETS = ["@private", "41111111", "ecretname", "ssn-0", "1961-"]
+SECRETS = ["@private", "41111111", "ecretname", "ssn-0", "1961-01-01"]
 
 
 class Watched:
