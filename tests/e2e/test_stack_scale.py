@@ -35,7 +35,7 @@ def kill_extractors(emulator, bucket):
 def test_a_load_of_over_20_invocations_some_of_them_killed_ends_equal_to_a_busy_source(project, emulator, tmp_path):
     secret = json.dumps({"password": PASSWORD})
     emulator.client("secretsmanager").create_secret(Name="tidemark/shop", SecretString=secret)
-    outputs = emulator.deploy(stage_debug_build(tmp_path), "tidemark", ["TimeoutSeconds=10"])
+    outputs = emulator.deploy(stage_debug_build(tmp_path), "tidemark", ["TimeoutSeconds=20"])
     project.options, project.environment = ["--stack", "tidemark"], emulator.environment
     project.reader_properties = emulator.reader_properties()
     project.source = {"url": project.database.url(password=None), "secret": "tidemark/shop"}
