@@ -90,14 +90,14 @@ pub fn check_deployable(connection: &Connection) -> Result<()> {
 }
 
 fn lacking(definition: &Definition, stack: &Stack) -> Vec<String> {
-    let warning = |Table { name, scaling, .. }: &Table| match () {
-        () if scaling.engine == BulkEngine::Glue && stack.spark_job.is_none() => {
+    let warning = |Table { name, scaling, .. }: &Table| {
+        if scaling.engine == BulkEngine::Glue && stack.spark_job.is_none() {
             Some(format!("{name} needs the stack to have SparkJob=true"))
-        }
-        () if scaling.athena_above.is_some() && stack.athena_workgroup.is_none() => {
+        } else if scaling.athena_above.is_some() && stack.athena_workgroup.is_none() {
             Some(format!("`athena_above` of {name} has no effect until the stack has Athena=true"))
+        } else {
+            None
         }
-        () => None,
     };
     definition.tables.iter().filter_map(warning).collect()
 }

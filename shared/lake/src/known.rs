@@ -132,3 +132,49 @@ pub fn describe_key(rows: &RecordBatch, key: &[String], row: usize) -> String {
     };
     key.iter().filter_map(part).collect::<Vec<_>>().join(", ")
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::Int64Array;
+
+    use super::*;
+
+    fn ids(ids: &[i64]) -> RecordBatch {
+        RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef)]).unwrap()
+    }
+
+    fn known(key: &[String], rows: &[i64], hashes: &[Hash]) -> KnownRows {
+        let mut known = KnownRows::new(key);
+        known.add(entries(&ids(rows), key, hashes).unwrap()).unwrap();
+        known
+    }
+
+    #[test]
+    fn equal_rows_without_a_key_are_counted() {
+        let mut known = known(&[], &[1, 1, 2], &[7, 7, 8]);
+        assert_eq!([7, 7, 7].map(|hash| known.meet(hash, hash)), [Met::Unchanged, Met::Unchanged, Met::New]);
+        assert_eq!(stored_hashes(&known.unmet().unwrap().unwrap()).unwrap(), [8]);
+    }
+
+    #[test]
+    fn a_key_is_unchanged_only_if_it_is_known_once_and_with_that_hash() {
+        let key = ["id".to_owned()];
+        let mut known = known(&key, &[1, 2, 3, 3, 4], &[10, 20, 30, 30, 40]);
+        let identities = hash_columns(&ids(&[1, 2, 3, 5]), &key).unwrap();
+        let found: Vec<Met> = identities.iter().zip([10, 21, 30, 50]).map(|(id, hash)| known.meet(*id, hash)).collect();
+        assert_eq!(found, [Met::Unchanged, Met::Changed, Met::Changed, Met::New]);
+        let deleted = known.unmet().unwrap().unwrap();
+        assert_eq!(deleted.num_rows(), 1);
+        assert_eq!(describe_key(&deleted, &key, 0), "id = 4");
+    }
+
+    #[test]
+    fn a_read_that_is_given_up_leaves_its_rows_to_be_met_again() {
+        let mut known = known(&[], &[1], &[7]);
+        let saved = known.save();
+        assert_eq!(known.meet(7, 7), Met::Unchanged);
+        assert!(known.unmet().unwrap().is_none());
+        known.restore(saved);
+        assert_eq!(known.meet(7, 7), Met::Unchanged);
+    }
+}

@@ -28,8 +28,10 @@ pub async fn confirm(context: &Context, log: &mut dyn Log, tables: &[&Table]) ->
                 needed.push(None);
             } else if claim.state.lease.is_some() {
                 // One that has stalled past its lease could still store it, unless it is fenced.
-                let now = Some(context.clock.now());
-                needed.extend(Claim::take_lease(context, &table.id, now).await.is_err().then_some(None));
+                let fencing = Claim::take_lease(context, &table.id, Some(context.clock.now())).await;
+                if fencing.is_err() {
+                    needed.push(None);
+                }
             }
             continue;
         };
