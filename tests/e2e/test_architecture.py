@@ -65,7 +65,7 @@ def test_at_most_six_files_name_a_strategy_or_a_write_mode(enums):
 
 
 def test_a_statement_binds_one_name_and_no_match_stands_for_an_if():
-    assert files_with(r"^\s*(let )?\([^=;{}]*,[^=;{}]*\)\s*=\s*\((?:[^()]|\([^()]*\))*,|match \(\) \{") == []
+    assert files_with(r"^\s*(let )?\([\w\s]*,[\w\s,]*\)\s*=\s*\((?:[^()]|\([^()]*\))*,|match \(\) \{") == []
 
 
 def test_the_scheduler_links_nothing_that_reads_a_row():

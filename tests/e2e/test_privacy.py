@@ -85,11 +85,11 @@ def test_nor_does_one_from_a_file_even_in_a_bad_row(inbox):
 )
 def test_a_mask_that_is_added_later_stops_the_table_until_what_is_stored_is_masked(project_on, entry):
     project = project_on("postgres", captures=True)
-    entry = entry | {"checks": [{"column": "id", "max": 3, "action": "quarantine"}]}
+    entry = entry | {"checks": [{"column": "id", "min": 2, "action": "quarantine"}]}
     project.create(f"{PEOPLE}; INSERT INTO t VALUES {person(1)}", **entry)
     watched = Watched(project)
     watched("run")
-    project.database.sql(f"INSERT INTO t VALUES {person(2)}, {person(4)}")
+    project.database.sql(f"INSERT INTO t VALUES {person(2)}, {person(3)}")
     watched("run")
     project.define(t=entry | {"mask": MASKS})
     assert "tidemark mask shop.t --yes" in project.failure()
@@ -97,9 +97,9 @@ def test_a_mask_that_is_added_later_stops_the_table_until_what_is_stored_is_mask
     for _ in range(2):
         watched("mask", "t", "--yes")
         watched.assert_gone(*SECRETS, "private")
-    project.database.sql(f"INSERT INTO t VALUES {person(3)}")
+    project.database.sql(f"INSERT INTO t VALUES {person(4)}")
     watched("run")
-    assert [row[:6] for row in project.rows()] == [masked(1), masked(2), masked(3)]
+    assert [row[:6] for row in project.rows()] == [masked(2), masked(3), masked(4)]
 
 
 def test_a_reload_is_no_way_round_that(project):
