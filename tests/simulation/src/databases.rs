@@ -43,9 +43,14 @@ pub fn simulate(seed: u64, fencing: Fencing) -> Verdict<Summary> {
         let server = Server::new(kinds, &faults);
         let stack = Stack::start(&faults, fencing, &source, limits, Some(Arc::new(Driver::new(&server))));
         let operator = Operator::new(&stack, &server, kinds);
-        let outcome = Story { kinds, stack, server, operator, has_operator, hold_log }.tell().await;
+        let outcome = Story { kinds, stack: stack.clone(), server, operator, has_operator, hold_log }.tell().await;
+        let Err(failure) = outcome else { return outcome };
         let keyed: Vec<bool> = kinds.iter().map(|kind| kind.keyed).collect();
-        outcome.map_err(|failure| format!("{failure}\n  {source}, keyed: {keyed:?}\n  {}", faults.journal()))
+        let mut report = format!("{failure}\n  {source}, keyed: {keyed:?}\n  {}", faults.journal());
+        for table in &stack.tables {
+            report += &stack.lake.describe_end(table).await;
+        }
+        Err(report)
     })
 }
 

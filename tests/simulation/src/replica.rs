@@ -7,7 +7,7 @@ use crate::coverage::{Case, Coverage};
 use crate::database::table::{Alteration, Table};
 use crate::operator::Record;
 use crate::product::View;
-use crate::row::{ADDED, DEFAULT, ID, NAMES, NEW_NAME, Row, VALUE, VERSION};
+use crate::row::{ADDED, DEFAULT, ID, NAMES, NEW_NAME, Row, VALUE, VERSION, without_added};
 use crate::verdict::{Verdict, WRONG_ROWS, ensure};
 use crate::weather::Outcome;
 
@@ -30,11 +30,33 @@ pub fn has_caught_up(source: &Table, view: &View) -> Verdict {
 fn comparable(source: &Table, rows: &[Row]) -> Vec<Row> {
     let mut rows = rows.to_vec();
     if source.kind.appends() && source.has_had(Alteration::AddColumn) {
+        if !source.kind.keyed {
+            stand_in_for_twins(source, &mut rows);
+        }
         for row in &mut rows {
             row[ADDED].get_or_insert(DEFAULT);
         }
     }
     rows
+}
+
+/// With no key, two rows may differ only in the new column, and nothing says which of them was loaded without it.
+/// Where the one with the default was loaded again, the earlier row stands for the other.
+fn stand_in_for_twins(source: &Table, rows: &mut [Row]) {
+    let expected = source.rows();
+    let copies = |rows: &[Row], row: &Row| rows.iter().filter(|other| *other == row).count();
+    for index in 0..rows.len() {
+        let row = rows[index];
+        let mut with_default = row;
+        with_default[ADDED] = Some(DEFAULT);
+        let defaults = copies(&expected, &with_default);
+        if row[ADDED].is_some() || defaults == 0 || copies(rows, &with_default) + copies(rows, &row) <= defaults {
+            continue;
+        }
+        let is_lacking = |twin: &&Row| copies(rows, twin) < copies(&expected, twin);
+        let mut twins = expected.iter().filter(|twin| without_added(**twin) == row && **twin != with_default);
+        rows[index] = twins.find(is_lacking).copied().unwrap_or(row);
+    }
 }
 
 impl Replica<'_> {

@@ -27,6 +27,8 @@ pub struct Reading {
     deliveries: Deliveries,
     hold_log: u64,
     end: u64,
+    /// Where the slot was when the end was marked.
+    confirmed_at_end: u64,
     followers: Vec<Follower>,
     /// Positions that were found to hold more than `hold_log`.
     over_the_limit: Vec<LogPosition>,
@@ -39,6 +41,7 @@ impl Reading {
             deliveries: deliveries.clone(),
             hold_log,
             end: 0,
+            confirmed_at_end: 0,
             followers: Vec::new(),
             over_the_limit: Vec::new(),
         }
@@ -96,7 +99,7 @@ impl Log for Reading {
     }
 
     async fn mark_end(&mut self) -> Result<()> {
-        self.end = self.server.call(|database| database.wal.mark_end()).await?;
+        (self.end, self.confirmed_at_end) = self.server.call(|it| (it.wal.mark_end(), it.wal.confirmed)).await?;
         Ok(())
     }
 
@@ -138,8 +141,9 @@ impl Log for Reading {
     async fn confirm(&mut self, needed: Option<&[LogPosition]>) -> Result<Option<u64>> {
         let confirmed = self.server.call(|database| database.wal.confirmed).await?;
         if let Some(needed) = needed {
-            // A table behind the slot has stopped, and would only hold the slot still.
-            let places = needed.iter().map(|position| Place::of(position).lsn).filter(|lsn| *lsn >= confirmed);
+            // A table that was behind the slot before its state was read has stopped, and would only hold it still.
+            let places =
+                needed.iter().map(|position| Place::of(position).lsn).filter(|lsn| *lsn >= self.confirmed_at_end);
             let lowest = places.fold(self.end, u64::min);
             let lets_go =
                 self.over_the_limit.iter().any(|position| (confirmed..lowest).contains(&Place::of(position).lsn));

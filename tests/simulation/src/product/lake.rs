@@ -108,6 +108,18 @@ impl Lake {
         self.runs(table, 1).await.pop()?.error
     }
 
+    /// For a seed that has failed.
+    pub async fn describe_end(&self, table: &TableId) -> String {
+        let describe = |run: &Run| {
+            let Run { number, action, outcome, batch, error, warnings, .. } = run;
+            format!("\n  {table} run {number}: {action:?} {outcome:?}, batch {batch:?}, {error:?} {warnings:?}")
+        };
+        let runs: String = self.runs(table, 8).await.iter().map(describe).collect();
+        let contents = self.cloud.contents.lock().unwrap();
+        let body = |key| contents.record(table, key).map_or("", |record| &record.body);
+        format!("{runs}\n  {}\n  {}", body("state"), body("curated"))
+    }
+
     pub fn has_ever_failed_with(&self, table: &TableId, cause: &str) -> bool {
         let contents = self.cloud.contents.lock().unwrap();
         contents.records_of(table).any(|record| record.key.starts_with("run#") && record.body.contains(cause))

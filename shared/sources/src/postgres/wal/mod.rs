@@ -34,6 +34,8 @@ pub struct Wal {
     /// Of the publication and of the slot. It needs no quotes.
     name: String,
     end: Lsn,
+    /// Where the slot was when the end was marked, and so before any position that `confirm` is given was read.
+    confirmed_at_end: Lsn,
     subscriptions: Vec<Subscription>,
     stream: Option<Stream>,
     /// What was done to the publication. The next table that is followed reports it.
@@ -55,6 +57,7 @@ impl Wal {
             link,
             name: name.to_owned(),
             end: Lsn(0),
+            confirmed_at_end: Lsn(0),
             subscriptions: Vec::new(),
             stream: None,
             warnings: Vec::new(),
@@ -276,6 +279,7 @@ impl Log for Wal {
         // First, since the publication can do harm even on a server whose log cannot be read.
         self.make_harmless().await?;
         self.check_server().await?;
+        self.confirmed_at_end = self.confirmed().await?.unwrap_or(Lsn(0));
         self.end = lsn(&self.value("SELECT pg_logical_emit_message(true, 'tidemark', '')").await?.unwrap_or_default())?;
         Ok(())
     }
@@ -332,9 +336,10 @@ impl Log for Wal {
     async fn confirm(&mut self, needed: Option<&[LogPosition]>) -> Result<Option<u64>> {
         self.stream = None;
         if let Some((needed, confirmed)) = needed.zip(self.confirmed().await?) {
-            // A table behind the slot has stopped for good, and would only hold the slot still.
+            // A table that was behind the slot has stopped for good, and would only hold it still. One that the slot
+            // has passed since may just have been read before another run moved both.
             let positions = needed.iter().filter_map(|position| lsn(&position.passed).ok());
-            let lowest = positions.filter(|passed| *passed >= confirmed).fold(self.end, Lsn::min);
+            let lowest = positions.filter(|passed| *passed >= self.confirmed_at_end).fold(self.end, Lsn::min);
             if lowest > confirmed {
                 self.wait_for_slot().await?;
                 self.value(&format!("SELECT pg_replication_slot_advance('{}', '{lowest}')", self.name)).await?;
