@@ -10,7 +10,7 @@ from harness.project import Project
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also run `sam build` and `sam local invoke`")
+    parser.addoption("--full", action="store_true", help="also run the long tests, and those that need more tools")
 
 
 def pytest_configure():

@@ -208,6 +208,7 @@ def test_input_past_a_limit_is_refused_and_input_below_it_is_not(tmp_path):
     assert inbox.rows() == [(1, "é" * 5_000_000 + "END")]
 
 
+@pytest.mark.full
 def test_a_compression_bomb_is_refused(inbox):
     line = b"1," + b"0" * (1 << 20) + b"x\n"
     bomb = pyarrow.compress(b"id,v\n" + line * 200, "zstd", asbytes=True)

@@ -76,6 +76,7 @@ def test_a_source_is_read_no_faster_than_its_limit(project):
     assert time.monotonic() - started > 2
 
 
+@pytest.mark.full
 def test_a_pass_over_200_idle_tables_writes_nothing_and_reuses_its_connections(project):
     def sessions():
         sql = project.database.sql

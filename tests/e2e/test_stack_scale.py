@@ -8,6 +8,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from harness.emulator import stage_debug_build
 from harness.machine import BINARIES, wait_for
 from harness.servers import PASSWORD
@@ -32,6 +34,7 @@ def kill_extractors(emulator, bucket):
     return killed
 
 
+@pytest.mark.full
 def test_a_load_of_over_20_invocations_some_of_them_killed_ends_equal_to_a_busy_source(project, emulator, tmp_path):
     secret = json.dumps({"password": PASSWORD})
     emulator.client("secretsmanager").create_secret(Name="tidemark/shop", SecretString=secret)

@@ -304,6 +304,7 @@ def peak_megabytes(project, *arguments):
     return peak / 1024
 
 
+@pytest.mark.full
 def test_memory_is_bounded_by_bytes_and_not_by_rows(project):
     project.create(
         """CREATE TABLE t AS SELECT g / 100 a, g % 100 b, CASE WHEN g > 99400 THEN repeat('w', 1000000) ELSE 'n' END v
@@ -318,6 +319,7 @@ def test_memory_is_bounded_by_bytes_and_not_by_rows(project):
     assert scan.to_arrow().num_rows == 50_000
 
 
+@pytest.mark.full
 def test_state_stays_small_and_progress_is_made_within_a_huge_tie(project):
     project.create(
         "CREATE TABLE t AS SELECT g id, date '2025-01-01' d FROM generate_series(1, 300000) g",

@@ -3,6 +3,8 @@
 import os
 import time
 
+import pytest
+
 from harness.readers import select
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t SELECT generate_series(1, 100), 0"
@@ -76,6 +78,7 @@ def test_retention_is_seen_to_once_a_day_and_spares_a_batch_that_is_not_applied(
     assert len(project.rows()) == 100
 
 
+@pytest.mark.full
 def test_files_snapshots_and_metadata_stay_bounded_however_many_runs_there_are(inbox):
     """The benchmark does this a thousand times, and times it. Here snapshots expire at once, so that fewer will do."""
     inbox.define(t={"key": "id", "retain": {"snapshots": "0s"}})
