@@ -75,8 +75,8 @@ impl Story {
         self.check_log_retained(self.hold_log)?;
         self.operator.resume_what_waits().await;
         weather.calm().await?;
-        let is_reloading = self.operator.reload_what_lost_its_log().await;
-        if is_reloading {
+        let is_mending = self.operator.mend_what_recovery_left().await;
+        if is_mending {
             weather.calm().await?;
         }
         let outcomes =

@@ -133,14 +133,22 @@ impl Operator {
         }
     }
 
-    /// A state that is recovered from the last batch can be behind the slot. The table then stops, and names this
-    /// remedy. Returns whether any needed it.
-    pub async fn reload_what_lost_its_log(&self) -> bool {
+    /// A state that is recovered from the last batch can be behind the slot, or name a row-hash index whose deletion
+    /// is already on its way. The table then stops, and names its remedy. Returns whether any needed one.
+    pub async fn mend_what_recovery_left(&self) -> bool {
         let mut was_needed = false;
         for (table, id) in self.stack.tables.iter().enumerate() {
-            let error = self.stack.lake.last_error(id).await;
-            if self.record(table).was_damaged && error.is_some_and(|error| error.contains(LOG_GAP)) {
+            if !self.record(table).was_damaged {
+                continue;
+            }
+            let lost_index = format!("the row-hash index digests/{}/{}/", id.source(), id.table());
+            self.stack.excuse_alarms(&lost_index);
+            let error = self.stack.lake.last_error(id).await.unwrap_or_default();
+            if error.contains(LOG_GAP) {
                 self.execute(table, Command::Reload).await;
+                was_needed = true;
+            } else if error.contains(&lost_index) {
+                self.stack.watch(self.stack.jobs.recover_state(table)).await;
                 was_needed = true;
             }
         }

@@ -145,6 +145,10 @@ impl Stack {
         }
     }
 
+    pub fn excuse_alarms(&self, cause: &str) {
+        self.alarms.lock().unwrap().retain(|alarm| !alarm.contains(cause));
+    }
+
     pub fn check_alarms(&self) -> Verdict {
         let alarms = self.alarms.lock().unwrap();
         ensure(alarms.is_empty(), || alarms.join("; "))
