@@ -47,6 +47,8 @@ def state_change(functions, run):
 def test_spark_gives_the_table_that_the_extractor_does(functions, glue, tmp_path):
     project = functions.project
     project.database.script(f"DROP TABLE orders; {MANY_TYPES}")
+    # JDBC's driver refuses a verifier of fewer rounds than the server's usual.
+    project.database.sql(f"ALTER ROLE reader PASSWORD '{PASSWORD}'")
     login = {"password": PASSWORD, "sslrootcert": project.database.cluster.certificate.read_text()}
     functions.emulator.client("secretsmanager").put_secret_value(
         SecretId=functions.name, SecretString=json.dumps(login)
