@@ -76,3 +76,53 @@ def test_a_load_of_over_20_invocations_some_of_them_killed_ends_equal_to_a_busy_
     assert sum(run["outcome"] == "partial" for run in runs()) > 20
     project.sync()
     project.assert_equal("orders")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("strategy", [{"strategy": "cdc"}, {"cursor": ["updated_at", "id"], "lookback": "0s"}])
+def test_a_reconcile_and_a_verify_of_over_ten_invocations_each_finish_under_writes(
+    project_on, emulator, tmp_path, strategy
+):
+    project, stack = project_on("postgres", captures=True), f"healing{len(strategy)}"
+    secret = json.dumps({"password": PASSWORD})
+    emulator.client("secretsmanager").create_secret(Name=f"tidemark/{stack}", SecretString=secret)
+    emulator.deploy(stage_debug_build(tmp_path), stack, ["TimeoutSeconds=20"])
+    project.options, project.environment = ["--stack", stack], emulator.environment
+    project.reader_properties = emulator.reader_properties()
+    project.source = {"url": project.database.url(password=None), "secret": f"tidemark/{stack}"}
+    project.database.sql(ORDERS)
+    entry = strategy | {"transform": {"where": "id > 1"}}
+    project.define(orders=entry)
+    project.text("apply")
+    project.sync()
+    project.source["rows_per_second"] = 20
+    project.define(orders=entry)
+    project.text("apply")
+
+    def write():
+        connection, dice = project.database.connect(), random.Random(7)
+        while not is_over.wait(1):
+            change = "UPDATE orders SET v = v + 1, updated_at = clock_timestamp() WHERE id = %s"
+            connection.execute(change, [dice.randrange(3000)])
+
+    def finish(*arguments):
+        """Returns the command's result, and how many runs it took."""
+        before = len(project.one("runs", "--limit", 500)["runs"])
+        stdout, stderr = project.start("--json", *arguments).communicate(timeout=900)
+        assert stdout, stderr
+        return json.loads(stdout)["tables"][0], len(project.one("runs", "--limit", 500)["runs"]) - before
+
+    project.database.sql("ALTER TABLE orders ALTER v TYPE int USING v + (id % 500 = 0 OR id = 2)::int")
+    is_over = threading.Event()
+    writer = threading.Thread(target=write, daemon=True)
+    writer.start()
+    try:
+        result, runs = finish("run")
+        assert result["status"] == "ok" and result["reconciled"]["altered"] > 0 and runs > 10, result
+        result, runs = finish("verify")
+        assert (result["status"], result["source_rows"]) == ("ok", 2999) and runs > 10, result
+    finally:
+        is_over.set()
+        writer.join()
+    project.sync()
+    project.assert_equal("(SELECT * FROM orders WHERE id > 1) AS kept")

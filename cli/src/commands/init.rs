@@ -108,11 +108,12 @@ fn table_entry(entry: &str, relation: &str, recommendation: &Recommendation) -> 
         SyncStrategy::Cursor => format!("cursor: [{}]", list(&recommendation.cursor)),
         strategy => format!("strategy: {}", strategy.name()),
     });
-    match (recommendation.strategy, !recommendation.has_key) {
-        (SyncStrategy::Cursor | SyncStrategy::Xmin, false) => keys.push("find_deletes: rate(1 day)".to_owned()),
-        (_, true) => keys.push("# key: [...]  # it has no primary key".to_owned()),
-        _ => {}
+    if !recommendation.has_key {
+        keys.push("# key: [...]  # it has no primary key".to_owned());
+    } else if !recommendation.strategy.traits().sees_deletes {
+        keys.push("find_deletes: rate(1 day)".to_owned());
     }
+    keys.extend(["verify: rate(1 day)", "repair: true"].map(str::to_owned));
     let keys: String = keys.iter().map(|key| format!("        {key}\n")).collect();
     format!("      # {}\n      {}:\n{keys}", printable(&recommendation.reason), scalar(entry))
 }

@@ -51,6 +51,10 @@ pub async fn drive(session: &Session, tables: &[&Table], request: Request, outpu
             files.unwrap_or_default(),
             report.seconds
         ));
+        report
+            .reconciled
+            .iter()
+            .for_each(|reconciled| output.line(printable(&format!("{}: {reconciled}.", report.name))));
         output.problems(&report.name, &report.warnings, report.error.as_ref());
     };
     let at_once = if session.venue == Venue::Stack { TABLES_AT_ONCE_ON_A_STACK } else { 1 };

@@ -13,16 +13,37 @@ pub const TABLES_AT_ONCE: usize = 16;
 
 pub async fn status(session: &Session, tables: &Tables, output: Output) -> Result<bool> {
     let statuses = statuses(session, &session.definition.select(&tables.names)?).await;
-    let header = ["TABLE", "STATUS", "STRATEGY", "GUARANTEE", "LAST RUN", "ROWS", "BOOKMARK"];
+    let header = ["TABLE", "STATUS", "STRATEGY", "GUARANTEE", "LAST RUN", "ROWS", "PROVED EQUAL", "BOOKMARK"];
     grid(&statuses, output, &header, |table| {
         let guarantee = table.guarantee.as_deref().and_then(|sentence| sentence.split(':').next()).unwrap_or("-");
         let rows = table.last_rows_extracted.map_or_else(|| "-".to_owned(), |rows| rows.to_string());
         let bookmark = position(table.bookmark.as_ref());
-        vec![word(table.status), word(table.strategy), guarantee.to_owned(), moment(table.last_run_at), rows, bookmark]
+        vec![
+            word(table.status),
+            word(table.strategy),
+            guarantee.to_owned(),
+            moment(table.last_run_at),
+            rows,
+            moment(table.proved_equal_at),
+            bookmark,
+        ]
     });
     output.line(format!("\n{}", summary(&statuses)));
     for table in &statuses {
         table.advice.iter().for_each(|advice| output.line(printable(&format!("{}: {advice}.", table.name))));
+        if !table.doubts.is_empty() {
+            output.line(printable(&format!(
+                "{}: it awaits a reconcile, because {}.",
+                table.name,
+                table.doubts.join("; ")
+            )));
+        } else if let Some(reconciled) = &table.reconciled {
+            output.line(printable(&format!(
+                "{}: at {}, {reconciled}.",
+                table.name,
+                moment(Some(reconciled.finished_at))
+            )));
+        }
         if table.next_try_at.is_some() {
             let name = printable(&table.name);
             let failures = table.failures;

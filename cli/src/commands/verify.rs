@@ -1,9 +1,9 @@
 use serde::Serialize;
 use tidemark_core::Result;
+use tidemark_core::comparison::Comparison;
 use tidemark_core::definition::Table;
 use tidemark_core::policy::Command;
 use tidemark_jobs::commands::control::execute;
-use tidemark_jobs::sync::comparison::Comparison;
 
 use crate::arguments::Tables;
 use crate::output::{Output, count, printable, word};

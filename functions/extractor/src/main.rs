@@ -1,12 +1,14 @@
 //! Fired by the extract queue. Reads the changes of one table, or of a source's log, and commits them as batches.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tidemark_aws::events::Hint;
 use tidemark_aws::lambda::{Invocation, for_each_hint, serve};
 use tidemark_core::ports::{Task, TaskKind};
 use tidemark_core::{Error, Result};
+use tidemark_expressions::DataFusion;
 use tidemark_jobs::commands::remote;
 use tidemark_jobs::sync::dispatch::Dispatcher;
 use tidemark_jobs::{Budget, Context, TABLE_ARGUMENT};
@@ -21,7 +23,8 @@ async fn main() -> ExitCode {
 }
 
 async fn handle(invocation: Invocation) -> Result<Value> {
-    let context = Context::new(invocation.ports);
+    // A comparison must know which rows `transform.where` leaves out.
+    let context = Context { expressions: Some(Arc::new(DataFusion)), ..Context::new(invocation.ports) };
     let connector = Databases::new(invocation.account);
     for_each_hint(invocation.event, async |hint| {
         let task = match hint {

@@ -14,7 +14,9 @@ pub mod schedule;
 mod wire;
 
 pub use error::{Error, ErrorKind, Result};
-pub use model::{batch, bookmark, health, ingest, mode, query, receipt, run, schema, settings, state, task};
+pub use model::{
+    batch, bookmark, comparison, fingerprint, health, ingest, mode, query, receipt, run, schema, settings, state, task,
+};
 pub use names::TableId;
 pub use wire::stored;
 

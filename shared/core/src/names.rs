@@ -119,6 +119,12 @@ impl From<TableId> for String {
     }
 }
 
+/// Whether a term of a cursor, which may be an expression, uses the column.
+pub fn names_column(term: &str, column: &str) -> bool {
+    term == column
+        || term.split(|it: char| !it.is_alphanumeric() && it != '_').any(|it| it.eq_ignore_ascii_case(column))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

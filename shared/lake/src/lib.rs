@@ -1,6 +1,7 @@
 //! What lies in a lake: raw batches, row-hash indexes and Iceberg tables, all over the object store port.
 
 pub mod catalog;
+mod convert;
 pub mod curated;
 pub mod erased;
 mod error;
@@ -9,6 +10,7 @@ pub mod hash_index;
 pub mod known;
 mod parquet_file;
 pub mod raw;
+pub mod row_range;
 mod schema;
 
 use std::sync::Arc;

@@ -79,7 +79,11 @@ pub fn follow(
     let mut fields = if afresh { Vec::new() } else { current.to_vec() };
     for column in columns {
         let existing = current.iter().find(|field| field.name == column.name);
-        let field = match existing.and_then(|field| widened(field, column)) {
+        let must_narrow = |field: &&NestedFieldRef| {
+            retyped.contains(&column.name)
+                && column_type(&field.field_type).is_none_or(|held| !held.widens_to(&column.column_type))
+        };
+        let field = match existing.filter(|field| !must_narrow(field)).and_then(|field| widened(field, column)) {
             Some(field) => field,
             None if afresh || retyped.contains(&column.name) || (existing.is_none() && column.added_later) => {
                 let id = take_id(&mut last_id);

@@ -48,6 +48,8 @@ pub struct Limits {
     pub batch_bytes: u64,
     /// How long a sync waits for open transactions before it leaves them to a later one.
     pub settle_wait: Duration,
+    /// A run ends once its source has shown no sign of life for this long.
+    pub longest_silence: Duration,
     /// Deleting more than half of a table needs confirmation, from this many rows.
     pub mass_delete_rows: u64,
     /// The most files in a batch, and the most in a part of a ledger.
@@ -73,6 +75,7 @@ impl Default for Limits {
             compared_rows: 1_000_000,
             batch_bytes: 1 << 30,
             settle_wait: Duration::from_secs(1),
+            longest_silence: Duration::from_secs(120),
             mass_delete_rows: 1_000,
             batch_files: 10_000,
             ledger_entries: 2_000,

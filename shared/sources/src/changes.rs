@@ -1,5 +1,6 @@
 //! Gathers one table's changes from a log, whichever database that is of.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,6 +40,9 @@ pub struct Changes {
     stale_keys: Vec<Position>,
     is_truncated: bool,
     failure: Option<Error>,
+    doubts: BTreeSet<String>,
+    /// Whether no change in the log means just what it says, so that each only names a row to read again.
+    pub names_rows_only: bool,
     /// The transaction that it last met a change of.
     within: Option<TransactionProgress>,
 }
@@ -73,6 +77,8 @@ impl Changes {
             stale_keys: Vec::new(),
             is_truncated: false,
             failure: None,
+            doubts: BTreeSet::new(),
+            names_rows_only: false,
             within: None,
             from,
         }
@@ -97,25 +103,25 @@ impl Changes {
     /// Returns whether the row has to be read again.
     pub fn change<I: Image>(&mut self, before: Option<&I>, after: Option<&I>) -> bool {
         if [before, after].into_iter().flatten().any(|image| !self.key.iter().all(|column| image.has(*column))) {
-            self.fail(Error::stopped("the log has a change without the row's key").remedy(self.table.reload_remedy()));
+            self.doubt("the log has a change without the row's key");
             return false;
         }
         let is_moved =
             |before: &&I| after.is_none_or(|after| self.key.iter().any(|it| before.literal(*it) != after.literal(*it)));
-        if let Some(gone) = before.filter(is_moved) {
+        let gone = before.filter(is_moved);
+        if let Some(gone) = gone.filter(|_| !self.names_rows_only) {
             append_key(&mut self.rows, &self.key, gone);
         }
-        let is_stale = match after {
-            Some(after) => !self.append_whole(after),
-            None => false,
-        };
-        if let Some(after) = after.filter(|_| is_stale) {
-            append_key(&mut self.tombstones, &self.key, after);
-            self.stale_keys.push(self.key.iter().map(|column| after.literal(*column)).collect());
+        let unusable = after.filter(|after| self.names_rows_only || !self.append_whole(*after));
+        let mut is_stale = false;
+        for stale in gone.filter(|_| self.names_rows_only).into_iter().chain(unusable) {
+            append_key(&mut self.tombstones, &self.key, stale);
+            self.stale_keys.push(self.key.iter().map(|column| stale.literal(*column)).collect());
+            is_stale = true;
         }
-        let failed = [&mut self.rows, &mut self.tombstones].into_iter().find(|rows| rows.chunk.has_failed());
-        if let Some(Err(error)) = failed.map(RowBuffer::take) {
-            self.fail(error.remedy(self.table.reload_remedy()));
+        if self.rows.chunk.has_failed() || self.tombstones.chunk.has_failed() {
+            self.forget_changes();
+            self.doubt("the log has a key that does not fit the key's type");
         }
         is_stale
     }
@@ -132,11 +138,20 @@ impl Changes {
         !is_unfit
     }
 
-    pub fn truncate(&mut self) {
+    fn forget_changes(&mut self) {
         let _ = self.rows.take();
         let _ = self.tombstones.take();
         self.stale_keys.clear();
+    }
+
+    pub fn truncate(&mut self) {
+        self.forget_changes();
         self.is_truncated = true;
+    }
+
+    /// For what touches the table and is not fully understood. The reading goes on, and a reconcile follows it.
+    pub fn doubt(&mut self, cause: &str) {
+        self.doubts.insert(cause.to_owned());
     }
 
     pub fn fail(&mut self, error: Error) {
@@ -158,6 +173,7 @@ impl Changes {
             is_truncated: std::mem::take(&mut self.is_truncated),
             changes: self.rows.take_rest()?,
             stale: self.tombstones.take_rest()?.map(|chunk| Stale { keys, tombstones: chunk.rows }),
+            doubts: std::mem::take(&mut self.doubts).into_iter().collect(),
             position: LogPosition { passed, partial, ..self.from.clone() },
         })
     }

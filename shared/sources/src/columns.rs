@@ -2,7 +2,9 @@
 
 use tidemark_core::definition::Table;
 use tidemark_core::error::suggest;
+use tidemark_core::fingerprint::{ColumnFacts, TableFacts};
 use tidemark_core::query::Term;
+use tidemark_core::schema::SourceColumn;
 use tidemark_core::{Error, Result};
 
 pub const REPLICA: &str = "this is a replica. Read the primary, or raise `lookback`";
@@ -70,4 +72,15 @@ pub fn choose(table: &Table, available: &[&str], primary_key: &[String]) -> Resu
 
 pub fn no_such_table(name: &str, tables: &[String]) -> Error {
     Error::stopped(format!("there is no table `{name}`")).remedy(suggest(name, tables.iter().map(String::as_str)))
+}
+
+/// For a source that tells no more of a column than its type. A greater length is taken for the same type.
+pub fn facts_by_type(columns: &[SourceColumn]) -> TableFacts {
+    let facts = |column: &SourceColumn| {
+        let length = column.source_type.strip_suffix(')').and_then(|rest| rest.split_once('('));
+        let (kind, width) =
+            length.and_then(|(kind, length)| Some((kind, length.parse().ok()?))).unwrap_or((&column.source_type, 0));
+        (column.name.clone(), ColumnFacts { kind: kind.to_owned(), width, ..ColumnFacts::default() })
+    };
+    TableFacts { columns: columns.iter().map(facts).collect(), ..TableFacts::default() }
 }

@@ -4,6 +4,7 @@ mod builder;
 mod changes;
 mod columns;
 mod idle;
+mod lock_watch;
 mod login;
 mod mysql;
 mod pool;
@@ -67,6 +68,20 @@ impl Connector for Databases {
             Engine::Redshift(_) => redshift::list_tables(&*self.postgres(connection).await?.connect().await?).await,
             Engine::Sqlite(path) => sqlite::list_tables(&sqlite::connect(path)?),
             Engine::Files(_) | Engine::Stream(_) => Err(Error::stopped("the source is not a database")),
+        }
+    }
+
+    async fn is_answering(&self, connection: &Connection) -> bool {
+        match &connection.engine {
+            Engine::Postgres(_) | Engine::Redshift(_) => match self.postgres(connection).await {
+                Ok(server) => server.is_answering().await,
+                Err(_) => true,
+            },
+            Engine::Mysql(_) => match self.mysql(connection).await {
+                Ok(server) => server.is_answering().await,
+                Err(_) => true,
+            },
+            Engine::Sqlite(_) | Engine::Files(_) | Engine::Stream(_) => true,
         }
     }
 

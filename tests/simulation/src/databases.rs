@@ -110,7 +110,7 @@ impl Story {
     /// A reading of the log reports its tables' errors only in their runs.
     async fn check_runs(&self) -> Verdict {
         for (index, table) in self.stack.tables.iter().enumerate() {
-            let has_lost_log = self.stack.lake.has_ever_failed_with(table, LOG_GAP);
+            let has_lost_log = self.stack.lake.has_a_run_that_says(table, LOG_GAP);
             let is_excused = self.operator.record(index).was_damaged;
             ensure(!has_lost_log || is_excused, || format!("{table}: the slot discarded what the table needed"))?;
             if let Some(error) = self.stack.lake.last_error(table).await {

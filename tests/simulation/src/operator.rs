@@ -6,7 +6,7 @@ use tidemark_core::bookmark::Value;
 use tidemark_core::ports::Clock;
 
 use crate::database::table::Alteration;
-use crate::database::{LOG_GAP, Server, time_literal};
+use crate::database::{Server, time_literal};
 use crate::faults::LEASE;
 use crate::product::{Backfill, Command};
 use crate::scenario::Kind;
@@ -133,7 +133,7 @@ impl Operator {
         }
     }
 
-    /// A state that is recovered from the last batch can be behind the slot, or name a row-hash index whose deletion
+    /// A state that is recovered from the last batch can name a row-hash index whose deletion
     /// is already on its way. The table then stops, and names its remedy. Returns whether any needed one.
     pub async fn mend_what_recovery_left(&self) -> bool {
         let mut was_needed = false;
@@ -144,10 +144,7 @@ impl Operator {
             let lost_index = format!("the row-hash index digests/{}/{}/", id.source(), id.table());
             self.stack.excuse_alarms(&lost_index);
             let error = self.stack.lake.last_error(id).await.unwrap_or_default();
-            if error.contains(LOG_GAP) {
-                self.execute(table, Command::Reload).await;
-                was_needed = true;
-            } else if error.contains(&lost_index) {
+            if error.contains(&lost_index) {
                 self.stack.watch(self.stack.jobs.recover_state(table)).await;
                 was_needed = true;
             }

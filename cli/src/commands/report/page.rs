@@ -58,13 +58,14 @@ fn ago(then: Option<Timestamp>, now: Timestamp) -> String {
 fn freshness(statuses: &[TableStatus], now: Timestamp) -> Markup {
     html! {
         table {
-            tr { th { "Table" } th { "Status" } th { "Strategy" } th { "Current as of" } th.number { "Rows last run" } th.number { "Batches waiting" } th { "Bookmark" } }
+            tr { th { "Table" } th { "Status" } th { "Strategy" } th { "Current as of" } th { "Proved equal" } th.number { "Rows last run" } th.number { "Batches waiting" } th { "Bookmark" } }
             @for (number, status) in statuses.iter().enumerate() {
                 tr {
                     td { a href={"#table-" (number)} { (status.name) } }
                     td { (badge(status)) }
                     td { (word(status.strategy)) }
                     td title=(moment(status.read_at)) { (ago(status.read_at, now)) }
+                    td title=(moment(status.proved_equal_at)) { (ago(status.proved_equal_at, now)) }
                     td.number { (status.last_rows_extracted.unwrap_or(0)) }
                     td.number { (status.batches_waiting) }
                     td.quiet { (position(status.bookmark.as_ref())) }
@@ -117,6 +118,10 @@ fn quality(status: &TableStatus, history: &History) -> Markup {
     };
     html! {
         @for check in checks { p { code { (check.name) } " " (result(check)) } }
+        @if !status.doubts.is_empty() { p.note { "It awaits a reconcile, because " (status.doubts.join("; ")) "." } }
+        @if let Some(reconciled) = &status.reconciled {
+            p { "At " (moment(Some(reconciled.finished_at))) ", " (reconciled) "." }
+        }
         @if status.verified_at.is_some() { p { "Compared with the source at " (moment(status.verified_at)) ": " (count(status.drift, "row")) " adrift." } }
         @else if checks.is_empty() { p.quiet { "No checks are defined." } }
     }

@@ -25,6 +25,7 @@ pub struct Connection {
     pub hold_log: u64,
     /// For one run.
     pub connections: usize,
+    pub watches_locks: bool,
     /// How many runs may read the source at once, and how fast each of them.
     pub permits: Option<usize>,
     pub rows_per_second: Option<f64>,
@@ -74,6 +75,7 @@ impl Connection {
             unload_role: None,
             hold_log: DEFAULT_HOLD_LOG,
             connections: 1,
+            watches_locks: true,
             permits: None,
             rows_per_second: None,
             folder,

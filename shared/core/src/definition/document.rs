@@ -12,8 +12,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_saphyr::Spanned;
 
 use super::{
-    Auth, BulkEngine, Changes, DateOrder, DecimalMark, Direction, Format, JobBookmark, OnChange, OnFailure, OutOfRange,
-    Overlap, Quoting, SyncStrategy,
+    Auth, BulkEngine, Changes, DateOrder, DecimalMark, Direction, Format, JobBookmark, OnChange, OnDoubt, OnFailure,
+    OutOfRange, Overlap, Quoting, SyncStrategy,
 };
 use crate::mode::{OnDelete, WriteMode};
 
@@ -75,6 +75,8 @@ pub(super) struct SourceEntry {
     pub unload_role: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold_log: Key<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_doubt: Key<OnDoubt>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mask_secret: Key<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -131,6 +133,7 @@ optional_keys!(TableEntry {
     find_deletes: String,
     verify: String,
     repair: bool,
+    on_doubt: OnDoubt,
     schedule: String,
     schedule_timezone: String,
     types: IndexMap<String, String>,

@@ -23,11 +23,10 @@ use std::path::{Path, PathBuf};
 pub use connection::{Auth, Connection, Engine};
 pub use curation::{Check, Curation, Mask, Recipe, Retention, Rule, Transform};
 pub use files::{Changes, DateOrder, DecimalMark, Format, IngestSpec, Location, OnChange, Parsing, Pattern, Quoting};
-
 pub use resolve::Variables;
 pub use resolve_scaling::in_waves;
 pub use scaling::{Arguments, BulkEngine, EtlJob, JobBookmark, Scaling};
-pub use table::{OutOfRange, Overlap, Relation, Table};
+pub use table::{OnDoubt, OutOfRange, Overlap, Relation, Table};
 
 use crate::error::suggest;
 pub use crate::mode::{Keeps, RowMatch, SyncStrategy, WriteMode};

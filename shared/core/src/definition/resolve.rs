@@ -206,6 +206,7 @@ impl File<'_> {
             find_deletes: schedule(entry.find_deletes.as_ref())?,
             verify: schedule(entry.verify.as_ref())?,
             repair: value(&entry.repair).unwrap_or(false),
+            on_doubt: value(&entry.on_doubt).or(value(&source.on_doubt)).unwrap_or_default(),
             schedule: schedule(
                 entry
                     .schedule

@@ -73,6 +73,7 @@ impl File<'_> {
             ("find_deletes", line(&entry.find_deletes)),
             ("verify", line(&entry.verify)),
             ("repair", line(&entry.repair)),
+            ("on_doubt", line(&entry.on_doubt)),
             ("renamed", line(&entry.renamed)),
             ("out_of_range", line(&entry.out_of_range)),
         ];

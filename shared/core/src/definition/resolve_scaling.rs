@@ -29,10 +29,13 @@ impl File<'_> {
         let most = self.count("max_connections", &source.max_connections, 256)?;
         let rate = self.count("rows_per_second", &source.rows_per_second, 1_000_000_000)?;
         let wanted = self.count("connections", &source.connections, MOST_CONNECTIONS)?.unwrap_or(DEFAULT_CONNECTIONS);
-        let connections = wanted.min(most.unwrap_or(wanted));
-        let permits = most.map(|most| most / connections).or(rate.map(|_| 1));
+        // One more connection watches for statements that wait behind the run, unless only one is allowed.
+        let watches_locks = most != Some(1);
+        let watching = usize::from(watches_locks);
+        let connections = most.map_or(wanted, |most| wanted.min(most - watching));
+        let permits = most.map(|most| most / (connections + watching)).or(rate.map(|_| 1));
         let rows_per_second = rate.zip(permits).map(|(rate, permits)| rate as f64 / permits as f64);
-        Ok(Connection { connections, permits, rows_per_second, ..connection })
+        Ok(Connection { connections, watches_locks, permits, rows_per_second, ..connection })
     }
 
     pub(super) fn scaling(

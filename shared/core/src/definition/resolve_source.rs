@@ -30,6 +30,7 @@ impl File<'_> {
         for (key, line, is_misplaced, owner) in [
             ("auth", line(&source.auth), engine.url().is_none(), "a database server"),
             ("unload_role", line(&source.unload_role), !matches!(engine, Engine::Redshift(_)), "Redshift"),
+            ("on_doubt", line(&source.on_doubt), matches!(engine, Engine::Files(_) | Engine::Stream(_)), "a database"),
             ("hold_log", line(&source.hold_log), !matches!(engine, Engine::Postgres(_)), "PostgreSQL"),
         ] {
             self.refuse(line, is_misplaced, &format!("`{key}` is only for {owner}"), "Remove it.")?;

@@ -39,6 +39,7 @@ pub struct Table {
     pub find_deletes: Option<Schedule>,
     pub verify: Option<Schedule>,
     pub repair: bool,
+    pub on_doubt: OnDoubt,
     pub schedule: Option<Schedule>,
     pub types: IndexMap<String, ColumnType>,
     pub out_of_range: OutOfRange,
@@ -121,4 +122,13 @@ pub enum OutOfRange {
     #[default]
     Nullify,
     Fail,
+}
+
+/// What a run does when rows may have changed in a way that its strategy does not see.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnDoubt {
+    #[default]
+    Reconcile,
+    Stop,
 }

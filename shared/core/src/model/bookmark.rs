@@ -86,7 +86,7 @@ pub enum Watermark {
 }
 
 /// How much of a source's log a table has. Only the source can read or compare these.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogPosition {
     /// The transactions that the table has whole.
     pub passed: String,
@@ -96,6 +96,12 @@ pub struct LogPosition {
     pub lineage: String,
     /// What shows that a partition has come or gone, which no log does.
     pub partitions: Option<String>,
+    /// What shows that the log may have left changes out, or numbered them out of order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
+    /// PostgreSQL's, which each promotion and each recovery to a point in time begins anew.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<u32>,
 }
 
 impl Watermark {

@@ -2,6 +2,8 @@
 
 pub mod batch;
 pub mod bookmark;
+pub mod comparison;
+pub mod fingerprint;
 pub mod health;
 pub mod ingest;
 pub mod mode;

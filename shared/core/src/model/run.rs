@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::raw_file::RawFile;
 use crate::Timestamp;
 use crate::bookmark::Bookmark;
+use crate::comparison::Reconciled;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -81,6 +82,12 @@ pub struct Run {
     /// The rows that a TRUNCATE in the log took out of the table. The raw zone has no tombstones for them.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub rows_truncated: u64,
+    /// Why the table is in doubt, if this run has noticed a cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<String>,
+    /// The reconcile that this run has finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reconciled: Option<Reconciled>,
 }
 
 /// What became of the files or the records that a run met.
@@ -124,6 +131,8 @@ impl Run {
             inflow: Inflow::default(),
             run_id: String::new(),
             rows_truncated: 0,
+            doubts: Vec::new(),
+            reconciled: None,
         }
     }
 

@@ -17,6 +17,10 @@ pub struct Facts {
 
 pub fn apply(mut state: SyncState, transition: &Transition, facts: Facts) -> SyncState {
     let before = state.phase_name();
+    if !matches!(transition.step(), Step::Pause | Step::Resume | Step::AllowDeletes) {
+        // Rows that it has passed may change now, and its place may be a key that is being erased.
+        state.verify.void_comparisons(facts.run);
+    }
     match transition.step() {
         Step::Keep => {}
         Step::Pause => state.requests.paused = true,
@@ -26,6 +30,7 @@ pub fn apply(mut state: SyncState, transition: &Transition, facts: Facts) -> Syn
         Step::ReadAgain(from) => read_again(&mut state, from, transition.mode.capabilities().diffs_deletes, facts),
         Step::ReadFilesAgain(files) => read_files_again(&mut state, files, facts),
         Step::ForgetOffsets => forget_position(&mut state, facts),
+        Step::ForgetLogPosition => state.bookmark = Bookmark::default(),
         Step::Reload { is_asked_for } => state = reload(state, *is_asked_for),
     }
     tracing::debug!(step = transition.step().name(), from = before, to = state.phase_name(), "transition");
@@ -64,10 +69,7 @@ fn read_again(state: &mut SyncState, from: &ReadFrom, diffs_deletes: bool, facts
         }
         ReadFrom::StartOfSelection => state.bookmark = Bookmark::default(),
         ReadFrom::Bookmark => {}
-        ReadFrom::EarlierRun => {
-            state.requests.refill |= may_be_refilling(state);
-            state.bookmark = facts.earlier_bookmark;
-        }
+        ReadFrom::EarlierRun => state.bookmark = facts.earlier_bookmark,
     }
     state.requests.redelivery = true;
     state.reader.pending_watermarks.clear();
@@ -80,15 +82,6 @@ fn read_again(state: &mut SyncState, from: &ReadFrom, diffs_deletes: bool, facts
         // read is right only from that sync's position on.
         index.stale = true;
     }
-}
-
-/// Another bookmark would cut a refill short, and leave the new column NULL in the rows behind it.
-fn may_be_refilling(state: &SyncState) -> bool {
-    let reads_all_again = state.requests.redelivery && state.bookmark.position.is_none();
-    let has_new_column = state.schema.columns.iter().any(|column| column.added_later);
-    reads_all_again
-        && has_new_column
-        && state.identity().is_some_and(|it| it.can_refill() && it.strategy.has_watermark())
 }
 
 /// No command edits the ledger. It leaves a request, and the next scan reads the files that this selects.

@@ -44,12 +44,12 @@ pub enum Cause<'a> {
     Mask {
         is_confirmed: bool,
     },
-    /// A new column has values in rows that were loaded before it.
-    ColumnAdded,
+    /// A column that orders the rows has another type or collation, so no position in that order holds.
+    OrderChanged,
     /// State was recovered from the manifests, and the row-hash index that they name is gone.
     HashIndexLost,
-    /// A paused or failing table holds more of the log than `hold_log`.
-    LogOverflow,
+    /// The log no longer has all that follows the bookmark, or the table holds more of it than `hold_log`.
+    LogGap,
 }
 
 impl Command {
@@ -79,7 +79,7 @@ impl Cause<'_> {
             Self::Operator { command, .. } => format!("{:?}", command.action()),
             Self::Erase { .. } => "Erase".to_owned(),
             Self::Mask { .. } => "Mask".to_owned(),
-            Self::ColumnAdded | Self::HashIndexLost | Self::LogOverflow => format!("{self:?}"),
+            Self::OrderChanged | Self::HashIndexLost | Self::LogGap => format!("{self:?}"),
         }
     }
 
@@ -88,7 +88,7 @@ impl Cause<'_> {
             Self::Operator { is_confirmed, .. } | Self::Erase { is_confirmed } | Self::Mask { is_confirmed } => {
                 is_confirmed
             }
-            Self::ColumnAdded | Self::HashIndexLost | Self::LogOverflow => false,
+            Self::OrderChanged | Self::HashIndexLost | Self::LogGap => false,
         }
     }
 }

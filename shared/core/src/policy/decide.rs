@@ -40,6 +40,8 @@ pub enum Step {
     Backfill(Backfill),
     ReadFilesAgain(Selection),
     ForgetOffsets,
+    /// The next run takes a new one, and a reconcile makes up for what lies between.
+    ForgetLogPosition,
     /// The next sync replaces the table.
     Reload {
         is_asked_for: bool,
@@ -103,11 +105,16 @@ fn choose(mode: SyncMode, state: &SyncState, cause: Cause) -> Result<Step> {
             require_idle(state).map(|()| Step::Keep)
         }
         Cause::Mask { .. } => require_idle(state).map(|()| after_masking(mode)),
-        Cause::ColumnAdded => Ok(read_again(mode, ReadFrom::StartOfSelection)),
+
         // Where the index was the only record of the keys, deletes can be found only by replacing the rows.
-        Cause::HashIndexLost if mode.capabilities().diffs_deletes || state.is_loading() => Ok(UNASKED_RELOAD),
+        Cause::HashIndexLost | Cause::OrderChanged if mode.capabilities().diffs_deletes || state.is_loading() => {
+            Ok(UNASKED_RELOAD)
+        }
         Cause::HashIndexLost => Ok(read_again(mode, ReadFrom::Bookmark)),
-        Cause::LogOverflow => Ok(if mode.strategy().reads_log() { UNASKED_RELOAD } else { Step::Keep }),
+        Cause::OrderChanged if mode.strategy().reads_log() => Ok(Step::Keep),
+        Cause::OrderChanged => Ok(read_again(mode, ReadFrom::StartOfSelection)),
+        Cause::LogGap if !mode.strategy().reads_log() => Ok(Step::Keep),
+        Cause::LogGap => Ok(if state.is_loading() { UNASKED_RELOAD } else { Step::ForgetLogPosition }),
     }
 }
 
@@ -313,6 +320,7 @@ impl Step {
             Self::Backfill(_) => "backfill",
             Self::ReadFilesAgain(_) => "read files again",
             Self::ForgetOffsets => "forget the offsets",
+            Self::ForgetLogPosition => "take a new position, and reconcile",
             Self::Reload { is_asked_for: true } => "reload",
             Self::Reload { is_asked_for: false } => "reload, under the mass-delete guard",
         }

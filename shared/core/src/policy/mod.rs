@@ -18,6 +18,6 @@ pub use apply::{Facts, apply};
 pub use command::{Cause, Command};
 pub use decide::{ReadFrom, Step, Transition, decide};
 pub use guard::DeleteCount;
-pub use mode::{Capabilities, Loss, Reread, SyncMode, check_pair};
+pub use mode::{Capabilities, DoubtEnd, Loss, Reread, SyncMode, check_pair};
 pub use strategy::{BulkRead, Databases, Reader, StrategyTraits, WatermarkKind};
 pub use write::WriteTraits;

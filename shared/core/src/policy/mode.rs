@@ -22,6 +22,15 @@ pub struct Capabilities {
     /// stream that waited for an operator would expire.
     pub guards_deletes: bool,
     pub replacing_loses: Loss,
+    pub doubt_ends_with: DoubtEnd,
+}
+
+/// What makes a table that is in doubt right again.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum DoubtEnd {
+    Reconcile,
+    /// Each sync compares every row anyway, or there is nothing to compare with.
+    Sync,
 }
 
 /// How rows that were loaded can be had again.
@@ -155,6 +164,15 @@ impl SyncMode {
             diffs_deletes: self.strategy.diffs_snapshots() && row_match.merges(),
             guards_deletes: !self.strategy.is_ingested(),
             replacing_loses: self.replacing_loses(),
+            doubt_ends_with: self.doubt_ends_with(),
+        }
+    }
+
+    fn doubt_ends_with(self) -> DoubtEnd {
+        use SyncStrategy::*;
+        match self.strategy {
+            Cursor | Unload | Xmin | Cdc => DoubtEnd::Reconcile,
+            Hash | Full | Files | Stream => DoubtEnd::Sync,
         }
     }
 
@@ -208,7 +226,7 @@ impl SyncMode {
             Unload => "runs load nothing until it is resumed, and its changes wait in the source",
             Cdc => {
                 "runs load nothing until it is resumed, and its changes wait in the source's log. If the log is not \
-                 kept that long, the table must be loaded again"
+                 kept that long, the table is compared with its source"
             }
         }
     }

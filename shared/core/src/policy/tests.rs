@@ -63,9 +63,9 @@ fn causes(commands: &[Command], is_confirmed: bool) -> Vec<Cause<'_>> {
         Cause::Operator { .. } => commands.iter().map(|command| Cause::Operator { command, is_confirmed }).collect(),
         Cause::Erase { .. } => vec![Cause::Erase { is_confirmed }],
         Cause::Mask { .. } => vec![Cause::Mask { is_confirmed }],
-        Cause::ColumnAdded => vec![Cause::ColumnAdded],
+        Cause::OrderChanged => vec![Cause::OrderChanged],
         Cause::HashIndexLost => vec![Cause::HashIndexLost],
-        Cause::LogOverflow => vec![Cause::LogOverflow])
+        Cause::LogGap => vec![Cause::LogGap])
     .concat()
 }
 
@@ -210,7 +210,7 @@ fn nothing_replaces_rows_that_only_the_lake_has_unless_an_operator_is_told() {
 fn no_mishap_leaves_a_table_without_a_way_on() {
     for mode in modes() {
         for state in states(mode) {
-            for cause in [Cause::ColumnAdded, Cause::HashIndexLost, Cause::LogOverflow] {
+            for cause in [Cause::OrderChanged, Cause::HashIndexLost, Cause::LogGap] {
                 assert!(decide(mode, &state, cause).is_ok(), "{mode:?} {} {cause:?}", state.phase_name());
             }
         }
@@ -256,10 +256,10 @@ fn a_snapshot_diff_keeps_its_keys_when_it_reads_again_and_a_cursor_forgets_them(
 
 #[test]
 fn a_reload_that_no_one_asked_for_stays_guarded_until_an_operator_asks() {
-    let (mode, mut state) = idle(SyncStrategy::Cdc, None);
+    let (mode, mut state) = idle(SyncStrategy::Hash, None);
     let asked = Cause::Operator { command: &Command::Reload, is_confirmed: false };
     for (cause, is_guarded) in
-        [(Cause::LogOverflow, true), (Cause::LogOverflow, true), (asked, false), (Cause::LogOverflow, false)]
+        [(Cause::HashIndexLost, true), (Cause::HashIndexLost, true), (asked, false), (Cause::HashIndexLost, false)]
     {
         let transition = decide(mode, &state, cause).unwrap();
         state = apply(state, &transition, facts());

@@ -68,7 +68,7 @@ impl RowMatch {
 }
 
 impl SyncIdentity {
-    /// Whether reading the rows again gives those that were loaded earlier the values of a new column.
+    /// Whether a reconcile gives the rows that were loaded earlier the values of a new column.
     pub fn can_refill(&self) -> bool {
         let is_merged = self.row_match.merges() && !self.key.is_empty();
         is_merged && !self.selection.is_change_log() && !self.strategy.is_ingested()

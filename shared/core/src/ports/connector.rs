@@ -13,6 +13,11 @@ pub trait Connector: Send + Sync {
     /// The tables that a connection can read, as the definition's `table` would name them.
     async fn list_tables(&self, connection: &Connection) -> Result<Vec<String>>;
 
+    /// Whether the server shows any sign of life on a new connection. A refusal is one.
+    async fn is_answering(&self, _connection: &Connection) -> bool {
+        true
+    }
+
     /// `name` is for whatever is created in the database, and tells one lake's from another's.
     async fn open_log(&self, _connection: &Connection, _name: &str) -> Result<Box<dyn Log>> {
         Err(Error::stopped("the source has no log that can be read"))

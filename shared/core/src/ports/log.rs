@@ -28,8 +28,8 @@ pub trait Log: Send + Sync {
     /// The reading will end after every transaction that has committed by now.
     async fn mark_end(&mut self) -> Result<()>;
 
-    /// Fails unless the log still has every change after `from`.
-    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed>;
+    /// Fails if the source may have gone back to before `from`, since the lake would then hold the only copy of some rows.
+    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Following>;
 
     /// Reads a few megabytes, or about `most_changes`, or whatever comes in the time.
     async fn pull(&mut self, most_changes: u64, patience: Duration) -> Result<Pull>;
@@ -59,9 +59,17 @@ pub struct Inspection {
     pub advice: Vec<String>,
 }
 
+pub enum Following {
+    Continues(Followed),
+    /// Why the log lacks changes that came after the position. The table takes no part in the reading.
+    Gap(String),
+}
+
 pub struct Followed {
     pub description: Arc<Description>,
     pub warnings: Vec<String>,
+    /// Why rows may have changed without a change in the log.
+    pub doubts: Vec<String>,
 }
 
 pub struct Pull {
@@ -76,6 +84,8 @@ pub struct Share {
     /// With the description's columns, in the order of the log. A flag marks a delete.
     pub changes: Option<Chunk>,
     pub stale: Option<Stale>,
+    /// What the log has that touches the table, and is not fully understood.
+    pub doubts: Vec<String>,
     pub position: LogPosition,
 }
 

@@ -8,6 +8,7 @@ use futures::stream::BoxStream;
 
 use super::JdbcReads;
 use crate::bookmark::{Position, Value};
+use crate::fingerprint::TableFacts;
 use crate::query::{Order, Predicate, Term};
 use crate::schema::{ColumnType, SourceColumn};
 use crate::{Error, Result, Timestamp};
@@ -37,6 +38,16 @@ pub trait Source: Send + Sync {
 
     /// Several reads may run at once.
     async fn read(&self, read: &Read) -> Result<Chunks>;
+
+    /// Whether it has ended its snapshot for a change of schema or a writer that waited behind it. Every read then fails.
+    fn has_given_way(&self) -> bool {
+        false
+    }
+
+    /// Whether a foreign key's action can change rows without running their triggers, and without a row in the log.
+    async fn has_silent_cascades(&self) -> Result<bool> {
+        Ok(false)
+    }
 
     fn unloader(&self) -> Option<&dyn Unloader> {
         None
@@ -77,6 +88,9 @@ pub struct Description {
     /// How each masked column is masked.
     pub masks: BTreeMap<String, String>,
     pub traits: Traits,
+    pub facts: TableFacts,
+    /// For each column that has one, a term by which the source orders rows just as the lake orders their values.
+    pub lake_orders: BTreeMap<String, Term>,
 }
 
 impl Description {

@@ -3,8 +3,10 @@
 use tidemark_core::Result;
 use tidemark_core::batch::Batch;
 use tidemark_core::definition::{Engine, Overlap, Table};
+use tidemark_core::policy::DoubtEnd;
 use tidemark_core::ports::{Connector, CursorKind, Description, Inspection, Read, Source};
 use tidemark_core::query::{Order, Predicate, Term};
+use tidemark_core::run::{Action, Run};
 use tidemark_core::schema::{ColumnType, TableSchema};
 use tidemark_core::state::{Phase, SyncState};
 use tidemark_runtime::Context;
@@ -60,13 +62,19 @@ async fn check_database(
     let sees_sequence = source.sequence().await?.is_some();
     try_reading(source.as_ref(), table).await?;
     let description = source.description();
-    let identity = follow_source(table, &description, &mut state, last_batch, &mut Vec::new())?;
+    let mut run = Run::begin(0, Action::Extract, context.clock.now(), &state.bookmark);
+    let identity = follow_source(context, table, &description, &mut state, last_batch, &mut run).await?;
     let schema = SchemaChange::of(table, &description, &identity, &state)?.schema;
     let Inspection { setup, cannot_see, advice } = inspection;
     let mut checkup = Checkup { guarantee: guarantee(table, &description), cannot_see, advice, setup, sample: None };
 
     let polls = !table.strategy.traits().sees_deletes;
-    if polls && identity.row_match.merges() && table.find_deletes.is_none() && table.delete_marker.is_none() {
+    if polls
+        && identity.row_match.merges()
+        && table.find_deletes.is_none()
+        && !table.repair
+        && table.delete_marker.is_none()
+    {
         checkup
             .cannot_see
             .push("deleted rows. Add `find_deletes: rate(1 day)` or `soft_delete`, or use `strategy: hash`".into());
@@ -87,10 +95,25 @@ async fn check_database(
     if table.strategy.has_cursor() {
         check_cursor(table, &description, sees_sequence, &mut checkup);
     }
+    if table.stored_mode(loaded.identity()).capabilities().doubt_ends_with == DoubtEnd::Reconcile {
+        check_blind_spots(table, source.has_silent_cascades().await?, &mut checkup);
+    }
     if is_large && table.strategy.traits().scans_table {
         checkup.advice.push("every run scans this large table. An indexed cursor would not".into());
     }
     Ok(checkup)
+}
+
+/// For a strategy that does not compare every row on every run.
+fn check_blind_spots(table: &Table, has_silent_cascades: bool, checkup: &mut Checkup) {
+    if has_silent_cascades {
+        checkup
+            .cannot_see
+            .push("what a foreign key's cascade does to this table, which InnoDB neither logs nor stamps".into());
+    }
+    if table.verify.is_none() && !table.selection().is_change_log() {
+        checkup.advice.push("nothing compares the table with its source, so a change that its strategy cannot see would stay. Add `verify: rate(1 day)` and `repair: true`".into());
+    }
 }
 
 /// Runs the statements of a sync, for no rows, which tries the grants, the filter, the cursor and the key.

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use serde::de::DeserializeOwned;
+use tidemark_core::comparison::Comparison;
 use tidemark_core::definition::{Definition, Table};
 use tidemark_core::policy::Command;
 use tidemark_core::ports::{Connector, FileSearch, Job, Task, TaskKind};
@@ -29,11 +30,13 @@ use crate::curate::process::apply_batches;
 use crate::curate::register::register_batches;
 use crate::run::curated::CuratedTables;
 use crate::run::transition::advised;
-use crate::sync::comparison::Comparison;
+use crate::sync::audit::{self, Verification};
 use crate::sync::dispatch::Dispatcher;
 use crate::sync::files::Ingester;
 
 const RECEIPTS_REPORTED: u64 = 100;
+/// New doubt starts a reconcile again, so a source that never stops giving cause would hold a command for ever.
+const MOST_RESTARTS: u32 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Venue {
@@ -119,9 +122,37 @@ impl Driver<'_> {
     }
 
     pub async fn verify(self, repair: bool) -> Result<Comparison> {
+        let mut plan = None;
+        let mut differences = Vec::new();
+        let mut begun_by = None;
+        let mut restarts = 0;
         self.catch_up().await?;
-        let comparison = self.remote_request(RemoteRequest::Verify { table: self.table.name.clone(), repair }).await?;
-        self.catch_up().await.map(|()| comparison)
+        while restarts <= MOST_RESTARTS {
+            let batches = Claim::read(self.context, &self.table.id).await?.state.sequence;
+            let request = RemoteRequest::Verify {
+                table: self.table.name.clone(),
+                repair,
+                resumes: true,
+                plan: plan.map(Box::new),
+            };
+            let Verification { mut found, is_unfinished, plan: rest } = self.remote_request(request).await?;
+            self.catch_up().await?;
+            // With no plan, a run has only synced. That is progress if it has loaded something.
+            let is_new_plan = rest.as_ref().is_some_and(|rest| begun_by.replace(rest.begun_by) != Some(rest.begun_by));
+            let is_idle = rest.is_none() && Claim::read(self.context, &self.table.id).await?.state.sequence == batches;
+            restarts += u32::from(is_new_plan || is_idle);
+            if is_new_plan {
+                differences.clear();
+            }
+            differences.append(&mut found.differences);
+            if !is_unfinished {
+                found.name(differences);
+                return Ok(found);
+            }
+            plan = rest;
+        }
+        Err(Error::stopped("the comparison had to start again and again, since new doubt kept arising")
+            .remedy(format!("`tidemark status {}` names its cause.", self.table.id)))
     }
 
     /// Takes a key out of all that is stored. It runs in this process.
@@ -161,11 +192,12 @@ impl Driver<'_> {
         let mut is_continuing = false;
         let order = task_to_read(self.table, FileSearch::Everything);
         let mut is_done = false;
+        let mut restarts = 0;
         while let Some(order) = order.as_ref().filter(|_| !is_done) {
             let runs = match self.venue {
                 Venue::Here => match self.runs_after(last_seen).await? {
                     shared if !shared.is_empty() && self.table.strategy.reads_log() => shared,
-                    _ => vec![self.run_here(&order.1).await?],
+                    _ => vec![self.run_here(&order.1, request).await?],
                 },
                 Venue::Stack => self.await_runs(order, last_seen, is_continuing).await?,
             };
@@ -174,6 +206,7 @@ impl Driver<'_> {
                 is_continuing = run.outcome == Outcome::Partial;
                 if run.action.is_sync() {
                     report.add(&run);
+                    restarts += u32::from(!run.doubts.is_empty());
                     let elsewhere = if self.venue == Venue::Stack { run.rows_read } else { 0 };
                     self.context.meter.rows_read.fetch_add(elsewhere, Ordering::Relaxed);
                     run.error.map_or(Ok(()), |error| Err(Error::stopped(error)))?;
@@ -183,6 +216,13 @@ impl Driver<'_> {
                 // A backfill comes before any other sync, so an ordinary one shows that it is no longer requested.
                 is_done |=
                     run.outcome == Outcome::Ok && [request.action, Action::Extract].contains(&run.action) && is_fresh;
+            }
+            if !is_done && restarts > MOST_RESTARTS {
+                let causes = report.doubts.join("; ");
+                return Err(Error::stopped(format!(
+                    "the reconcile cannot finish, since new doubt keeps arising: {causes}"
+                ))
+                .remedy("Remove that cause, or use another strategy. The next run tries again."));
             }
             if !is_done && request.max_batches.is_some_and(|most| report.batches >= most) {
                 report.status = Status::Partial;
@@ -207,7 +247,15 @@ impl Driver<'_> {
         }
     }
 
-    async fn run_here(self, task: &Task) -> Result<Run> {
+    async fn run_here(self, task: &Task, request: Request) -> Result<Run> {
+        let state = Claim::read(self.context, &self.table.id).await?.state.sync_state;
+        if !request.stop_after_raw
+            && !state.is_loading()
+            && !audit::due(self.table, &state, self.context.clock.now()).is_empty()
+        {
+            // A comparison needs the batches applied. If that fails, it is put off, and the command's end reports why.
+            let _ = self.catch_up().await;
+        }
         let budget = Budget::new(self.context, None);
         Ok(match &task.kind {
             TaskKind::Files(look) => Ingester { context: self.context, table: self.table }.run(look, &budget).await?.0,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tidemark_core::comparison::ComparisonPlan;
 use tidemark_core::definition::Definition;
 use tidemark_core::ports::{Connector, Job, Task, TaskKind, is_id, unique_id};
 use tidemark_core::{Error, Result, TableId, layout, stored};
@@ -16,7 +17,6 @@ use tokio::time::{Instant, sleep};
 
 use super::{check, survey};
 use crate::run::log::open_log;
-use crate::sync::audit::Goal;
 use crate::sync::query::Extractor;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
@@ -27,10 +27,25 @@ const REMEDY: &str = "Run the command again.";
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "errand", rename_all = "snake_case")]
 pub enum RemoteRequest {
-    Check { table: String },
-    Verify { table: String, repair: bool },
-    DropLog { source: String },
-    Survey { url: String, secret: Option<String> },
+    Check {
+        table: String,
+    },
+    Verify {
+        table: String,
+        repair: bool,
+        /// Whether the command goes on with a comparison that one invocation has not finished, as earlier releases do not.
+        #[serde(default, skip_serializing_if = "tidemark_core::is_default")]
+        resumes: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        plan: Option<Box<ComparisonPlan>>,
+    },
+    DropLog {
+        source: String,
+    },
+    Survey {
+        url: String,
+        secret: Option<String>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,14 +85,13 @@ impl RemoteRequest {
     ) -> Result<Value> {
         Ok(match self {
             Self::Check { table } => json!(check::check(context, connector, definition.select_one(table)?).await?),
-            Self::Verify { table, repair } => {
-                let table = definition.select_one(table)?;
-                let goal = if *repair { Goal::Repair } else { Goal::Verify };
-                let comparison =
-                    Extractor { context, connector, definition, table }.run(goal, budget).await?.comparison;
-                json!(
-                    comparison.ok_or_else(|| Error::stopped("there was no time to compare it").remedy("Add --here."))?
-                )
+            Self::Verify { table, repair, resumes, plan } => {
+                let extractor = Extractor { context, connector, definition, table: definition.select_one(table)? };
+                let verification = extractor.verify(*repair, plan.as_deref().cloned(), budget).await?;
+                if verification.is_unfinished && !resumes {
+                    return Err(Error::stopped("there was no time to compare it").remedy("Add --here."));
+                }
+                json!(verification)
             }
             Self::DropLog { source } => {
                 json!(open_log(context, connector, definition.connection(source)?).await?.remove().await?)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use tidemark_core::comparison::Reconciled;
 use tidemark_core::run::{Inflow, Run, add_counts};
 
 use super::status::BookmarkView;
@@ -33,6 +34,9 @@ pub struct Report {
     pub inflow: Inflow,
     pub bookmark: Option<BookmarkView>,
     pub values_nulled: BTreeMap<String, u64>,
+    /// What these runs have found cause to doubt, and the last reconcile that they finished.
+    pub doubts: Vec<String>,
+    pub reconciled: Option<Reconciled>,
     pub seconds: f64,
     pub warnings: Vec<String>,
     pub error: Option<String>,
@@ -46,6 +50,9 @@ impl Report {
         self.bytes_written += run.bytes_written();
         self.batches += u64::from(run.batch.is_some());
         self.inflow.add(run.inflow);
+        let new_doubts: Vec<String> = run.doubts.iter().filter(|cause| !self.doubts.contains(cause)).cloned().collect();
+        self.doubts.extend(new_doubts);
+        self.reconciled = run.reconciled.clone().or(self.reconciled.take());
         self.bookmark = BookmarkView::of(&run.bookmark_after);
         self.warnings.extend(run.warnings.iter().cloned());
         add_counts(&mut self.values_nulled, &run.values_nulled);

@@ -86,7 +86,12 @@ pub async fn roll_back(
     }
     let lacks_column = state.schema.columns.iter().any(|column| !kept.schema().names().contains(&column.name));
     let can_refill = state.identity().is_some_and(|identity| identity.can_refill());
-    state.requests.refill |= can_refill && (lacks_column || kept.sync_state.requests.refill);
+    let undoes_reconcile = current.verify.last_reconcile.as_ref().is_some_and(|reconciled| reconciled.run > to);
+    if undoes_reconcile || (can_refill && lacks_column) {
+        state.verify.raise_doubt(format!("the table was rolled back to run {to}"), number);
+    }
+    state.verify.proved_equal_at = None;
+    state.verify.doubt.iter_mut().for_each(|doubt| doubt.is_accepted = true);
     let earlier = current.overrides.undone.iter().filter(|(first, _)| *first <= kept.sequence);
     let brings_batches_back =
         earlier.clone().count() != undone.len() || earlier.clone().any(|range| !undone.contains(range));
@@ -99,8 +104,9 @@ pub async fn roll_back(
 
     let version = context.curated(&table.id).load().await?;
     let has_snapshot = !brings_batches_back && version.is_some_and(|version| version.can_restore(&kept));
-    // A reload may have changed how the table is laid out, which going back to a snapshot does not undo.
-    let crosses_reload = has_other_identity && state.base_sequence != current.base_sequence;
+    // A reload or a new type may have changed how the table is laid out, which going back to a snapshot does not undo.
+    let crosses_reload =
+        has_other_identity && (state.base_sequence != current.base_sequence || later.built_on_by.is_some());
     if !has_snapshot || crosses_reload {
         match request_rebuild(context, table, &mut state, number).await {
             Err(error) if has_snapshot && error.needs_reload() => {}
@@ -161,7 +167,7 @@ fn state_as_of(kept: &Batch, current: &SyncState, run: u64) -> SyncState {
     let mut state = kept.sync_state.clone();
     state.take_resume();
     state.identified_by = run;
-    state.requests = Requests { paused: current.requests.paused, refill: state.requests.refill, ..Requests::default() };
+    state.requests = Requests { paused: current.requests.paused, ..Requests::default() };
     state.overrides = current.overrides.clone();
     // The id of a column, the number of a file's version and a stream's offset are never used twice.
     state.schema.last_id = state.schema.last_id.max(current.schema.last_id);

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use tidemark_core::bookmark::{Bookmark, Value, Watermark};
+use tidemark_core::comparison::Reconciled;
 use tidemark_core::definition::{SyncStrategy, Table};
 use tidemark_core::policy::Reader;
 use tidemark_core::run::Outcome;
@@ -23,7 +24,7 @@ pub enum Health {
     New,
     Ok,
     Busy,
-    /// A sync is unfinished, or batches are waiting to be applied.
+    /// A sync or a comparison is unfinished, or batches are waiting to be applied.
     Behind,
     /// On a stack: the schedule has come round twice, and no run has got anywhere.
     Stale,
@@ -80,6 +81,11 @@ pub struct TableStatus {
     pub read_at: Option<Timestamp>,
     pub verified_at: Option<Timestamp>,
     pub drift: u64,
+    /// When the last comparison began that left the table equal to its source.
+    pub proved_equal_at: Option<Timestamp>,
+    /// Why the table awaits a reconcile, and the last one that was finished.
+    pub doubts: Vec<String>,
+    pub reconciled: Option<Reconciled>,
     /// Runs in a row that have failed, and when the schedule tries again.
     pub failures: u32,
     pub next_try_at: Option<Timestamp>,
@@ -110,6 +116,9 @@ pub async fn status(context: &Context, table: &Table) -> TableStatus {
         read_at: None,
         verified_at: None,
         drift: 0,
+        proved_equal_at: None,
+        doubts: Vec::new(),
+        reconciled: None,
         failures: 0,
         next_try_at: None,
         advice: None,
@@ -135,6 +144,9 @@ async fn fill(context: &Context, table: &Table, status: &mut TableStatus) -> Res
     status.batches = state.sequence;
     status.verified_at = sync_state.verify.verified_at;
     status.drift = sync_state.verify.drift;
+    status.proved_equal_at = sync_state.verify.proved_equal_at;
+    status.doubts = sync_state.verify.doubt.iter().flat_map(|doubt| doubt.causes.clone()).collect();
+    status.reconciled = sync_state.verify.last_reconcile.clone();
     status.open_rows = sync_state.reader.hash_index.as_ref().map_or(0, |hash_index| hash_index.rows);
     (status.files, status.files_quarantined) =
         sync_state.reader.ingest.as_ref().map_or((0, 0), |it| (it.files, it.quarantined));

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tidemark_core::Error;
 use tidemark_core::Result;
 use tidemark_core::definition::{Definition, SyncStrategy};
 use tidemark_core::ports::{Connector, Description};
@@ -23,11 +24,12 @@ pub async fn survey(connector: &dyn Connector, url: &str, secret: Option<&str>) 
     let mut survey = Vec::new();
     for connection in &probe(json!({}))?.connections {
         for relation in connector.list_tables(connection).await? {
-            let table = connector.open(probe(json!({"table": {"table": relation}}))?.select_one("table")?).await;
-            survey.push((
-                relation,
-                table.map(|table| recommend(&table.description())).map_err(|error| error.to_string()),
-            ));
+            let definition = probe(json!({"table": {"table": relation}}))?;
+            let recommending = async {
+                let source = connector.open(definition.select_one("table")?).await?;
+                Ok::<_, Error>(recommend(&source.description(), source.has_silent_cascades().await?))
+            };
+            survey.push((relation, recommending.await.map_err(|error| error.to_string())));
         }
     }
     Ok(survey)
@@ -41,7 +43,7 @@ pub struct Recommendation {
     pub reason: String,
 }
 
-fn recommend(description: &Description) -> Recommendation {
+fn recommend(description: &Description, has_silent_cascades: bool) -> Recommendation {
     let traits = &description.traits;
     let key = &description.key;
     let choose = |strategy, leading: Option<&String>, reason: String| {
@@ -61,7 +63,8 @@ fn recommend(description: &Description) -> Recommendation {
                 || name.ends_with("_at")
         })
     };
-    if let Some(column) = traits.set_on_update.iter().find(is_time).filter(|_| !key.is_empty()) {
+    if let Some(column) = traits.set_on_update.iter().find(is_time).filter(|_| !key.is_empty() && !has_silent_cascades)
+    {
         return choose(SyncStrategy::Cursor, Some(column), format!("A trigger sets {column} on every update."));
     }
     if traits.estimated_rows.is_none_or(|rows| rows <= SMALL_TABLE_ROWS) {

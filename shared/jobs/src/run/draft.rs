@@ -67,6 +67,9 @@ impl Draft {
     /// The batch of these files, with nothing said of how its rows meet the table's. Only a seal commits one with rows.
     pub fn batch(&self, context: &Context, table: &Table, run: u64, sync_state: &SyncState) -> Batch {
         let identity = sync_state.identity();
+        // A comparison's place is a key, which a batch would keep for good. Recovered state starts the comparison again.
+        let mut copy = sync_state.clone();
+        copy.verify.plan = None;
         Batch {
             table: table.id.clone(),
             sequence: self.sequence,
@@ -86,7 +89,7 @@ impl Draft {
 
             is_held_back: false,
 
-            sync_state: sync_state.clone(),
+            sync_state: copy,
         }
     }
 

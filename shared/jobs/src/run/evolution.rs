@@ -3,27 +3,64 @@
 use tidemark_core::batch::Batch;
 use tidemark_core::bookmark::Watermark;
 use tidemark_core::definition::{DeleteMarker, Table};
+use tidemark_core::names::names_column;
+use tidemark_core::policy::Cause;
 use tidemark_core::ports::{Description, Source};
 use tidemark_core::query::{Order, Predicate, Term};
+use tidemark_core::run::Run;
 use tidemark_core::schema::{Column, TableSchema};
 use tidemark_core::state::{Checksum, SyncIdentity, SyncState};
 use tidemark_core::{Error, Result};
 use tidemark_lake::hash_index::HashIndex;
+use tidemark_runtime::Context;
 
-use super::identity;
+use super::transition::transition;
+use super::{doubt, identity, retype};
 
-/// Has the state follow the source's renames, and returns the table's identity if that still fits it.
-pub fn follow_source(
+/// Has the state follow what has changed in the source's catalog, and returns the table's identity if that still fits.
+pub async fn follow_source(
+    context: &Context,
     table: &Table,
     description: &Description,
     state: &mut SyncState,
     last_batch: Option<&Batch>,
-    warnings: &mut Vec<String>,
+    run: &mut Run,
 ) -> Result<SyncIdentity> {
-    warnings.extend(follow_renames(table, description, state));
+    run.warnings.extend(follow_renames(table, description, state));
     let identity = identity::of_database(table, description)?;
+    let is_recollated = follow_identity(&identity, state, run);
     identity::check_fits(table, state, last_batch, &identity)?;
+    let retyped = retype::follow_types(context, table, &description.columns, &identity, last_batch, state, run).await?;
+    doubt::compare_fingerprints(table, description, state, run);
+    doubt::check_accepted(table, state, run)?;
+
+    // A cursor can be an expression, and rows with no key are ordered by a hash of them all.
+    let orders_rows = |name: &String| {
+        identity.key.is_empty()
+            || identity.key.contains(name)
+            || table.cursor.iter().any(|term| names_column(term, name))
+    };
+    if state.identity().is_some() && (is_recollated || retyped.iter().any(orders_rows)) {
+        let fingerprint = state.fingerprint.clone();
+        *state =
+            SyncState { fingerprint, ..transition(table, std::mem::take(state), Cause::OrderChanged, run.number)? };
+        state.identified_by = run.number;
+    }
     Ok(identity)
+}
+
+/// Takes over the parts of the identity that a reconcile can make up for. Returns whether a collation has changed.
+fn follow_identity(now: &SyncIdentity, state: &mut SyncState, run: &Run) -> bool {
+    let Some(stored) = state.identity_mut() else { return false };
+    let is_recollated =
+        stored.collations.iter().any(|(column, was)| now.collations.get(column).is_some_and(|is| is != was));
+    let has_new_filter = stored.selection.filter != now.selection.filter && !now.selection.is_change_log();
+    if has_new_filter {
+        stored.selection.filter = now.selection.filter.clone();
+    }
+    doubt::raise(state, run, has_new_filter.then(|| "the `filter` has changed".to_owned()));
+    doubt::raise(state, run, is_recollated.then(|| "the collation of the cursor or key has changed".to_owned()));
+    is_recollated
 }
 
 /// Gives the stored schema and identity the names that the source now uses. Returns a warning for each.
@@ -42,9 +79,7 @@ fn follow_renames(table: &Table, description: &Description, state: &mut SyncStat
         }
     }
     let is_found = |name: &String| description.columns.iter().any(|column| column.name == *name);
-    // A log names columns as they were called at the time.
-    let is_reused = renames.iter().any(|(old, _)| is_found(old));
-    state.requests.refill |= is_reused && table.strategy.reads_log() && state.identity().is_some();
+
     renames.iter().filter(|(_, new)| is_found(new)).map(|(old, new)| format!("column `{old}` is now `{new}`")).collect()
 }
 
@@ -77,7 +112,11 @@ impl SchemaChange {
                     Some(resume) => resume.replaces() && voids_positions,
                     None => is_first || table.strategy.traits().replaces_on_change,
                 };
-        let schema = follow(replaces).map_err(|error| error.or_reload())?;
+        let mut schema = follow(replaces).map_err(|error| error.or_reload())?;
+        if replaces && table.curation.recipe.keeps.has_history() {
+            // The table keeps them through a replacement, so their names stay taken.
+            schema.dropped = follow(false).map_or_else(|_| state.schema.dropped.clone(), |kept| kept.dropped);
+        }
         let has_gained = schema.columns.iter().any(|column| state.schema.by_source_name(&column.source_name).is_none());
         let has_lost = schema.dropped.len() > state.schema.dropped.len();
         if has_gained && has_lost && identity.key.is_empty() && state.reader.hash_index.is_some() {
@@ -110,11 +149,12 @@ impl SchemaChange {
         identity: &SyncIdentity,
         probe: Option<(&dyn Source, &Order, Option<&Watermark>)>,
         state: &mut SyncState,
-    ) -> Result<Vec<String>> {
+        run: &mut Run,
+    ) -> Result<()> {
         let is_filled = self.replaces || (table.strategy.diffs_snapshots() && state.resume().is_none());
         let is_wanted = !is_filled && !table.curation.recipe.ignores_new_columns;
         let can_refill = identity.can_refill();
-        let mut warnings = Vec::new();
+
         for Column { source_name: name, .. } in self.schema.columns.iter().filter(|_| is_wanted) {
             if state.schema.by_source_name(name).is_some() {
                 continue;
@@ -130,15 +170,13 @@ impl SchemaChange {
                 }
                 None => description.traits.defaulted.contains(name),
             };
-            state.requests.refill |= has_values && can_refill;
-            warnings.extend(has_values.then(|| match can_refill {
-                true => {
-                    format!("column `{name}` is new, and has values in rows loaded earlier, so every row is read again")
-                }
-                false => format!("column `{name}` is new, and NULL in rows loaded earlier"),
-            }));
+            if has_values && can_refill {
+                doubt::raise(state, run, [format!("column `{name}` is new, and has values in rows loaded earlier")]);
+            } else if has_values {
+                run.warnings.push(format!("column `{name}` is new, and NULL in rows loaded earlier"));
+            }
         }
-        Ok(warnings)
+        Ok(())
     }
 
     pub fn warnings(&self, before: &TableSchema) -> Vec<String> {

@@ -91,13 +91,11 @@ pub fn check_fits(table: &Table, state: &SyncState, last_batch: Option<&Batch>, 
         return check_no_new_mask(table, before, now, is_loaded);
     };
     check_strategy(table, stored)?;
-    let is_recollated =
-        stored.collations.iter().any(|(column, was)| now.collations.get(column).is_some_and(|is| is != was));
+
     check_no_new_mask(table, stored, now, |_| true)?;
     let needing_reload = [
         (stored.key != now.key, "key"),
         (stored.row_match != now.row_match, "write mode"),
-        (is_recollated, "collation of the cursor or key"),
         (stored.masks != now.masks, "`mask` or its key"),
     ];
     if let Some((_, what)) = needing_reload.iter().find(|(differs, _)| *differs) {

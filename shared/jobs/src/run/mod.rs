@@ -3,14 +3,17 @@
 pub mod begin;
 pub mod curated;
 pub mod delete_marker;
+pub mod doubt;
 pub mod draft;
 pub mod evolution;
 pub mod guard;
 pub mod identity;
 pub mod ingest;
 pub mod leased;
+pub mod liveness;
 pub mod log;
 pub mod outcome;
 pub mod redaction;
+pub mod retype;
 pub mod seal;
 pub mod transition;

@@ -2,16 +2,16 @@
 
 use futures::FutureExt;
 use tidemark_core::batch::{Batch, BatchOp};
-use tidemark_core::policy::Cause;
 use tidemark_core::run::{Action, Outcome, Run};
 use tidemark_core::state::{Phase, SyncState};
 use tidemark_core::{Error, ErrorKind, Result};
 use tidemark_lake::discard;
 
 use super::begin::OpenRun;
+use super::doubt;
 use super::guard::guard_deletes;
 use super::outcome::{ReadOutcome, RowsRead};
-use super::transition::{transition, with_reload_advice};
+use super::transition::with_reload_advice;
 
 impl OpenRun<'_> {
     /// Commits what was read. If reading failed or a guard objects, it records that, and the bookmark stays.
@@ -46,6 +46,7 @@ impl OpenRun<'_> {
             tracing::debug!(table = %self.table.id, "sealed with no rows");
             return Ok(Sealed { state, batch: None, superseded });
         };
+        doubt::check_accepted(self.table, &mut state, &self.lease.run)?;
         let guarding = self.budget.job(guard_deletes(self, &rows, &mut state)).await?;
         self.lease.run.rows_truncated = guarding.ok_or_else(too_many_to_count)?;
 
@@ -55,11 +56,14 @@ impl OpenRun<'_> {
         if let Some(resume) = &mut rows.resume {
             resume.has_batch |= needs_batch;
         }
+        let was_loading = self.stored().sync_state.is_loading();
+        doubt::after_reading(self.table, &mut state, was_loading, &mut self.lease.run);
         self.advance(&mut state, &mut rows);
+        rows.retyped.extend(self.retyped(&rows));
         tracing::debug!(
             table = %self.table.id, op = ?rows.op, rows = self.draft.rows(), needs_batch, has_new_columns, ends_sync, "sealed"
         );
-        let run = &mut self.lease.run;
+        let run = &self.lease.run;
         let batch = needs_batch.then(|| Batch {
             op: rows.op,
             key: rows.key,
@@ -70,13 +74,16 @@ impl OpenRun<'_> {
             is_held_back: rows.is_held_back,
             ..self.draft.batch(self.lease.context, self.table, run.number, &state)
         });
-        // After the batch has its copy of the state, so that state which is recovered from it still owes the refill.
-        if ends_sync && state.requests.refill && state.requests.backfill.is_none() && !state.requests.paused {
-            state.requests.refill = false;
-            state = transition(self.table, state, Cause::ColumnAdded, run.number)?;
-            run.outcome = Outcome::Partial;
-        }
+
         Ok(Sealed { state, batch, superseded })
+    }
+
+    /// A database's columns whose stored values the batch converts. A replacement keeps none, unless there is a past.
+    fn retyped(&self, rows: &RowsRead) -> Vec<String> {
+        let starts_afresh =
+            matches!(rows.op, BatchOp::Replace(part) if part.first) && !self.table.curation.recipe.keeps.has_history();
+        let earlier = self.last_batch.as_ref().filter(|_| !starts_afresh && !self.table.strategy.is_ingested());
+        earlier.map(|earlier| rows.schema.retyped_since(earlier.schema())).unwrap_or_default()
     }
 
     fn advance(&self, state: &mut SyncState, rows: &mut RowsRead) {

@@ -1,18 +1,24 @@
-//! Decides which comparisons follow a sync: the one that was asked for, and those that are due by their schedules.
+//! Decides which comparisons follow a sync: a reconcile, the one that was asked for, and those that are due.
 
-use tidemark_core::definition::{DeleteMarker, Table};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tidemark_core::comparison::{Comparison, ComparisonPlan, Purpose, Reconciled};
+use tidemark_core::definition::Table;
 use tidemark_core::metric::Metric;
-use tidemark_core::policy::DeleteCount;
+use tidemark_core::run::{Action, Outcome};
 use tidemark_core::schedule::Schedule;
 use tidemark_core::state::{SyncState, TableState};
 use tidemark_core::{Error, Result, Timestamp};
 use tidemark_lake::curated::Version;
+use tidemark_runtime::{Budget, Context};
 
-use super::compare::{Purpose, compare};
-use super::comparison::Comparison;
+use super::compare_ranges::{self, Progress, new_plan};
 use crate::read::query::reader::QueryReader;
 use crate::run::curated::CuratedTables;
 use crate::run::draft::Draft;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Goal {
@@ -23,92 +29,221 @@ pub enum Goal {
     Repair,
 }
 
-/// The comparisons to make. A scheduled one that cannot be made now stays due.
-pub fn purposes(reader: &mut QueryReader<'_>, goal: Goal, stored: &TableState) -> Vec<Purpose> {
-    let now = reader.context.clock.now();
-    if stored.sync_state.identity().is_none() {
-        // A load of everything leaves nothing to find.
-        reader.state.verify.deletes_sought_at = Some(now);
-        reader.state.verify.drift = 0;
-    }
-    match goal {
-        _ if stored.sync_state.identity().is_none()
-            || stored.sync_state.resume().is_some()
-            || reader.resume.is_redelivery =>
-        {
-            Vec::new()
+/// An operator's comparison as one run leaves it. Its counts are of all ranges so far, and its keys of this run's.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Verification {
+    #[serde(flatten)]
+    pub found: Comparison,
+    #[serde(default)]
+    pub is_unfinished: bool,
+    /// What the next run goes on from. With none, it starts at the beginning.
+    #[serde(default)]
+    pub plan: Option<ComparisonPlan>,
+}
+
+/// The comparisons of one run.
+pub struct Audit {
+    pub goal: Goal,
+    pub verification: Verification,
+}
+
+/// What keeps a run from comparing.
+#[derive(Clone, Copy, PartialEq)]
+enum Obstacle {
+    Syncing,
+    CuratedBehind,
+}
+
+impl Goal {
+    pub fn action(self) -> Action {
+        match self {
+            Self::Extract => Action::Extract,
+            Self::Verify => Action::Verify,
+            Self::Repair => Action::Repair,
         }
-        Goal::Extract => due(reader.table, &reader.state, now),
-        Goal::Verify => vec![Purpose::Report],
-        Goal::Repair => vec![Purpose::Repair],
     }
 }
 
+/// The one that is under way comes first.
 pub fn due(table: &Table, state: &SyncState, now: Timestamp) -> Vec<Purpose> {
+    if state.verify.doubt.is_some() {
+        return vec![Purpose::Repair];
+    }
     let is_due = |schedule: &Option<Schedule>, last: Option<Timestamp>| {
         schedule.as_ref().is_some_and(|schedule| last.is_none_or(|last| schedule.is_due(last, now)))
     };
+    let under_way = state.verify.plan.as_ref().map(|plan| plan.purpose);
+    let verifies = is_due(&table.verify, state.verify.verified_at);
     // Confirming a mass delete must not have to wait for the schedule.
     let is_confirmed = table.find_deletes.is_some() && state.requests.allow_deletes;
-    let verification = if table.repair { Purpose::Repair } else { Purpose::Report };
-    let scheduled = [
-        (is_confirmed || is_due(&table.find_deletes, state.verify.deletes_sought_at)).then_some(Purpose::FindDeletes),
-        is_due(&table.verify, state.verify.verified_at).then_some(verification),
-    ];
-    scheduled.into_iter().flatten().collect()
+    let seeks_deletes = is_confirmed || is_due(&table.find_deletes, state.verify.deletes_sought_at);
+    let mut purposes = match verifies && table.repair {
+        true => vec![Purpose::Repair],
+        false => seeks_deletes
+            .then_some(Purpose::FindDeletes)
+            .into_iter()
+            .chain(verifies.then_some(Purpose::Report))
+            .collect(),
+    };
+    purposes.sort_by_key(|purpose| Some(*purpose) != under_way);
+    purposes
 }
 
-pub async fn after_sync(
-    reader: &mut QueryReader<'_>,
-    goal: Goal,
-    purposes: &[Purpose],
-    stored: &TableState,
-    is_complete: bool,
-    draft: &mut Draft,
-) -> Result<Option<Comparison>> {
-    if goal == Goal::Extract && purposes.is_empty() {
-        return Ok(None);
+impl Audit {
+    pub fn new(goal: Goal, plan: Option<ComparisonPlan>) -> Self {
+        Self { goal, verification: Verification { plan, is_unfinished: true, ..Verification::default() } }
     }
-    let version = match comparable(reader, stored, is_complete && !purposes.is_empty(), draft).await? {
-        Ok(version) => version,
-        Err(obstacle) if goal == Goal::Extract => {
-            reader.run.warnings.push(format!("a scheduled comparison is put off: {obstacle}"));
-            return Ok(None);
+
+    fn purposes(&self, table: &Table, state: &SyncState, now: Timestamp) -> Vec<Purpose> {
+        let awaits_sync = state.verify.doubt.as_ref().is_some_and(|doubt| !doubt.is_passed);
+        match self.goal {
+            Goal::Verify => vec![Purpose::Report],
+            Goal::Extract | Goal::Repair if awaits_sync => Vec::new(),
+            Goal::Extract => due(table, state, now),
+            Goal::Repair => vec![Purpose::Repair],
         }
-        Err(obstacle) => {
+    }
+
+    /// A comparison needs every batch in the curated table. On a stack the last run's is usually still on its way.
+    pub async fn await_curated(
+        &self,
+        context: &Context,
+        table: &Table,
+        stored: &TableState,
+        budget: &Budget,
+    ) -> Result<()> {
+        let state = &stored.sync_state;
+        let is_idle = state.identity().is_some() && state.resume().is_none();
+        if !context.services.is_deployed || !is_idle || self.purposes(table, state, context.clock.now()).is_empty() {
+            return Ok(());
+        }
+        loop {
+            let curated = context.records(&table.id).curated().await?;
+            if curated.sequence >= stored.sequence || curated.error.is_some() || budget.has_spent_percent(25) {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Tells the reader whether its sync must be read whole, under this snapshot.
+    pub fn before_sync(&self, reader: &mut QueryReader<'_>, stored: &TableState) {
+        let now = reader.context.clock.now();
+        if reader.state.identity().is_none() {
+            // A load of everything leaves nothing to find.
+            reader.state.verify.deletes_sought_at = Some(now);
+            reader.state.verify.drift = 0;
+        }
+        let is_fresh =
+            reader.state.identity().is_some() && stored.sync_state.resume().is_none() && !reader.resume.is_redelivery;
+        reader.precedes_comparison = is_fresh && !self.purposes(reader.table, &reader.state, now).is_empty();
+    }
+
+    pub async fn after_sync(
+        &mut self,
+        reader: &mut QueryReader<'_>,
+        stored: &TableState,
+        is_complete: bool,
+        draft: &mut Draft,
+    ) -> Result<()> {
+        if self.goal != Goal::Extract && reader.table.selection().is_change_log() {
+            return Err(Error::stopped("a log of changes cannot be compared with the rows that it describes"));
+        }
+        let purposes = self.purposes(reader.table, &reader.state, reader.context.clock.now());
+        if self.goal == Goal::Extract {
+            reader.state.verify.plan.take_if(|plan| purposes.first() != Some(&plan.purpose));
+        }
+        for purpose in purposes {
+            let version = match comparable(reader, stored, is_complete, draft).await? {
+                Ok(version) => version,
+                Err(obstacle) => return self.put_off(reader, obstacle),
+            };
+            let is_finished = match self.compare(reader, &version, purpose, draft).await {
+                Err(error) => {
+                    return Err(reader.context.curated(&reader.table.id).unless_moved_on(&version, error).await);
+                }
+                Ok(is_finished) => is_finished,
+            };
+            if !is_finished {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn put_off(&self, reader: &mut QueryReader<'_>, obstacle: Obstacle) -> Result<()> {
+        let verify = &reader.state.verify;
+        let is_under_way = verify.doubt.is_some() || verify.plan.is_some() || self.verification.plan.is_some();
+        let cause = match obstacle {
+            Obstacle::Syncing => "more is waiting to be loaded than one run can read",
+            Obstacle::CuratedBehind => "not every batch has reached the curated table",
+        };
+        let gets_further = match (self.goal, obstacle) {
+            (Goal::Extract, Obstacle::Syncing) => verify.doubt.is_some(),
+            (Goal::Repair, Obstacle::Syncing) => is_under_way,
+            (Goal::Verify, Obstacle::Syncing) => reader.snapshot.source.has_given_way(),
+            (Goal::Extract, Obstacle::CuratedBehind) => false,
+            // The command waits for the batch, and asks again.
+            (Goal::Verify | Goal::Repair, Obstacle::CuratedBehind) => is_under_way,
+        };
+        if gets_further {
+            reader.run.outcome = Outcome::Partial;
+        } else if self.goal != Goal::Extract {
             return Err(
-                Error::stopped(format!("the table cannot be verified: {obstacle}")).remedy("Run `tidemark run` first.")
+                Error::stopped(format!("the table cannot be verified: {cause}")).remedy("Run `tidemark run` first.")
             );
+        } else if reader.precedes_comparison {
+            let what = if verify.doubt.is_some() { "the reconcile" } else { "a scheduled comparison" };
+            reader.run.warnings.push(format!("{what} is put off: {cause}"));
         }
-    };
-    let mut comparison = None;
-    for purpose in purposes {
-        comparison = audit(reader, &version, *purpose, draft).await?;
-        if comparison.is_none() {
-            // The sync is still worth committing.
-            reader.run.warnings.push(too_long().to_string());
-            return Ok(None);
+        Ok(())
+    }
+
+    /// Returns whether the comparison is finished.
+    async fn compare(
+        &mut self,
+        reader: &mut QueryReader<'_>,
+        version: &Version,
+        purpose: Purpose,
+        draft: &mut Draft,
+    ) -> Result<bool> {
+        let is_scheduled = self.goal == Goal::Extract;
+        let state = &mut reader.state;
+        let voided_by = state.verify.voided_by.max(state.identified_by);
+        let begun = match is_scheduled {
+            true => state.verify.plan.take(),
+            // Under `Verify`, doubt that this run has noticed is not stored, and is noticed again by the next.
+            false => {
+                self.verification.plan.take().filter(|plan| plan.begun_by > voided_by || voided_by == reader.run.number)
+            }
+        };
+        let mut plan = begun.unwrap_or_else(|| new_plan(reader, purpose));
+        let loaded = if reader.resume.replaces() { 0 } else { draft.rows() };
+        let mut differences = Vec::new();
+        let progress = compare_ranges::compare(reader, version, &mut plan, &mut differences, draft).await?;
+        self.verification.found =
+            Comparison { differences, pending: plan.found.pending + loaded, ..plan.found.clone() };
+        match progress {
+            Progress::Finished => {
+                self.verification.is_unfinished = false;
+                record(reader, &plan);
+            }
+            Progress::Unfinished => {
+                reader.run.outcome = Outcome::Partial;
+                *(if is_scheduled { &mut reader.state.verify.plan } else { &mut self.verification.plan }) = Some(plan);
+            }
+            // The sync is still worth committing, and the comparison stays due.
+            Progress::Stuck if is_scheduled && reader.state.verify.doubt.is_none() => {
+                reader.run.warnings.push(too_long().to_string())
+            }
+            Progress::Stuck => return Err(too_long()),
         }
+        Ok(progress == Progress::Finished)
     }
-    if let Some(found) = comparison.as_ref().filter(|_| purposes.last() != Some(&Purpose::FindDeletes)) {
-        reader.context.measure(Some(&reader.table.id), &[(Metric::DriftFound, found.drift() as f64)]);
-    }
-    if let (Some(drift @ 1..), Some(purpose @ (Purpose::Report | Purpose::Repair))) =
-        (comparison.as_ref().map(Comparison::drift), purposes.last())
-    {
-        let id = &reader.table.id;
-        let is_repaired = *purpose == Purpose::Repair;
-        tracing::warn!(table = %id, drift, is_repaired, "rows differ from the source");
-        reader.run.warnings.push(match is_repaired {
-            true => format!("{drift} rows differed from the source, and were repaired"),
-            false => format!("{drift} rows differ from the source. `tidemark verify {id} --repair` mends them"),
-        });
-    }
-    Ok(comparison)
 }
 
 fn too_long() -> Error {
-    Error::stopped("comparing the table with its source takes longer than one invocation")
+    Error::stopped("comparing the table with its source takes longer than one invocation, and it cannot be cut smaller")
         .remedy("Run `tidemark verify --repair --here` from a machine that reaches the source.")
 }
 
@@ -118,47 +253,50 @@ async fn comparable(
     stored: &TableState,
     is_complete: bool,
     draft: &Draft,
-) -> Result<Result<Version, &'static str>> {
-    if matches!(reader.table.delete_marker, Some(DeleteMarker::Operation(_))) {
-        return Err(Error::stopped("a log of changes cannot be compared with the rows that it describes"));
-    }
-    if !is_complete || (!reader.resume.replaces() && draft.rows() > reader.context.limits.compared_rows) {
-        return Ok(Err("more is waiting to be loaded than one run can read"));
+) -> Result<Result<Version, Obstacle>> {
+    let is_too_large = !reader.resume.replaces() && draft.rows() > reader.context.limits.compared_rows;
+    if !reader.precedes_comparison || !is_complete || is_too_large {
+        return Ok(Err(Obstacle::Syncing));
     }
     let version = reader.context.curated(&reader.table.id).load().await?;
-    let current = version.filter(|version| version.checkpoint.sequence == stored.sequence);
-    Ok(current.ok_or("not every batch has reached the curated table"))
+    Ok(version.filter(|version| version.checkpoint.sequence == stored.sequence).ok_or(Obstacle::CuratedBehind))
 }
 
-/// Returns none if the comparison ran out of time.
-async fn audit(
-    reader: &mut QueryReader<'_>,
-    version: &Version,
-    purpose: Purpose,
-    draft: &mut Draft,
-) -> Result<Option<Comparison>> {
-    let now = Some(reader.context.clock.now());
-    match purpose {
-        Purpose::FindDeletes => reader.state.verify.deletes_sought_at = now,
-        Purpose::Report | Purpose::Repair => reader.state.verify.verified_at = now,
+/// Only a comparison that has covered the whole table is recorded.
+fn record(reader: &mut QueryReader<'_>, plan: &ComparisonPlan) {
+    let QueryReader { context, table, run, state, .. } = reader;
+    let verify = &mut state.verify;
+    let now = context.clock.now();
+    let is_repaired = plan.purpose == Purpose::Repair;
+    if plan.purpose != Purpose::Report {
+        verify.deletes_sought_at = Some(now);
     }
-    let (mut found, writer) = match reader.budget.step(compare(reader, version, purpose, draft)).await {
-        Ok(Some(compared)) => compared,
-        Ok(None) => return Ok(None),
-        Err(error) => return Err(reader.context.curated(&reader.table.id).unless_moved_on(version, error).await),
-    };
-    if reader.resume.replaces() {
-        // The sync replaces every row, so whatever differs is on its way.
-        let Comparison { source_rows, curated_rows, .. } = found;
-        found = Comparison { source_rows, curated_rows, pending: found.drift(), ..Comparison::default() };
-    } else if purpose != Purpose::Report {
-        reader.deletes.push(DeleteCount { deleted: found.extra, held: found.curated_rows });
-        draft.add(writer).await?;
+    if plan.purpose == Purpose::FindDeletes {
+        return;
     }
-    match purpose {
-        Purpose::Report => reader.state.verify.drift = found.drift(),
-        Purpose::Repair => reader.state.verify.drift = 0,
-        Purpose::FindDeletes => {}
+    let id = &table.id;
+    let drift = plan.found.drift();
+    context.measure(Some(id), &[(Metric::DriftFound, drift as f64)]);
+    verify.verified_at = Some(now);
+    verify.drift = if is_repaired { 0 } else { drift };
+    if is_repaired {
+        verify.plan = None;
     }
-    Ok(Some(found))
+    if let Some(doubt) = verify.doubt.take_if(|_| is_repaired) {
+        let Comparison { missing, altered, extra, .. } = plan.found;
+        let reconciled =
+            Reconciled { causes: doubt.causes, run: run.number, finished_at: now, missing, altered, extra };
+        tracing::info!(table = %id, missing, altered, extra, "reconciled");
+        verify.last_reconcile = Some(reconciled.clone());
+        run.reconciled = Some(reconciled);
+    } else if drift > 0 {
+        tracing::warn!(table = %id, drift, is_repaired, "rows differ from the source");
+        run.warnings.push(match is_repaired {
+            true => format!("{drift} rows differed from the source, and were repaired"),
+            false => format!("{drift} rows differ from the source. `tidemark verify {id} --repair` mends them"),
+        });
+    }
+    if verify.drift == 0 && verify.doubt.is_none() {
+        verify.proved_equal_at = Some(plan.begun_at);
+    }
 }

@@ -1,8 +1,8 @@
-//! Compares the source with the curated table, for `verify`, `--repair` and `find_deletes`.
+//! Compares one range of the source with the curated table.
 //!
 //! It follows a sync, under the same snapshot. The rows that the sync found are the changes not yet loaded, and are
-//! left out; whatever else differs is drift. Each side is first reduced to a count and a checksum for each range of
-//! key hashes. Only the ranges that differ are then compared row by row, as many at a time as fit in memory.
+//! left out; whatever else differs is drift. Each side is first reduced to a count and a checksum for each bucket of
+//! key hashes. Only the buckets that differ are then compared row by row, as many at a time as fit in memory.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -12,66 +12,31 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::Schema;
 use arrow_select::filter::filter_record_batch;
 use futures::{StreamExt, TryStreamExt};
-use tidemark_core::Result;
 use tidemark_core::bookmark::{Value, Watermark};
+use tidemark_core::comparison::{Comparison, Drift, Purpose};
 use tidemark_core::ports::{Chunk, Read};
 use tidemark_core::query::Predicate;
 use tidemark_core::schema::Column;
 use tidemark_core::state::{Checksum, SyncState};
+use tidemark_core::{Error, Result};
 use tidemark_lake::curated::{Transformer, Version};
 use tidemark_lake::hash::{Hash, hash_columns};
 use tidemark_lake::known::{KnownRows, Met, describe_key, entries, identities, stored_hashes};
 use tidemark_lake::raw::{self, ROW_HASH, RawWriter};
+use tidemark_lake::row_range::RowRange;
 
-use super::comparison::{Comparison, Drift};
-use super::hashed_scan::{HashedScan, RANGES, Side, range_of};
+use super::hashed_scan::{BUCKETS, HashedScan, Side, bucket_of};
 use crate::read::query::reader::QueryReader;
 use crate::run::curated::CuratedTables;
 use crate::run::draft::Draft;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Report,
-    Repair,
-    /// Compares keys alone, and writes a tombstone for each that the source no longer has.
-    FindDeletes,
+/// The same rows, as each side is asked for them.
+pub struct Range {
+    pub in_source: Predicate,
+    pub in_lake: RowRange,
 }
 
-pub async fn compare(
-    reader: &QueryReader<'_>,
-    version: &Version,
-    purpose: Purpose,
-    draft: &mut Draft,
-) -> Result<(Comparison, RawWriter)> {
-    let sides = Sides::new(reader, version, purpose, draft).await?;
-    let mut found =
-        Comparison { pending: if reader.resume.replaces() { 0 } else { draft.rows() }, ..Comparison::default() };
-    let mut checksums = vec![[Checksum::default(); 2]; RANGES];
-    for (index, side) in [Side::Source, Side::Curated].into_iter().enumerate() {
-        let mut scan = sides.scan(side).await?;
-        while let Some(rows) = scan.next().await? {
-            for row in rows.compared.set_indices() {
-                checksums[range_of(rows.identities[row])][index].add(1, rows.hashes[row]);
-            }
-        }
-        *[&mut found.source_rows, &mut found.curated_rows][index] = scan.rows;
-    }
-
-    let mut writer = draft.writer(&reader.snapshot.schema);
-    let mut differing = (0..RANGES).filter(|range| checksums[*range][0] != checksums[*range][1]).peekable();
-    while differing.peek().is_some() {
-        let mut round = HashSet::new();
-        let mut rows = 0;
-        while let Some(range) = differing.next_if(|_| rows < reader.context.limits.compared_rows) {
-            rows += checksums[range][0].rows.max(checksums[range][1].rows);
-            round.insert(range);
-        }
-        sides.compare_rows(&round, &mut found, &mut writer).await?;
-    }
-    Ok((found, writer))
-}
-
-struct Sides<'a> {
+pub struct Sides<'a> {
     reader: &'a QueryReader<'a>,
     version: &'a Version,
     purpose: Purpose,
@@ -84,12 +49,17 @@ struct Sides<'a> {
     pending: [HashMap<Hash, u32>; 2],
     /// Whether the curated table has each row's hash, since it holds the rows altered.
     has_hashes: bool,
-    /// What leaves the source's rows out by `where`, if there is an engine for it.
+    /// What leaves the source's rows out by `where`.
     transformer: Option<Transformer>,
 }
 
 impl<'a> Sides<'a> {
-    async fn new(reader: &'a QueryReader<'a>, version: &'a Version, purpose: Purpose, draft: &Draft) -> Result<Self> {
+    pub async fn new(
+        reader: &'a QueryReader<'a>,
+        version: &'a Version,
+        purpose: Purpose,
+        draft: &Draft,
+    ) -> Result<Self> {
         let snapshot = &reader.snapshot;
         let appends = snapshot.identity.row_match.appends();
         let key = if appends { Vec::new() } else { snapshot.key.clone() };
@@ -117,11 +87,9 @@ impl<'a> Sides<'a> {
         let is_held =
             |it: &Column| recipe.transform.passes(it) && (!recipe.ignores_new_columns || version.holds(&it.name));
         compared.retain(|name| has_hashes || snapshot.schema.columns.iter().any(|it| it.name == *name && is_held(it)));
-        let engine = reader
-            .context
-            .expressions
-            .as_deref()
-            .filter(|_| recipe.transform.r#where.is_some() && purpose != Purpose::FindDeletes);
+        let needs_engine = recipe.transform.r#where.is_some() && purpose != Purpose::FindDeletes;
+        let no_engine = || Error::stopped("this program has no engine for expressions");
+        let engine = needs_engine.then(|| reader.context.expressions.as_deref().ok_or_else(no_engine)).transpose()?;
         let batch = draft.batch(
             reader.context,
             reader.table,
@@ -155,14 +123,56 @@ impl<'a> Sides<'a> {
         Ok(Self { reader, version, purpose, read, compared, key, pending, has_hashes, transformer })
     }
 
-    async fn scan(&self, side: Side) -> Result<HashedScan<'_>> {
+    /// Writes what mends the range, unless it only reports. None if the two sides disagree on which rows lie in it.
+    pub async fn compare(&self, range: &Range, writer: &mut RawWriter) -> Result<Option<Comparison>> {
+        let (source, curated) =
+            futures::try_join!(self.checksums(Side::Source, range), self.checksums(Side::Curated, range))?;
+        let (Some((source, source_rows)), Some((curated, curated_rows))) = (source, curated) else { return Ok(None) };
+        let mut found = Comparison { source_rows, curated_rows, ..Comparison::default() };
+        let mut differing = (0..BUCKETS).filter(|bucket| source[*bucket] != curated[*bucket]).peekable();
+        while differing.peek().is_some() {
+            let mut round = HashSet::new();
+            let mut rows = 0;
+            while let Some(bucket) = differing.next_if(|_| rows < self.reader.context.limits.compared_rows) {
+                rows += source[bucket].rows.max(curated[bucket].rows);
+                round.insert(bucket);
+            }
+            self.compare_rows(range, &round, &mut found, writer).await?;
+        }
+        Ok(Some(found))
+    }
+
+    /// One for each bucket, and the count of rows. None if the source has given a row that the lake puts in another range.
+    async fn checksums(&self, side: Side, range: &Range) -> Result<Option<(Vec<Checksum>, u64)>> {
+        let mut checksums = vec![Checksum::default(); BUCKETS];
+        let mut scan = self.scan(side, range).await?;
+        while let Some(rows) = scan.next().await? {
+            if side == Side::Source && range.in_lake.holds(&rows.chunk.rows)?.false_count() > 0 {
+                return Ok(None);
+            }
+            for row in rows.compared.set_indices() {
+                checksums[bucket_of(rows.identities[row])].add(1, rows.hashes[row]);
+            }
+        }
+        Ok(Some((checksums, scan.rows)))
+    }
+
+    /// Whether both sides have the column's values as they are, so that a row lies in the same range on each.
+    pub fn can_range_by(&self, column: &Column) -> bool {
+        let is_held = self.version.checkpoint.recipe.transform.passes(column) && self.version.holds(&column.name);
+        is_held && self.compared.contains(&column.name)
+    }
+
+    async fn scan(&self, side: Side, range: &Range) -> Result<HashedScan<'_>> {
         let chunks = match side {
-            Side::Source => self.reader.snapshot.read(&self.read).await?,
+            Side::Source => {
+                self.reader.snapshot.read(&Read { rows: range.in_source.clone(), ..self.read.clone() }).await?
+            }
             Side::Curated => {
                 let fields = self.read.schema.fields().iter().cloned().chain([raw::row_hash_field().into()]);
                 let curated = self.reader.context.curated(&self.reader.table.id);
                 let schema = Schema::new(fields.collect::<Vec<_>>());
-                let rows = curated.read_as_source(self.version, schema.into()).await?;
+                let rows = curated.read_as_source(self.version, schema.into(), Some(&range.in_lake)).await?;
                 rows.map_ok(|rows| Chunk { rows, flags: None, values_nulled: BTreeMap::new() }).boxed()
             }
         };
@@ -180,13 +190,13 @@ impl<'a> Sides<'a> {
     }
 
     /// Where the source does not enforce the key, the table keeps one row of those that share it.
-    async fn shared_keys(&self, ranges: &HashSet<usize>) -> Result<HashSet<Hash>> {
+    async fn shared_keys(&self, range: &Range, buckets: &HashSet<usize>) -> Result<HashSet<Hash>> {
         let mut met = HashSet::new();
         let mut shared = HashSet::new();
         if !self.key.is_empty() && !self.reader.snapshot.unique_keys {
-            let mut source = self.scan(Side::Source).await?;
+            let mut source = self.scan(Side::Source, range).await?;
             while let Some(rows) = source.next().await? {
-                let wanted = rows.within(ranges, &shared);
+                let wanted = rows.within(buckets, &shared);
                 shared.extend(wanted.set_indices().map(|row| rows.identities[row]).filter(|key| !met.insert(*key)));
             }
         }
@@ -195,7 +205,8 @@ impl<'a> Sides<'a> {
 
     async fn compare_rows(
         &self,
-        ranges: &HashSet<usize>,
+        range: &Range,
+        buckets: &HashSet<usize>,
         found: &mut Comparison,
         writer: &mut RawWriter,
     ) -> Result<()> {
@@ -204,24 +215,23 @@ impl<'a> Sides<'a> {
         let name = |rows: &RecordBatch, row: usize, hash: Hash| {
             if name_by.is_empty() { format!("{hash:032x}") } else { describe_key(rows, name_by, row) }
         };
-        let shared = self.shared_keys(ranges).await?;
+        let shared = self.shared_keys(range, buckets).await?;
         found.shared_keys += shared.len() as u64;
         let mut known = KnownRows::new(&self.key);
-        let mut curated = self.scan(Side::Curated).await?;
+        let mut curated = self.scan(Side::Curated, range).await?;
         while let Some(rows) = curated.next().await? {
-            let wanted = BooleanArray::new(rows.within(ranges, &shared), None);
+            let wanted = BooleanArray::new(rows.within(buckets, &shared), None);
             known.add(filter_record_batch(&entries(&rows.chunk.rows, name_by, &rows.hashes)?, &wanted)?)?;
         }
 
         // With no cursor, a row can return to an earlier version, which is then rightly there twice.
         let may_recur = self.reader.snapshot.cursor.terms.is_empty();
         let mut in_source = HashSet::new();
-        // Without an engine, a row that `where` has left out cannot be told from one that is missing.
-        let is_unjudged = self.transformer.is_none() && self.version.checkpoint.recipe.transform.r#where.is_some();
-        let mut source = self.scan(Side::Source).await?;
+
+        let mut source = self.scan(Side::Source, range).await?;
         while let Some(rows) = source.next().await? {
             let mut differs = vec![false; rows.hashes.len()];
-            for row in rows.within(ranges, &shared).set_indices() {
+            for row in rows.within(buckets, &shared).set_indices() {
                 let is_optional = rows.chunk.flags.as_ref().is_some_and(|flags| flags.value(row));
                 let kind = match known.meet(rows.identities[row], rows.hashes[row]) {
                     Met::Unchanged => {
@@ -234,7 +244,7 @@ impl<'a> Sides<'a> {
                         found.pending += 1;
                         continue;
                     }
-                    Met::New if is_optional || is_unjudged => continue,
+                    Met::New if is_optional => continue,
                     Met::New => Drift::Missing,
                     Met::Changed => Drift::Altered,
                 };

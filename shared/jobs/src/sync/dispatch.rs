@@ -1,8 +1,8 @@
 //! Decides what a task for the extractor means: a run of one table, one of its ranges, or a reading of its source's log.
 
-use futures::FutureExt;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tidemark_core::definition::Definition;
 use tidemark_core::ports::{Connector, Job, Task, TaskKind};
 use tidemark_core::run::{Outcome, Run};
@@ -11,7 +11,6 @@ use tidemark_runtime::lease::Claim;
 use tidemark_runtime::lock::AdvisoryLock;
 use tidemark_runtime::{Budget, Context};
 
-use super::audit::Goal;
 use super::log::{Capture, needs_own_run};
 use super::query::{Extracted, Extractor};
 
@@ -79,10 +78,10 @@ impl<'a> Dispatcher<'a> {
                 return extractor.run_range(number, budget).await.map(handled);
             }
             if !table.strategy.reads_log() {
-                return extractor.run(Goal::Extract, budget).await.map(handled);
+                return extractor.run(budget).await.map(handled);
             }
             if needs_own_run(context, table, &Claim::read(context, id).await?.state) {
-                let outcome = extractor.run(Goal::Extract, budget).await;
+                let outcome = extractor.run(budget).await;
                 if table.connection.has_slot() {
                     // Its failure is in the log's own history.
                     let _ = capture.confirm(&log).await;
@@ -93,7 +92,7 @@ impl<'a> Dispatcher<'a> {
         let mut outcome = capture.run(&log).await?;
         // Only the schedule starts the other tables' loads and comparisons.
         let mut successors = if *id == log { outcome.left_out } else { Vec::new() };
-        // One that a new column has sent back to a load.
+        // Those that are in doubt.
         let is_partial = |run: &Result<Run>| run.as_ref().is_ok_and(|run| run.outcome == Outcome::Partial);
         successors
             .extend(outcome.runs.iter().filter(|(_, run)| !outcome.has_more && is_partial(run)).map(|it| it.0.clone()));

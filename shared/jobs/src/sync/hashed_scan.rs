@@ -12,10 +12,10 @@ use tidemark_lake::known::{identities, stored_hashes};
 
 use crate::read::query::snapshot::Snapshot;
 
-pub const RANGES: usize = 1 << 16;
+pub const BUCKETS: usize = 1 << 16;
 
-pub fn range_of(identity: Hash) -> usize {
-    (identity % RANGES as Hash) as usize
+pub fn bucket_of(identity: Hash) -> usize {
+    (identity % BUCKETS as Hash) as usize
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,10 +76,10 @@ impl HashedScan<'_> {
 }
 
 impl Hashed {
-    pub fn within(&self, ranges: &HashSet<usize>, left_out: &HashSet<Hash>) -> BooleanBuffer {
+    pub fn within(&self, buckets: &HashSet<usize>, left_out: &HashSet<Hash>) -> BooleanBuffer {
         BooleanBuffer::collect_bool(self.hashes.len(), |row| {
             let identity = self.identities[row];
-            self.compared.value(row) && ranges.contains(&range_of(identity)) && !left_out.contains(&identity)
+            self.compared.value(row) && buckets.contains(&bucket_of(identity)) && !left_out.contains(&identity)
         })
     }
 }

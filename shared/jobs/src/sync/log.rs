@@ -21,6 +21,7 @@ use super::{audit, log_retention};
 use crate::read::log::reader::{LogReader, Member, log_too_slow};
 use crate::run::begin::OpenRun;
 use crate::run::leased::LeasedRun;
+use crate::run::liveness::while_answering;
 use crate::run::log::open_log;
 
 /// Another reading that has committed its tables ends within this time.
@@ -56,7 +57,10 @@ impl<'a> Capture<'a> {
         let own = when_free(LEASE_PATIENCE, || LeasedRun::start(context, id, Action::Extract, budget)).await?;
         let mut captured = Captured::default();
         let mut members = self.enlist(&mut captured).await;
-        let read = budget.job(self.read(&mut members).boxed()).await.and_then(|read| read.ok_or_else(log_too_slow));
+        let read = budget
+            .job(while_answering(context, self.connector, &self.tables[0].connection, self.read(&mut members)).boxed())
+            .await
+            .and_then(|read| read.ok_or_else(log_too_slow));
         let ending = read.as_ref().map(|(_, has_ended)| *has_ended).map_err(Error::clone);
         captured.has_more = matches!(ending, Ok(false));
         captured.runs.extend(join_all(members.into_iter().map(|member| seal(member, ending.clone()))).await);

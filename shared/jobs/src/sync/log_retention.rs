@@ -3,7 +3,6 @@
 use tidemark_core::batch::Batch;
 use tidemark_core::bookmark::LogPosition;
 use tidemark_core::definition::{Definition, Relation, Table};
-use tidemark_core::policy::Cause;
 use tidemark_core::ports::{Connector, Log};
 use tidemark_core::run::{Action, Outcome, Run};
 use tidemark_core::state::{ReaderState, SyncState, TableState};
@@ -12,8 +11,8 @@ use tidemark_runtime::lease::{Claim, is_held};
 use tidemark_runtime::{Budget, Context, manifest};
 
 use crate::run::leased::LeasedRun;
-use crate::run::log::open_log;
-use crate::run::transition::{take_over, transition};
+use crate::run::log::{give_up_position, open_log};
+use crate::run::transition::take_over;
 
 /// Confirms the log as far as every table's stored state allows, and returns how many bytes the server still keeps.
 ///
@@ -38,7 +37,7 @@ pub async fn confirm(context: &Context, log: &mut dyn Log, tables: &[&Table]) ->
         let is_given_up =
             holds_too_much(log, table, &position).await? && is_stalled(context, table, &claim.state).await?;
         if is_given_up {
-            give_up_position(context, table, claim).await?;
+            release_log(context, table, claim).await?;
         } else {
             needed.push(Some(position));
         }
@@ -57,12 +56,13 @@ async fn is_stalled(context: &Context, table: &Table, state: &TableState) -> Res
     Ok(state.sync_state.requests.paused || last_run.is_some_and(|run| run.outcome == Outcome::Failed))
 }
 
-async fn give_up_position(context: &Context, table: &Table, claim: Claim<'_>) -> Result<()> {
-    tracing::warn!(table = %table.id, "the table holds more of the log than `hold_log`, and is marked for a reload");
+async fn release_log(context: &Context, table: &Table, claim: Claim<'_>) -> Result<()> {
+    tracing::warn!(table = %table.id, "the table holds more of the log than `hold_log`, and gives up its position");
     let TableState { epoch, sequence, sync_state, .. } = &claim.state;
     manifest::reconcile(context, &table.id, *sequence).await?;
-    let run = Run::begin(epoch + 1, Action::Reload, context.clock.now(), &sync_state.bookmark);
-    let state = transition(table, sync_state.clone(), Cause::LogOverflow, run.number)?;
+    let run = Run::begin(epoch + 1, Action::Reset, context.clock.now(), &sync_state.bookmark);
+    let cause = "the table held more of the log than `hold_log`, and gave up its position".to_owned();
+    let state = give_up_position(table, sync_state.clone(), cause, &run)?;
     take_over(context, claim, state, None, run).await.map(|_| ())
 }
 

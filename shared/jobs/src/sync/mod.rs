@@ -2,7 +2,7 @@
 
 pub mod audit;
 mod compare;
-pub mod comparison;
+mod compare_ranges;
 pub mod dispatch;
 pub mod files;
 mod hashed_scan;

@@ -6,23 +6,25 @@
 use std::time::Duration;
 
 use futures::FutureExt;
+use tidemark_core::comparison::ComparisonPlan;
 use tidemark_core::definition::{Definition, Table};
 use tidemark_core::ports::{Connector, Task, TaskKind};
 use tidemark_core::run::{Action, Outcome, Run};
+use tidemark_core::state::VerifyState;
 use tidemark_core::state::{Resume, Unload};
 use tidemark_core::{Error, ErrorKind, Result};
 use tidemark_runtime::lease::{Claim, when_free};
 use tidemark_runtime::lock::AdvisoryLock;
 use tidemark_runtime::{Budget, Context};
 
-use super::audit::{self, Goal};
-use super::comparison::Comparison;
+use super::audit::{Audit, Goal, Verification};
 use super::log_beside_snapshot;
 use super::log_retention::Leftovers;
 use crate::read::query::fan_out::{self, SplitResult};
 use crate::read::query::reader::source_too_slow;
 use crate::read::query::start::QuerySource;
 use crate::run::begin::{OpenRun, RunParts};
+use crate::run::liveness::while_answering;
 use crate::run::outcome::ReadOutcome;
 
 /// An invocation that only waits for Redshift is not worth paying for.
@@ -36,7 +38,7 @@ const LOCKS: u64 = 64;
 
 pub struct Extracted {
     pub run: Run,
-    pub comparison: Option<Comparison>,
+    pub verification: Verification,
     /// What is left to do, each with how long to wait first.
     pub successors: Vec<(Task, Duration)>,
 }
@@ -50,14 +52,23 @@ pub struct Extractor<'a> {
 }
 
 impl<'a> Extractor<'a> {
-    pub async fn run(self, goal: Goal, budget: &Budget) -> Result<Extracted> {
-        let action = match goal {
-            Goal::Extract => Action::Extract,
-            Goal::Verify => Action::Verify,
-            Goal::Repair => Action::Repair,
+    pub async fn run(self, budget: &Budget) -> Result<Extracted> {
+        let open = OpenRun::begin(self.context, self.table, Action::Extract, budget).await?;
+        self.proceed(open, Audit::new(Goal::Extract, None), budget, Ok(None)).await
+    }
+
+    /// One run of an operator's comparison. `plan` is what the run before it left.
+    pub async fn verify(self, repair: bool, plan: Option<ComparisonPlan>, budget: &Budget) -> Result<Verification> {
+        let goal = if repair { Goal::Repair } else { Goal::Verify };
+        // A scheduled run can come between two of its runs.
+        let patience = plan.as_ref().and_then(|_| (budget.slice() / 2).to_std().ok()).unwrap_or_default();
+        let open = match when_free(patience, || OpenRun::begin(self.context, self.table, goal.action(), budget)).await {
+            Err(error) if error.kind() == ErrorKind::Busy && plan.is_some() => {
+                return Ok(Audit::new(goal, plan).verification);
+            }
+            open => open?,
         };
-        let open = OpenRun::begin(self.context, self.table, action, budget).await?;
-        self.proceed(open, goal, budget, Ok(None)).await
+        Ok(self.proceed(open, Audit::new(goal, plan), budget, Ok(None)).await?.verification)
     }
 
     /// A range is read without the table's lease, and then committed by an ordinary run.
@@ -80,7 +91,7 @@ impl<'a> Extractor<'a> {
                 OpenRun::begin(context, table, Action::Extract, &budget.clone().with_lease_until(Some(lease_end))).await
             };
             let open = budget.job(when_free(2 * COMMIT_LEASE, begin)).await?.ok_or_else(taken)?;
-            self.proceed(open, Goal::Extract, budget, split_result).await
+            self.proceed(open, Audit::new(Goal::Extract, None), budget, split_result).await
         };
         let outcome = commit.await;
         if outcome.is_err() {
@@ -96,12 +107,12 @@ impl<'a> Extractor<'a> {
     async fn proceed(
         self,
         mut open: OpenRun<'_>,
-        goal: Goal,
+        mut audit: Audit,
         budget: &Budget,
         split_result: Result<Option<SplitResult>>,
     ) -> Result<Extracted> {
-        let mut comparison = None;
-        let reading = self.read(goal, open.parts(), budget, split_result, &mut comparison).boxed();
+        let reading = self.read(&mut audit, open.parts(), budget, split_result).boxed();
+        let reading = while_answering(self.context, self.connector, &self.table.connection, reading);
         let outcome = budget.job(reading).await.and_then(|outcome| outcome.ok_or_else(source_too_slow));
         let has_backfill = outcome.as_ref().is_ok_and(|outcome| outcome.state.requests.backfill.is_some());
         let resume = outcome.as_ref().ok().and_then(|outcome| outcome.rows.as_ref()?.resume.clone());
@@ -122,26 +133,26 @@ impl<'a> Extractor<'a> {
         if let Some(resume) = &resume {
             successors.extend(self.idle_ranges(resume).await.into_iter().map(|task| (task, Duration::ZERO)));
         }
-        Ok(Extracted { run, comparison, successors })
+        Ok(Extracted { run, verification: audit.verification, successors })
     }
 
     async fn read(
         self,
-        goal: Goal,
+        audit: &mut Audit,
         RunParts { stored, last_batch, run, draft }: RunParts<'_>,
         budget: &Budget,
         split_result: Result<Option<SplitResult>>,
-        comparison: &mut Option<Comparison>,
     ) -> Result<ReadOutcome> {
         let Self { context, connector, definition, table } = self;
+        let goal = audit.goal;
         if goal == Goal::Extract {
             let leftovers = Leftovers { context, connector, definition, table, budget };
             run.warnings.extend(leftovers.remove(&stored.sync_state, last_batch).await);
         }
+        audit.await_curated(context, table, stored, budget).await?;
         let mut reader = self.source().start(stored.sync_state.clone(), last_batch, budget, run).await?;
         let split_result = split_result?;
-        let purposes = audit::purposes(&mut reader, goal, stored);
-        reader.precedes_comparison = !purposes.is_empty();
+        audit.before_sync(&mut reader, stored);
         let follows_log = reader.follows_log();
         let is_complete = if goal == Goal::Verify && table.strategy.traits().is_written_by_source {
             // A comparison knows by the bookmark alone which rows are yet to be unloaded.
@@ -151,11 +162,11 @@ impl<'a> Extractor<'a> {
         } else {
             reader.read(draft, split_result).await?
         };
-        *comparison = audit::after_sync(&mut reader, goal, &purposes, stored, is_complete, draft).await?;
+        audit.after_sync(&mut reader, stored, is_complete, draft).await?;
         if goal == Goal::Verify {
             let mut state = stored.sync_state.clone();
-            state.verify.verified_at = reader.state.verify.verified_at;
-            state.verify.drift = reader.state.verify.drift;
+            let VerifyState { verified_at, drift, proved_equal_at, .. } = reader.state.verify;
+            state.verify = VerifyState { verified_at, drift, proved_equal_at, ..state.verify };
             return Ok(ReadOutcome { state, rows: None, superseded: draft.keys().to_vec() });
         }
         reader.conclude(is_complete || follows_log, draft).await

@@ -24,6 +24,7 @@ use super::request::ApplyRequest;
 use super::snapshot::{Purpose, SnapshotDraft};
 use super::writer::DataWriter;
 use super::{Curated, STAGING_BRANCH, Version, alerts, history, scan, tombstone_index};
+use crate::convert::convert_rows;
 use crate::curated::attempt::Attempt;
 use crate::error::explain;
 use crate::{raw, schema};
@@ -167,8 +168,8 @@ impl Curated {
         Ok((builder, checkpoint))
     }
 
-    /// Every row anew, if a column with values changes its type. One that was text had none, and its new field reads as
-    /// NULL in the old files.
+    /// Every row anew, if a column with values changes its type. A column of files that was text had none, and its new
+    /// field reads as NULL in the old files.
     async fn retype(
         &self,
         commit_base: &CommitBase<'_>,
@@ -178,15 +179,20 @@ impl Curated {
     ) -> Result<Option<Vec<File>>> {
         let Some((_, before)) = &commit_base.base else { return Ok(None) };
         let had_values = |name: &String| {
-            before.inner.field_by_name(name).is_some_and(|it| *it.field_type != Type::Primitive(PrimitiveType::String))
+            let is_of_database = batch.sync_state.reader.ingest.is_none();
+            before
+                .inner
+                .field_by_name(name)
+                .is_some_and(|it| is_of_database || *it.field_type != Type::Primitive(PrimitiveType::String))
         };
         if !batch.retyped.iter().any(had_values) {
             return Ok(None);
         }
         let mut writer = DataWriter::new(&self.objects, &commit_base.layout)?;
         let mut rows = scan::rows(&self.objects, held_files.data.clone(), schema::arrow(&before.inner, None));
+        let converted = schema::arrow(&commit_base.layout.inner, None);
         while let Some(rows) = rows.try_next().await? {
-            writer.write(&rows, attempt).await?;
+            writer.write(&convert_rows(&rows, &converted)?, attempt).await?;
         }
         writer.finish(attempt).await.map(Some)
     }

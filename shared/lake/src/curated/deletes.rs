@@ -57,7 +57,7 @@ impl Curated {
         let mut count = DeleteCount::default();
         before.iter().filter(|(_, is_deleted)| !**is_deleted).for_each(|(key, _)| note(&mut count, key));
         let Some(version) = version else { return Ok(count) };
-        let mut all = self.read_as_source(version, Arc::new(Schema::new(new.key.clone()))).await?;
+        let mut all = self.read_as_source(version, Arc::new(Schema::new(new.key.clone())), None).await?;
         while let Some(rows) = all.try_next().await? {
             for key in hash_columns(&rows, &names)?.iter().filter(|key| sample.has(**key) && !before.contains_key(*key))
             {

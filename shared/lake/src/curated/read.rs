@@ -4,11 +4,17 @@ use arrow_array::BooleanArray;
 use arrow_schema::SchemaRef;
 use arrow_select::filter::filter_record_batch;
 use futures::StreamExt;
+use futures::TryStreamExt;
 use iceberg::spec::Schema;
 use tidemark_core::Result;
+use tidemark_core::batch::Batch;
+use tidemark_core::schema::ColumnType;
 
 use super::{Curated, Version, files, history, scan};
+use crate::convert::{convert_rows, is_reversible};
 use crate::parquet_file::{Match, conform};
+use crate::raw;
+use crate::row_range::RowRange;
 use crate::{Rows, schema};
 
 impl Curated {
@@ -27,14 +33,60 @@ impl Curated {
         Ok(scan::rows(&self.objects, files, held).map(move |rows| conform(&rows?, &wanted, Match::ByName)).boxed())
     }
 
-    /// The same by the columns' raw names, and without the table's past.
-    pub async fn read_as_source(&self, version: &Version, wanted: SchemaRef) -> Result<Rows> {
+    /// The same by the columns' raw names, and without the table's past. A value that a wanted type cannot hold is NULL.
+    pub async fn read_as_source(&self, version: &Version, wanted: SchemaRef, range: Option<&RowRange>) -> Result<Rows> {
         let names: Vec<String> = wanted.fields().iter().map(|field| field.name().clone()).collect();
-        let rows = self.read_open(version, &version.published_schema()?.inner, &names).await?;
-        Ok(rows.map(move |rows| conform(&rows?, &wanted, Match::ByName)).boxed())
+        let rows = self.read_open(version, &version.published_schema()?.inner, &names, range).await?;
+        let range = range.cloned();
+        let within = move |rows: Result<arrow_array::RecordBatch>| {
+            let rows = convert_rows(&rows?, &wanted)?;
+            match &range {
+                Some(range) => Ok(filter_record_batch(&rows, &range.holds(&rows)?)?),
+                None => Ok(rows),
+            }
+        };
+        Ok(rows.map(within).boxed())
     }
 
-    pub(super) async fn read_open(&self, version: &Version, schema: &Schema, names: &[String]) -> Result<Rows> {
+    /// Whether a column could take another type without the loss of any value, in any version of any row.
+    /// `waiting` are the batches that the table does not have yet.
+    pub async fn can_convert(
+        &self,
+        version: Option<&Version>,
+        waiting: &[Batch],
+        name: &str,
+        to: &ColumnType,
+    ) -> Result<bool> {
+        let mut sources = Vec::new();
+        if let Some(version) = version {
+            let held = schema::arrow(&version.head_schema()?.inner, Some(&[name.to_owned()]));
+            sources.push(scan::rows(
+                &self.objects,
+                files::of_snapshot(&self.objects, version.head()).await?.data,
+                held,
+            ));
+        }
+        for batch in waiting {
+            let fields =
+                batch.schema().columns.iter().filter(|column| column.name == name).map(|column| column.field());
+            sources.push(raw::read(&self.objects, &batch.files, fields));
+        }
+        let to = to.arrow(None);
+        let keeps_values = |rows: arrow_array::RecordBatch| {
+            std::future::ready(rows.column_by_name(name).is_none_or(|values| is_reversible(values, &to)))
+        };
+        futures::stream::iter(sources).flatten().try_all(keeps_values).await
+    }
+
+    /// Row groups that have no row of `range` may be left out.
+    pub(super) async fn read_open(
+        &self,
+        version: &Version,
+        schema: &Schema,
+        names: &[String],
+        range: Option<&RowRange>,
+    ) -> Result<Rows> {
+        let bounded = range.and_then(|range| Some((range.clone(), schema.field_by_name(range.leading_name()?)?.id)));
         let end = history::end_column(version.checkpoint.recipe.keeps);
         let held = schema::arrow(schema, Some(&names.iter().cloned().chain(end.clone()).collect::<Vec<_>>()));
         let files = files::of_snapshot(&self.objects, version.table.metadata.current_snapshot()).await?.data;
@@ -45,6 +97,8 @@ impl Curated {
             };
             Ok(filter_record_batch(&rows, &BooleanArray::new(!ends.inner(), None))?)
         };
-        Ok(scan::rows(&self.objects, files, held).map(open).boxed())
+        let is_wanted =
+            move |group: &_| bounded.as_ref().is_none_or(|(range, field_id)| range.may_be_in(group, *field_id));
+        Ok(scan::rows_of_groups(&self.objects, files, held, is_wanted).map(open).boxed())
     }
 }

@@ -6,6 +6,7 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use arrow_select::filter::filter_record_batch;
 use futures::{StreamExt, TryStreamExt, stream};
+use parquet::file::metadata::RowGroupMetaData;
 use roaring::RoaringTreemap;
 use tidemark_core::{Error, Result};
 
@@ -15,18 +16,40 @@ use crate::parquet_file::{Bounds, Match, ParquetReader};
 use crate::{Objects, Rows};
 
 pub fn rows(objects: &Objects, files: Vec<LiveFile>, schema: SchemaRef) -> Rows {
+    rows_of_groups(objects, files, schema, |_| true)
+}
+
+/// Only those of the row groups that are wanted.
+pub fn rows_of_groups(
+    objects: &Objects,
+    files: Vec<LiveFile>,
+    schema: SchemaRef,
+    is_wanted: impl Fn(&RowGroupMetaData) -> bool + Clone + Send + 'static,
+) -> Rows {
     let objects = objects.clone();
     let read = move |live: LiveFile| {
         let objects = objects.clone();
         let schema = schema.clone();
+        let is_wanted = is_wanted.clone();
         async move {
-            let mut next = 0;
-            Ok::<_, Error>(open(&objects, &live.file).await?.read(schema, Match::ById).map(move |rows| {
-                let rows = rows?;
-                let first = next;
-                next += rows.num_rows() as u64;
-                without(&rows, first, &live.deleted)
-            }))
+            let reader = open(&objects, &live.file).await?;
+            let mut groups = Vec::new();
+            let mut first = 0;
+            for (index, group) in reader.row_groups().iter().enumerate() {
+                groups.extend(is_wanted(group).then_some((index, first)));
+                first += group.num_rows() as u64;
+            }
+            let deleted = Arc::new(live.deleted);
+            let read_group = move |(group, mut next): (usize, u64)| {
+                let deleted = deleted.clone();
+                Ok::<_, Error>(reader.read_group(group, schema.clone(), Match::ById)?.map(move |rows| {
+                    let rows = rows?;
+                    let first = next;
+                    next += rows.num_rows() as u64;
+                    without(&rows, first, &deleted)
+                }))
+            };
+            Ok::<_, Error>(stream::iter(groups).map(read_group).try_flatten())
         }
     };
     stream::iter(files).then(read).try_flatten().boxed()

@@ -13,11 +13,12 @@ use crate::login::{Login, address, is_loopback};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_PACKET: usize = 1 << 30;
-/// Every value reads exactly and every date can be compared, whatever the server's settings. The comment holds what
-/// only MySQL has.
+/// Every value reads exactly and every date can be compared, whatever the server's settings. The comments hold what
+/// only MySQL or MariaDB has. MySQL sorts whole JSON values, and takes the buffer for that only as it needs it.
 const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1,
     sql_select_limit = 18446744073709551615, sql_auto_is_null = 0, lock_wait_timeout = 20, net_write_timeout = 300
-    /*!80003 , information_schema_stats_expiry = 0 */;
+    /*!80012 , information_schema_stats_expiry = 0, max_execution_time = 0,
+    sort_buffer_size = 268435456 */ /*M! , max_statement_time = 0 */;
     SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
 
 pub struct Server {
@@ -63,6 +64,11 @@ impl Server {
             Some(conn) => Ok(conn),
             None => self.connect().await,
         }
+    }
+
+    pub async fn is_answering(&self) -> bool {
+        let outcome = tokio::time::timeout(CONNECT_TIMEOUT, Conn::new(self.options.clone())).await;
+        matches!(outcome, Ok(Ok(_) | Err(mysql_async::Error::Server(_))))
     }
 
     pub fn keep_idle(&self, mut conn: Conn) {

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Column, Conn};
 use tidemark_core::definition::{Relation, Table};
+use tidemark_core::fingerprint::{ColumnFacts, TableFacts};
 use tidemark_core::ports::{CursorKind, Description, SerialColumn, Traits};
 use tidemark_core::query::Term;
 use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result};
 
 use super::connect::{explain, one_row, texts, texts_if_allowed};
-use super::dialect::{literal, quote};
+use super::dialect::{family, literal, quote};
+use super::facts::column_facts;
 use super::types::{Form, classify};
 use crate::columns::{REPLICA, choose, no_such_table};
 use crate::sql::{enclose, from_clause};
@@ -36,6 +38,10 @@ pub struct Facts {
     pub name: String,
     /// Empty for a view.
     pub engine: String,
+    /// Whether it is one of MariaDB's that keep their own history.
+    pub is_versioned: bool,
+    /// Whether any column, loaded or not, is one that MariaDB stores compressed.
+    pub has_compressed_column: bool,
     pub primary_key: Vec<String>,
     unique_keys: Vec<Vec<String>>,
     attributes: Vec<Attribute>,
@@ -50,6 +56,7 @@ pub struct Attribute {
     collation: String,
     pub charset: String,
     pub is_virtual: bool,
+    facts: ColumnFacts,
 }
 
 impl Facts {
@@ -60,7 +67,7 @@ impl Facts {
 }
 
 pub async fn list_tables(conn: &mut Conn) -> Result<Vec<String>> {
-    let sql = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE' ORDER BY 1";
+    let sql = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED') ORDER BY 1";
     Ok(texts::<1>(conn, sql).await?.concat())
 }
 
@@ -122,7 +129,11 @@ pub async fn describe(conn: &mut Conn, table: &Table) -> Result<TableInfo> {
     let is_enforced_part =
         |name: &String| chosen.key.contains(name) && attribute(name).is_some_and(|it| it.is_required);
     let ordering = table.cursor.iter().chain(&chosen.key);
+    let of_columns = columns.iter().zip(&attributes).map(|(column, it)| (column.name.clone(), it.facts.clone()));
+    let natively_typed = columns.iter().filter(|column| !table.types.contains_key(&column.name));
     let description = Description {
+        facts: TableFacts { columns: of_columns.collect(), ..TableFacts::default() },
+        lake_orders: natively_typed.filter_map(|column| Some((column.name.clone(), lake_order(column)?))).collect(),
         columns,
         key_is_enforced: facts.unique_keys.iter().any(|unique| unique.iter().all(is_enforced_part)),
         collations: ordering.filter_map(|name| Some((name.clone(), attribute(name)?.collation.clone()))).collect(),
@@ -140,6 +151,19 @@ pub async fn describe(conn: &mut Conn, table: &Table) -> Result<TableInfo> {
         traits: facts.traits.clone(),
     };
     Ok(TableInfo { from, description: Arc::new(description), forms, attributes, facts })
+}
+
+fn lake_order(column: &SourceColumn) -> Option<Term> {
+    let as_it_is = Some(Term::Column(column.name.clone()));
+    match (family(column), &column.column_type) {
+        ("char" | "varchar", _) => {
+            Some(Term::Expression(format!("CAST(CONVERT({} USING utf8mb4) AS BINARY)", quote(&column.name))))
+        }
+        ("binary" | "varbinary", _) => as_it_is,
+        (_, ColumnType::Int | ColumnType::Long | ColumnType::Decimal { .. }) => as_it_is,
+        (_, ColumnType::Date | ColumnType::Timestamp | ColumnType::Timestamptz) => as_it_is,
+        _ => None,
+    }
 }
 
 /// For a query's column, as much of its type's name as the dialect needs.
@@ -180,19 +204,22 @@ async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
     {
         let condition = Facts { database: database.to_owned(), name: own.to_owned(), ..Facts::default() }.condition();
         let sql = format!(
-            "SELECT table_schema, table_name, engine, table_rows FROM information_schema.tables WHERE {condition}"
+            "SELECT table_schema, table_name, engine, table_rows, table_type FROM information_schema.tables WHERE {condition}"
         );
         if found.is_none() {
             found = texts(conn, &sql).await?.pop();
         }
     }
-    let Some([database, own, engine, rows]) = found else { return Err(no_such_table(name, &list_tables(conn).await?)) };
-    let mut facts = Facts { database, name: own, engine, ..Facts::default() };
+    let Some([database, own, engine, rows, kind]) = found else {
+        return Err(no_such_table(name, &list_tables(conn).await?));
+    };
+    let mut facts = Facts { database, name: own, engine, is_versioned: kind == "SYSTEM VERSIONED", ..Facts::default() };
     facts.traits.estimated_rows = rows.parse().ok();
 
     let sql = "SELECT column_name, column_type, is_nullable, collation_name, character_set_name, extra,
-        COALESCE(column_default, 'NULL') <> 'NULL' FROM information_schema.columns";
-    for [name, source_type, nullable, collation, charset, extra, has_default] in
+        COALESCE(column_default, 'NULL') <> 'NULL', generation_expression,
+        COALESCE(character_maximum_length, numeric_precision, datetime_precision) FROM information_schema.columns";
+    for [name, source_type, nullable, collation, charset, extra, has_default, expression, width] in
         texts(conn, &format!("{sql} WHERE {} ORDER BY ordinal_position", facts.condition())).await?
     {
         let extra = extra.to_lowercase();
@@ -204,6 +231,8 @@ async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
             sequence: None,
             cache: 1,
         }));
+        let column = column_facts(facts.attributes.len(), &source_type, &width, &format!("{collation} {expression}"));
+        facts.has_compressed_column |= source_type.contains(" COMPRESSED*/");
         // An enum's labels could outgrow the state.
         let source_type = source_type
             .split_once('(')
@@ -218,6 +247,7 @@ async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
             collation,
             charset,
             is_virtual,
+            facts: column,
         });
     }
     let sql = "SELECT index_name, non_unique, column_name FROM information_schema.statistics";

@@ -4,8 +4,11 @@ mod binlog;
 mod connect;
 mod describe;
 mod dialect;
+mod facts;
+mod statement;
 mod transactions;
 mod types;
+mod waiters;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -27,24 +30,39 @@ use tidemark_core::query::{Order, Predicate};
 use tidemark_core::{Error, Result, Timestamp};
 use tokio::sync::mpsc;
 use types::Form;
+use waiters::Waiters;
 
 use crate::builder::RowBuffer;
+use crate::lock_watch::LockWatch;
 use crate::pool::{Pool, Pooled, lock};
 use crate::sql::Statements;
 
 pub struct MysqlTable {
-    server: Server,
+    server: Arc<Server>,
     table: Table,
     pool: Arc<Pool<Conn>>,
     info: Mutex<Arc<TableInfo>>,
     is_frozen: AtomicBool,
+    watch: LockWatch,
 }
 
 impl MysqlTable {
     pub async fn open(server: Server, table: &Table) -> Result<Self> {
         let mut first = server.reconnect().await?;
-        let info = Mutex::new(Arc::new(describe::describe(&mut first, table).await?));
-        Ok(Self { server, table: table.clone(), pool: Arc::new(Pool::new(first)), info, is_frozen: false.into() })
+        let mut info = describe::describe(&mut first, table).await?;
+        // The log shows a swap, and a snapshot diff needs no telling.
+        if table.strategy.has_cursor() && info.facts.engine == "InnoDB" {
+            let identified = &mut Arc::make_mut(&mut info.description).facts;
+            facts::add_identity(&mut first, &info.facts.database, &info.facts.name, identified).await?;
+        }
+        Ok(Self {
+            server: Arc::new(server),
+            table: table.clone(),
+            pool: Arc::new(Pool::new(first)),
+            info: Mutex::new(Arc::new(info)),
+            is_frozen: false.into(),
+            watch: LockWatch::default(),
+        })
     }
 
     fn info(&self) -> Arc<TableInfo> {
@@ -58,6 +76,7 @@ impl MysqlTable {
     }
 
     async fn take(&self) -> Result<Pooled<Conn>> {
+        self.watch.check()?;
         let another = async {
             let mut conn = self.server.connect().await?;
             if self.is_frozen.load(Ordering::Relaxed) {
@@ -76,7 +95,8 @@ impl MysqlTable {
             .await
             .map_err(explain)?;
         // The driver keeps back the error of a later statement until the connection is used again.
-        conn.ping().await.map_err(explain)
+        let [id] = one_row(conn, "SELECT CONNECTION_ID()").await?;
+        self.watch.add_session(id.parse().map_err(|_| unexpected("connection id"))?)
     }
 
     fn done<T>(&self, pooled: Pooled<Conn>, outcome: T) -> Result<T> {
@@ -148,9 +168,34 @@ impl Source for MysqlTable {
         let mut pooled = self.take().await?;
         self.begin(&mut pooled.connection).await?;
         let info = Arc::new(describe::describe(&mut pooled.connection, &self.table).await?);
+        if self.table.connection.watches_locks && !info.facts.engine.is_empty() {
+            let server = self.server.clone();
+            let database = info.facts.database.clone();
+            let table = info.facts.name.clone();
+            self.watch.start(async move { Ok(Waiters { conn: server.connect().await?, database, table }) });
+        }
         *lock(&self.info) = info;
         self.is_frozen.store(true, Ordering::Relaxed);
         self.done(pooled, Horizon::default())
+    }
+
+    fn has_given_way(&self) -> bool {
+        self.watch.has_given_way()
+    }
+
+    /// The catalog's views of constraints are hidden from a user who may only read.
+    async fn has_silent_cascades(&self) -> Result<bool> {
+        let info = self.info();
+        if info.facts.engine != "InnoDB" {
+            return Ok(false);
+        }
+        let mut pooled = self.take().await?;
+        let shown =
+            connect::texts_if_allowed(&mut pooled.connection, &format!("SHOW CREATE TABLE {}", info.from)).await?;
+        let actions = ["DELETE CASCADE", "DELETE SET", "UPDATE CASCADE", "UPDATE SET"];
+        let has_action =
+            |[_, created]: &[String; 2]| actions.iter().any(|action| created.contains(&format!(" ON {action}")));
+        self.done(pooled, shown.iter().flatten().any(has_action))
     }
 
     async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {

@@ -63,6 +63,11 @@ impl Server {
         }
     }
 
+    pub async fn is_answering(&self) -> bool {
+        let outcome = tokio::time::timeout(CONNECT_TIMEOUT, self.config.connect(self.tls.clone())).await;
+        outcome.is_ok_and(|outcome| outcome.err().is_none_or(|error| error.as_db_error().is_some()))
+    }
+
     pub fn keep_idle(&self, link: Arc<Link>) {
         IDLE.keep(&self.kind, async move { link.batch_execute("ROLLBACK").await.ok().map(|()| link) });
     }

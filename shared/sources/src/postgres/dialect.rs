@@ -8,10 +8,12 @@ use crate::sql::Dialect;
 
 /// Makes every value print exactly, and the same whatever the server's or the role's settings. Local to a
 /// transaction, so that it works through a pooler. With `row_security` off, a policy is an error and hides nothing.
+/// The role's timeouts would end a large read; a run bounds its own snapshot, and gives way to whoever waits for it.
 pub const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; \
     SET LOCAL IntervalStyle = 'postgres'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'; \
     SET LOCAL row_security = off; SET LOCAL lock_timeout = '20s'; SET LOCAL jit = off; \
-    SET LOCAL max_parallel_workers_per_gather = 0;";
+    SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL statement_timeout = 0; \
+    SET LOCAL idle_in_transaction_session_timeout = 0;";
 
 /// An escape string, which reads the same whatever `standard_conforming_strings` is.
 pub fn literal(text: &str) -> String {

@@ -1,5 +1,6 @@
 //! PostgreSQL, read by binary COPY over connections that share one exported snapshot.
 
+mod catalog;
 mod connect;
 mod copy;
 mod decode;
@@ -10,14 +11,15 @@ mod jdbc;
 mod query;
 mod transactions;
 mod types;
+mod waiters;
 mod wal;
 
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+pub use catalog::list_tables;
 pub use connect::{Link, Server};
 use describe::TableInfo;
-pub use describe::list_tables;
 use dialect::{Postgres, SETTINGS, literal};
 pub use errors::explain;
 use errors::unexpected;
@@ -30,6 +32,7 @@ use tidemark_core::{Error, Result, Timestamp};
 pub use wal::Wal;
 
 use crate::builder::RowBuffer;
+use crate::lock_watch::LockWatch;
 use crate::pool::lock;
 use crate::sql::Statements;
 
@@ -40,12 +43,15 @@ const REWRITTEN: &str = "SELECT 1 FROM pg_class WHERE relkind IN ('r', 'm') AND 
     AND relfilenode <> 0 AND relfilenode <> pg_relation_filenode(oid)";
 
 pub struct PostgresTable {
-    server: Server,
+    server: Arc<Server>,
     table: Table,
     /// It exports the snapshot, which can be joined only while this connection stays in its transaction.
     first: Arc<Link>,
     idle: Arc<Mutex<Vec<Arc<Link>>>>,
     view: Mutex<View>,
+    watch: LockWatch,
+    /// Whether `first` has lost the statements with which its driver looks types up, and so can describe no other table.
+    is_spent: bool,
 }
 
 #[derive(Clone)]
@@ -59,9 +65,19 @@ impl PostgresTable {
         let first = server.reconnect().await?;
         first.batch_execute(&format!("{BEGIN} {SETTINGS}")).await.map_err(explain)?;
         let info = Arc::new(describe::describe(&first, table).await?);
+        let is_spent = info.has_custom_types && drop_type_lookups(&first).await?;
         first.batch_execute("COMMIT").await.map_err(explain)?;
         let idle = Arc::new(Mutex::new(vec![first.clone()]));
-        Ok(Self { server, table: table.clone(), first, idle, view: Mutex::new(View { info, snapshot: None }) })
+        let view = Mutex::new(View { info, snapshot: None });
+        Ok(Self {
+            server: Arc::new(server),
+            table: table.clone(),
+            first,
+            idle,
+            view,
+            watch: LockWatch::default(),
+            is_spent,
+        })
     }
 
     fn view(&self) -> View {
@@ -70,6 +86,7 @@ impl PostgresTable {
 
     /// A connection to oneself. It is worth putting back only if its work ended well.
     async fn take_link(&self, view: &View) -> Result<Arc<Link>> {
+        self.watch.check()?;
         if let Some(link) = lock(&self.idle).pop() {
             return Ok(link);
         }
@@ -80,6 +97,7 @@ impl PostgresTable {
             let snapshot = literal(snapshot);
             let join = format!("{BEGIN} {SETTINGS} {lock} SET TRANSACTION SNAPSHOT {snapshot}");
             link.batch_execute(&join).await.map_err(explain)?;
+            self.watch.add_session(waiters::enter_transaction(&link).await?)?;
         }
         Ok(Arc::new(link))
     }
@@ -92,9 +110,17 @@ impl PostgresTable {
     }
 }
 
+/// The driver prepares these under names of its own and keeps them. Behind a pooler, the next client would meet them.
+async fn drop_type_lookups(link: &Link) -> Result<bool> {
+    let sql = "SELECT 'DEALLOCATE ' || name FROM pg_prepared_statements WHERE name ~ '^s[0-9]+$' AND statement ~ 'pg_catalog.pg_(type|enum|attribute)'";
+    let statements = text_column(link, sql).await?;
+    link.batch_execute(&statements.join("; ")).await.map_err(explain)?;
+    Ok(!statements.is_empty())
+}
+
 impl Drop for PostgresTable {
     fn drop(&mut self) {
-        if lock(&self.idle).iter().any(|link| Arc::ptr_eq(link, &self.first)) {
+        if !self.is_spent && lock(&self.idle).iter().any(|link| Arc::ptr_eq(link, &self.first)) {
             self.server.keep_idle(self.first.clone());
         }
     }
@@ -136,6 +162,7 @@ impl Source for PostgresTable {
         let begin = format!("{BEGIN} {SETTINGS} {}", before.lock_statement(""));
         self.first.batch_execute(&begin).await.map_err(explain)?;
         let (snapshot, horizon) = transactions::export_snapshot(&self.first).await?;
+        self.watch.add_session(waiters::enter_transaction(&self.first).await?)?;
         let info = Arc::new(describe::describe(&self.first, &self.table).await?);
         if info.from != before.from {
             return Err(Error::transient("the table's name came to mean another table during the run"));
@@ -145,7 +172,15 @@ impl Source for PostgresTable {
         }
         *lock(&self.idle) = vec![self.first.clone()];
         *lock(&self.view) = View { info, snapshot: Some((snapshot, horizon)) };
+        if self.table.connection.watches_locks {
+            let server = self.server.clone();
+            self.watch.start(async move { server.connect().await });
+        }
         Ok(horizon)
+    }
+
+    fn has_given_way(&self) -> bool {
+        self.watch.has_given_way()
     }
 
     async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {

@@ -9,6 +9,7 @@ use tidemark_core::{Error, Result};
 use tokio_postgres::Client;
 
 use super::dialect::literal;
+use crate::columns::facts_by_type;
 use crate::columns::{choose, no_such_table};
 use crate::postgres::{explain, text_column, text_rows};
 use crate::sql::{enclose, from_clause};
@@ -68,8 +69,20 @@ pub async fn describe(client: &Client, table: &Table) -> Result<TableInfo> {
         "SELECT 1 FROM svl_user_info WHERE usename = current_user AND (usesuper OR syslogaccess = 'UNRESTRICTED')";
     // The view itself is hidden from users without that sight.
     let sees_writers = text_column(client, wide_sight).await.is_ok_and(|found| !found.is_empty());
+    let columns: Vec<SourceColumn> = chosen.columns.iter().map(column).collect();
+    let is_ordered_alike = |column: &&SourceColumn| {
+        use ColumnType::*;
+        !table.types.contains_key(&column.name)
+            && matches!(column.column_type, Int | Long | Date | Timestamp | Timestamptz)
+    };
     let description = Description {
-        columns: chosen.columns.iter().map(column).collect(),
+        facts: facts_by_type(&columns),
+        lake_orders: columns
+            .iter()
+            .filter(is_ordered_alike)
+            .map(|it| (it.name.clone(), Term::Column(it.name.clone())))
+            .collect(),
+        columns,
         key: chosen.key,
         // Redshift enforces no key, whatever is declared.
         key_is_enforced: false,

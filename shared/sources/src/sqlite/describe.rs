@@ -12,6 +12,7 @@ use tidemark_core::{Error, Result};
 
 use super::dialect::Sqlite;
 use super::errors::explain;
+use crate::columns::facts_by_type;
 use crate::columns::{choose, no_such_table};
 use crate::sql::{Statements, from_clause};
 
@@ -94,6 +95,13 @@ pub fn describe(connection: &Connection, table: &Table) -> Result<TableInfo> {
             Some(term) => cursor_kind(connection, &statements, term)?,
             None => CursorKind::Other,
         },
+        facts: facts_by_type(&columns),
+        // Any other column can hold values of several kinds.
+        lake_orders: row_id
+            .iter()
+            .filter(|name| !table.types.contains_key(*name))
+            .map(|name| (name.clone(), Term::Column(name.clone())))
+            .collect(),
         columns,
         key: chosen.key,
         cursor: chosen.cursor,
@@ -158,6 +166,10 @@ fn indexes(connection: &Connection, table: &str) -> Result<Vec<Index>> {
 fn set_on_update(connection: &Connection, table: &str, columns: &[SourceColumn]) -> Result<Vec<String>> {
     let sql = "SELECT lower(sql) FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?1";
     let mut triggers: Vec<String> = all(connection, sql, [table], |row| row.get(0))?;
+    // One with a condition does not run for every update.
+    triggers.retain(|trigger| {
+        !trigger.split_whitespace().take_while(|word| *word != "begin").any(|word| word.starts_with("when"))
+    });
     triggers.iter_mut().for_each(|trigger| trigger.retain(|letter| !letter.is_whitespace() && letter != '"'));
     let sets = |name: &String| {
         let assignment = format!("update{table}set{name}=").to_lowercase();

@@ -4,8 +4,9 @@ mod describe;
 mod dialect;
 mod errors;
 mod rows;
+mod waiters;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -25,9 +26,11 @@ use tidemark_core::names::quote;
 use tidemark_core::ports::{Chunks, Description, Horizon, Read, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
 use tidemark_core::{Error, Result, Timestamp};
+use waiters::Waiters;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::builder::RowBuffer;
+use crate::lock_watch::LockWatch;
 use crate::pool::lock;
 use crate::sql::Statements;
 
@@ -35,6 +38,8 @@ pub struct SqliteTable {
     table: Table,
     connection: Arc<Mutex<Connection>>,
     info: Mutex<Arc<TableInfo>>,
+    path: PathBuf,
+    watch: Arc<LockWatch>,
 }
 
 pub fn connect(path: &Path) -> Result<Connection> {
@@ -58,7 +63,13 @@ impl SqliteTable {
         let connection = Arc::new(Mutex::new(connect(path)?));
         let entry = table.clone();
         let info = blocking(&connection, move |connection| describe::describe(connection, &entry)).await?;
-        Ok(Self { table: table.clone(), connection, info: Mutex::new(Arc::new(info)) })
+        Ok(Self {
+            table: table.clone(),
+            connection,
+            info: Mutex::new(Arc::new(info)),
+            path: path.to_owned(),
+            watch: Arc::default(),
+        })
     }
 
     fn info(&self) -> Arc<TableInfo> {
@@ -114,13 +125,23 @@ impl Source for SqliteTable {
         });
         let info = Arc::new(info.await?);
         *lock(&self.info) = info;
+        let path = self.path.clone();
+        let connection = self.connection.clone();
+        let interrupt = lock(&connection).get_interrupt_handle();
+        self.watch.start(async move { Waiters::new(&path, connection, interrupt) });
         Ok(Horizon::default())
+    }
+
+    fn has_given_way(&self) -> bool {
+        self.watch.has_given_way()
     }
 
     async fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<Option<Position>> {
         let sql = self.statements(&self.info()).nth(order, rows, skip)?;
         let width = order.terms.len();
+        let watch = self.watch.clone();
         blocking(&self.connection, move |connection| {
+            watch.check()?;
             let position = |row: &rusqlite::Row| (0..width).map(|index| exact_value(row.get_ref(index)?)).collect();
             connection.query_row(&sql, [], position).optional().map_err(explain)
         })
@@ -132,8 +153,21 @@ impl Source for SqliteTable {
         let sql = self.statements(&info).read(read, |column| quote(&info.description.columns[column].name))?;
         let buffer = RowBuffer::new(read, &info.description, self.table.out_of_range);
         let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
+        let watch = self.watch.clone();
+        let runtime = tokio::runtime::Handle::current();
         let reading = blocking(&self.connection, move |connection| {
-            rows::read(connection, &sql, buffer, |chunk| sender.blocking_send(Ok(chunk)).is_ok())
+            watch.check()?;
+            // A rate limit can keep a chunk waiting, and the statement open, for long.
+            let send = |chunk| {
+                runtime.block_on(async {
+                    tokio::select! {
+                        sent = sender.send(Ok(chunk)) => sent.is_ok(),
+                        () = watch.giving_way() => false,
+                    }
+                })
+            };
+            rows::read(connection, &sql, buffer, send)?;
+            watch.check()
         });
         let failure = stream::once(reading).filter_map(|outcome| async { outcome.err().map(Err) });
         Ok(stream::poll_fn(move |context| receiver.poll_recv(context)).chain(failure).boxed())

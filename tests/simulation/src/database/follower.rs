@@ -33,7 +33,7 @@ impl Place {
             passed: self.lsn.to_string(),
             partial: (self.ordinal > 0).then(|| (self.lsn.to_string(), self.ordinal)),
             lineage: table::name(table),
-            partitions: None,
+            ..LogPosition::default()
         }
     }
 }
@@ -98,7 +98,7 @@ impl Follower {
         let is_truncated = std::mem::take(&mut self.is_truncated);
         self.delivered.extend(is_truncated.then_some(Case::Truncated));
         self.delivered.extend(stale.is_some().then_some(Case::ReadAgainByKey));
-        Share { is_truncated, changes, stale, position: self.place.position(self.table) }
+        Share { is_truncated, changes, stale, doubts: Vec::new(), position: self.place.position(self.table) }
     }
 
     fn record_batch(&self, rows: &[Row]) -> RecordBatch {

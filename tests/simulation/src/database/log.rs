@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tidemark_core::Result;
 use tidemark_core::bookmark::LogPosition;
 use tidemark_core::definition::Table;
-use tidemark_core::ports::{Followed, Inspection, Log, Pull};
-use tidemark_core::{Error, Result};
+use tidemark_core::ports::{Followed, Following, Inspection, Log, Pull};
 
 use super::engine::Database;
 use super::follower::{Follower, Place};
@@ -103,19 +103,19 @@ impl Log for Reading {
         Ok(())
     }
 
-    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed> {
+    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Following> {
         let index = table::index(table.id.table());
         assert_eq!(from.lineage, table::name(index), "the position is another table's");
         let place = Place::of(from);
         let look = move |database: &mut Database| (database.tables[index].describe(&[]), database.wal.confirmed);
         let (description, confirmed) = self.server.call(look).await?;
         if confirmed > place.lsn {
-            return Err(Error::stopped(LOG_GAP).remedy(table.reload_remedy()));
+            return Ok(Following::Gap(LOG_GAP.to_owned()));
         }
         let committed = self.deliveries.lock().unwrap().remove(&(index, place));
         self.server.database().coverage.extend(committed.into_iter().flatten());
         self.followers.push(Follower::new(index, place, description.clone()));
-        Ok(Followed { description, warnings: Vec::new() })
+        Ok(Following::Continues(Followed { description, warnings: Vec::new(), doubts: Vec::new() }))
     }
 
     async fn pull(&mut self, most_changes: u64, _: Duration) -> Result<Pull> {

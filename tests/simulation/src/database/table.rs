@@ -105,6 +105,7 @@ impl Table {
             key_is_enforced: self.kind.keyed,
             cursor: cursor.iter().cloned().map(Term::Column).collect(),
             cursor_kind: if self.kind.is_timed() { CursorKind::Instant } else { CursorKind::Other },
+            lake_orders: self.columns.iter().map(|it| (it.name.clone(), Term::Column(it.name.clone()))).collect(),
             traits: Traits { supports_xmin: true, defaulted, ..Traits::default() },
             ..Description::default()
         })

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use tidemark_core::comparison::Comparison;
 use tidemark_core::definition::Definition;
 use tidemark_core::ingest::StreamRecord;
 pub use tidemark_core::policy::Command;
@@ -12,8 +13,6 @@ use tidemark_core::{Error, ErrorKind, Result, TableId};
 use tidemark_jobs::Context;
 use tidemark_jobs::commands::{control, recover};
 use tidemark_jobs::curate::{maintain, process, register};
-use tidemark_jobs::sync::audit::Goal;
-use tidemark_jobs::sync::comparison::Comparison;
 use tidemark_jobs::sync::dispatch::Dispatcher;
 use tidemark_jobs::sync::files::Ingester;
 use tidemark_jobs::sync::query::Extractor;
@@ -21,8 +20,9 @@ use tidemark_jobs::sync::stream::deliver_records;
 pub use tidemark_jobs::{Budget, Limits};
 use tidemark_runtime::schedule;
 
-use crate::database::LOG_GAP;
 use crate::faults::LEASE;
+
+const MOST_VERIFY_RUNS: usize = 10;
 
 /// A table is named by its place in the definition.
 pub struct Jobs {
@@ -39,8 +39,6 @@ pub fn is_alarming(error: &Error) -> bool {
         "`state` record is unreadable",
         // A rollback is refused if retention has removed what it needs.
         "the table needs batches from",
-        // The audit judges this by the table's runs.
-        LOG_GAP,
     ];
     error.kind() == ErrorKind::Stopped && !expected.iter().any(|cause| error.to_string().contains(cause))
 }
@@ -107,8 +105,15 @@ impl Jobs {
         let table = &self.definition.tables[table];
         let extractor =
             Extractor { context: &self.context, connector: self.connector(), definition: &self.definition, table };
-        let goal = if repairs { Goal::Repair } else { Goal::Verify };
-        Ok(extractor.run(goal, &self.budget(false)).await?.comparison.unwrap())
+        let mut plan = None;
+        for _ in 0..MOST_VERIFY_RUNS {
+            let verification = extractor.verify(repairs, plan, &self.budget(false)).await?;
+            if !verification.is_unfinished {
+                return Ok(verification.found);
+            }
+            plan = verification.plan;
+        }
+        Err(Error::transient("the operator has given the comparison up"))
     }
 
     pub async fn recover_state(&self, table: usize) -> Result<()> {

@@ -120,7 +120,7 @@ impl Lake {
         format!("{runs}\n  {}\n  {}", body("state"), body("curated"))
     }
 
-    pub fn has_ever_failed_with(&self, table: &TableId, cause: &str) -> bool {
+    pub fn has_a_run_that_says(&self, table: &TableId, cause: &str) -> bool {
         let contents = self.cloud.contents.lock().unwrap();
         contents.records_of(table).any(|record| record.key.starts_with("run#") && record.body.contains(cause))
     }

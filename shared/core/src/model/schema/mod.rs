@@ -81,6 +81,24 @@ impl ColumnType {
             _ => self == wider,
         }
     }
+
+    /// Whether the lake converts every value to just what a database would make of it.
+    pub fn converts_exactly_to(&self, other: &Self) -> bool {
+        let digits = |of: &Self| match of {
+            Self::Int => Some((10, 0)),
+            Self::Long => Some((19, 0)),
+            Self::Decimal { precision, scale } => Some((precision - scale, *scale)),
+            _ => None,
+        };
+        match (self, other) {
+            (Self::Int | Self::Long | Self::Decimal { .. } | Self::Date, Self::String) => true,
+            (Self::Int, Self::Double) | (Self::Date, Self::Timestamp) => true,
+            (_, Self::Decimal { precision, scale }) => {
+                digits(self).is_some_and(|(whole, fraction)| whole <= precision - scale && fraction <= *scale)
+            }
+            _ => false,
+        }
+    }
 }
 
 /// Hive's spelling, which Glue uses.
@@ -205,6 +223,14 @@ impl TableSchema {
     pub fn looks_like(&self, other: &Self) -> bool {
         let look = |column: &Column| (column.name.clone(), column.label().to_owned(), column.column_type.clone());
         self.columns.iter().map(look).eq(other.columns.iter().map(look))
+    }
+
+    /// Lake names of the columns whose values in `earlier` must be converted.
+    pub fn retyped_since(&self, earlier: &Self) -> Vec<String> {
+        let is_retyped = |column: &&Column| {
+            earlier.columns.iter().any(|old| old.name == column.name && !old.column_type.widens_to(&column.column_type))
+        };
+        self.columns.iter().filter(is_retyped).map(|column| column.name.clone()).collect()
     }
 
     /// The schema that a load would give: the next one's, or a reload's if the change is unsafe.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
-use super::{Column, SourceColumn, TableSchema, column_name};
+use super::{Column, SourceColumn, TableSchema, column_name, take_id};
 
 /// Follows the source name of a column whose name another has taken.
 const REPLACED: &str = " (dropped)";
@@ -39,6 +39,25 @@ impl TableSchema {
         }
         self.relabel(&renames.iter().map(|(_, new)| new.clone()).collect::<Vec<_>>());
         renames
+    }
+
+    /// Gives a column another type. Rows that were loaded earlier are converted.
+    pub fn convert(&mut self, found: &SourceColumn) {
+        if let Some(column) = self.columns.iter_mut().find(|column| column.source_name == found.name) {
+            column.id = take_id(&mut self.last_id);
+            column.column_type = found.column_type.clone();
+            column.element_id = None;
+        }
+    }
+
+    /// Treats a column as dropped, so that its namesake is a new one. Returns the label under which its values stay.
+    pub fn set_aside(&mut self, source_name: &str) -> Option<String> {
+        let column = self.columns.iter_mut().find(|column| column.source_name == source_name)?;
+        column.source_name += REPLACED;
+        column.origin = None;
+        let id = column.id;
+        self.relabel(&[format!("{source_name}{REPLACED}")]);
+        self.columns.iter().find(|column| column.id == id).map(|column| column.label().to_owned())
     }
 
     /// A table that was restored from a dump can have its old id, with its columns numbered anew. A known name then

@@ -5,13 +5,15 @@ mod records;
 mod requests;
 mod resume;
 mod sync;
+mod verify;
 
 pub use identity::{RowSelection, SyncIdentity};
 pub use records::{CuratedState, Expiry, RegisteredState, ScheduleState};
 pub use requests::{Backfill, BatchOverrides, Requests};
 pub use resume::{Checksum, FanOut, KeyRange, Resume, Stage, SyncKind, Unload};
 use serde::{Deserialize, Serialize};
-pub use sync::{HashIndexRef, Phase, ReaderState, SyncState, VerifyState};
+pub use sync::{HashIndexRef, Phase, ReaderState, SyncState};
+pub use verify::{Doubt, VerifyState};
 
 use crate::Timestamp;
 use crate::health::RunHealth;

@@ -12,8 +12,7 @@ pub struct Requests {
     /// The next sync may delete most of the table.
     pub allow_deletes: bool,
     pub backfill: Option<Backfill>,
-    /// A new column has values in rows that were loaded before it, so all are read again after this sync.
-    pub refill: bool,
+
     /// No operator asked for the reload that is due, so the mass-delete guard applies to it.
     pub guard_reload: bool,
 }

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BatchOverrides, Checksum, Requests, Resume, SyncIdentity, SyncKind};
-use crate::Timestamp;
+use super::{BatchOverrides, Checksum, Requests, Resume, SyncIdentity, SyncKind, VerifyState};
 use crate::bookmark::{Bookmark, LogPosition, PendingWatermark};
+use crate::fingerprint::Fingerprint;
 use crate::ingest::IngestState;
 use crate::schema::TableSchema;
 
@@ -14,6 +14,8 @@ pub struct SyncState {
     /// The run that set the phase's identity. Earlier runs' bookmarks mean nothing under it.
     pub identified_by: u64,
     pub schema: TableSchema,
+    /// None until a run has read a database's catalog.
+    pub fingerprint: Option<Fingerprint>,
     pub bookmark: Bookmark,
     pub guarantee: Option<String>,
     /// The batch that began the latest first load or reload. The curated table needs none before it.
@@ -49,14 +51,6 @@ pub struct ReaderState {
     pub log_rows_deleted: u64,
     /// In the state of a source's log: how much of it the server keeps for Tidemark.
     pub log_bytes_retained: Option<u64>,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct VerifyState {
-    pub deletes_sought_at: Option<Timestamp>,
-    pub verified_at: Option<Timestamp>,
-    /// How many rows differed at `verified_at`, and were not repaired.
-    pub drift: u64,
 }
 
 /// Points to the row-hash index, which lies in the lake.
@@ -135,6 +129,7 @@ impl SyncState {
     pub fn is_unfinished(&self) -> bool {
         let ingest = self.reader.ingest.as_ref();
         let has_files = ingest.is_some_and(|ingest| ingest.has_partial_file || ingest.scan.is_some());
-        self.resume().is_some() || self.requests.backfill.is_some() || has_files
+        let is_comparing = (self.verify.doubt.is_some() || self.verify.plan.is_some()) && !self.requests.paused;
+        self.resume().is_some() || self.requests.backfill.is_some() || has_files || is_comparing
     }
 }

@@ -1,15 +1,18 @@
-use crate::is_default;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 use crate::bookmark::{Bookmark, PendingWatermark, Position};
+use crate::comparison::{ComparisonPlan, Reconciled};
+use crate::fingerprint::Fingerprint;
 use crate::health::RunHealth;
 use crate::ingest::IngestState;
+use crate::is_default;
 use crate::mode::{RowMatch, SyncStrategy};
 use crate::schema::TableSchema;
 use crate::settings::{DeleteMarker, Direction};
+use crate::state::Doubt;
 use crate::state::{
     Backfill, BatchOverrides, Checksum, FanOut, HashIndexRef, Lease, Phase, ReaderState, Requests, Resume,
     RowSelection, Stage, SyncIdentity, SyncKind, SyncState, TableState, Unload, VerifyState,
@@ -51,6 +54,18 @@ pub(super) struct Progress {
     verdicts: BatchOverrides,
     #[serde(default, skip_serializing_if = "is_default")]
     log_rows_deleted: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fingerprint: Option<Fingerprint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    proved_equal_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    doubt: Option<Doubt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_reconcile: Option<Reconciled>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    comparison: Option<ComparisonPlan>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    comparisons_voided_by: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +74,7 @@ struct Orders {
     replay: bool,
     allow_deletes: bool,
     backfill: Option<Backfill>,
+    /// Only read. It is what earlier releases stored for a new column that has values.
     #[serde(default, skip_serializing_if = "is_default")]
     refill: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -120,10 +136,19 @@ impl From<SyncState> for Progress {
             Phase::Idle(identity) => (Some(identity.into()), None),
             Phase::Syncing(identity, resume) => (Some(identity.into()), Some((*resume).into())),
         };
-        let Requests { paused, redelivery, allow_deletes, backfill, refill, guard_reload } = state.requests;
+        let Requests { paused, redelivery, allow_deletes, backfill, guard_reload } = state.requests;
         let ReaderState { pending_watermarks, hash_index, checksum, ingest, log_rows_deleted, log_bytes_retained } =
             state.reader;
-        let VerifyState { deletes_sought_at, verified_at, drift } = state.verify;
+        let VerifyState {
+            deletes_sought_at,
+            verified_at,
+            drift,
+            proved_equal_at,
+            doubt,
+            last_reconcile,
+            plan: comparison,
+            voided_by,
+        } = state.verify;
         Self {
             shape,
             shaped_by: state.identified_by,
@@ -135,7 +160,7 @@ impl From<SyncState> for Progress {
             plan,
             base_sequence: state.base_sequence,
             tally: checksum,
-            orders: Orders { paused, replay: redelivery, allow_deletes, backfill, refill, guard_reload },
+            orders: Orders { paused, replay: redelivery, allow_deletes, backfill, refill: false, guard_reload },
             deletes_sought_at,
             verified_at,
             drift,
@@ -143,6 +168,12 @@ impl From<SyncState> for Progress {
             log_bytes_retained,
             verdicts: state.overrides,
             log_rows_deleted,
+            fingerprint: state.fingerprint,
+            proved_equal_at,
+            doubt,
+            last_reconcile,
+            comparison,
+            comparisons_voided_by: voided_by,
         }
     }
 }
@@ -156,6 +187,12 @@ impl From<Progress> for SyncState {
             (Some(shape), Some(plan)) => Phase::Syncing(shape.into(), Box::new(plan.into())),
         };
         let Orders { paused, replay, allow_deletes, backfill, refill, guard_reload } = progress.orders;
+        let owed_refill = refill.then(|| Doubt {
+            causes: vec!["a new column has values in rows that were loaded earlier".to_owned()],
+            noticed_by: 0,
+            is_passed: false,
+            is_accepted: true,
+        });
         Self {
             phase,
             identified_by: progress.shaped_by,
@@ -171,12 +208,18 @@ impl From<Progress> for SyncState {
                 log_rows_deleted: progress.log_rows_deleted,
                 log_bytes_retained: progress.log_bytes_retained,
             },
-            requests: Requests { paused, redelivery: replay, allow_deletes, backfill, refill, guard_reload },
+            requests: Requests { paused, redelivery: replay, allow_deletes, backfill, guard_reload },
+            fingerprint: progress.fingerprint,
             overrides: progress.verdicts,
             verify: VerifyState {
                 deletes_sought_at: progress.deletes_sought_at,
                 verified_at: progress.verified_at,
                 drift: progress.drift,
+                proved_equal_at: progress.proved_equal_at,
+                doubt: progress.doubt.or(owed_refill),
+                last_reconcile: progress.last_reconcile,
+                plan: progress.comparison,
+                voided_by: progress.comparisons_voided_by,
             },
         }
     }

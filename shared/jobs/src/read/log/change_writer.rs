@@ -1,6 +1,6 @@
 //! One table's share of a reading of the log, on its way into a batch.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
@@ -37,6 +37,7 @@ pub struct ChangeWriter<'a> {
     pub position: LogPosition,
     /// Whether the batch replaces the table.
     pub is_truncated: bool,
+    pub doubts: BTreeSet<String>,
     writer: Option<RawWriter>,
     bytes_written: usize,
 }
@@ -55,6 +56,7 @@ impl<'a> ChangeWriter<'a> {
             redacted,
             position: from.clone(),
             is_truncated: false,
+            doubts: BTreeSet::new(),
             writer: None,
             bytes_written: 0,
             context,
@@ -67,6 +69,7 @@ impl<'a> ChangeWriter<'a> {
     /// Returns whether the table has got any further.
     pub async fn absorb(&mut self, share: Share, run: &mut Run, draft: &mut Draft) -> Result<bool> {
         let share = self.redacted.apply(share, &self.schema.arrow())?;
+        self.doubts.extend(share.doubts);
         if share.is_truncated {
             let fresh = Draft::new(&self.context.objects, &self.table.id, draft.sequence);
             std::mem::replace(draft, fresh).discard().await;

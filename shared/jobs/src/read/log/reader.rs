@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidemark_core::batch::{BatchOp, Replacement};
 use tidemark_core::bookmark::Bookmark;
-use tidemark_core::ports::{Connector, Log, Share};
+use tidemark_core::ports::{Connector, Following, Log, Share};
 use tidemark_core::run::Outcome;
 use tidemark_core::state::{SyncIdentity, SyncState};
 use tidemark_core::{Error, Result};
@@ -12,8 +12,10 @@ use tidemark_runtime::{Budget, Context};
 
 use super::change_writer::ChangeWriter;
 use crate::run::begin::{OpenRun, RunParts};
+use crate::run::doubt;
 use crate::run::evolution::{SchemaChange, follow_source};
 use crate::run::identity;
+use crate::run::log::give_up_position;
 use crate::run::outcome::{ReadOutcome, RowsRead};
 use crate::run::redaction::source::RedactedLog;
 
@@ -29,13 +31,19 @@ pub struct LogReader<'a> {
 /// A table that takes part in the reading.
 pub struct Member<'a> {
     pub open: OpenRun<'a>,
-    /// None for a table that is paused.
-    following: Result<Option<Following<'a>>>,
+    part: Result<Part<'a>>,
     /// Its place among the log's shares.
     place: Option<usize>,
 }
 
-struct Following<'a> {
+enum Part<'a> {
+    Paused,
+    /// Why the log does not go on from the table's position.
+    Gap(String),
+    Follows(Box<Follower<'a>>),
+}
+
+struct Follower<'a> {
     writer: ChangeWriter<'a>,
     identity: SyncIdentity,
     /// Once it follows the source's columns.
@@ -57,11 +65,11 @@ impl<'a> LogReader<'a> {
     pub async fn read(&self, log: &mut dyn Log, members: &mut [Member<'a>]) -> Result<bool> {
         let mut followed = 0;
         for member in members.iter_mut().filter(|member| !member.open.stored().sync_state.requests.paused) {
-            member.following = self.follow(log, member, &mut followed).await.map(Some);
+            member.part = self.follow(log, member, &mut followed).await;
         }
         let mut has_advanced = false;
         loop {
-            let active = members.iter().filter(|member| matches!(member.following, Ok(Some(_))));
+            let active = members.iter().filter(|member| matches!(member.part, Ok(Part::Follows(_))));
             let room = active.map(|it| it.open.table.batch_rows.saturating_sub(it.open.lease.run.rows_read)).min();
             let Some(room) = room else { return Ok(true) };
             let bytes: u64 = members.iter().map(|member| member.open.draft.bytes()).sum();
@@ -82,7 +90,7 @@ impl<'a> LogReader<'a> {
         }
     }
 
-    async fn follow(&self, log: &mut dyn Log, member: &mut Member<'a>, count: &mut usize) -> Result<Following<'a>> {
+    async fn follow(&self, log: &mut dyn Log, member: &mut Member<'a>, count: &mut usize) -> Result<Part<'a>> {
         let table = member.open.table;
         let RunParts { stored, last_batch, run, .. } = member.open.parts();
         let mut state = stored.sync_state.clone();
@@ -91,48 +99,65 @@ impl<'a> LogReader<'a> {
             table,
             loaded.ok_or_else(|| Error::transient("a reload was ordered as the run began"))?,
         )?;
-        let from = state.log_position().cloned().ok_or_else(|| Error::stopped("the table has no place in the log"))?;
-        let followed = log.follow(table, &from).await?;
+        let from = state
+            .log_position()
+            .cloned()
+            .ok_or_else(|| Error::transient("the table lost its place in the log as the run began"))?;
+        let followed = match log.follow(table, &from).await? {
+            Following::Continues(followed) => followed,
+            Following::Gap(cause) => return Ok(Part::Gap(cause)),
+        };
         member.place = Some(*count);
         *count += 1;
 
         let redacted = RedactedLog::new(self.context, table, &followed.description).await?;
         let description = &redacted.description;
-        let identity = follow_source(table, description, &mut state, last_batch, &mut run.warnings)?;
+        doubt::raise(&mut state, run, followed.doubts);
+        let identity = follow_source(self.context, table, description, &mut state, last_batch, run).await?;
         let change = SchemaChange::of(table, description, &identity, &state)?;
-        run.warnings.extend(change.fill(table, description, &identity, None, &mut state).await?);
+        change.fill(table, description, &identity, None, &mut state, run).await?;
         run.warnings.extend(followed.warnings.into_iter().chain(change.warnings(&state.schema)));
         let writer = ChangeWriter::new(self.context, self.connector, table, redacted, change.schema, &from);
-        Ok(Following { writer, identity, state })
+        Ok(Part::Follows(Box::new(Follower { writer, identity, state })))
     }
 }
 
 impl<'a> Member<'a> {
     pub fn new(open: OpenRun<'a>) -> Self {
-        Self { open, following: Ok(None), place: None }
+        Self { open, part: Ok(Part::Paused), place: None }
     }
 
     /// Returns whether the table has got any further. A failure is kept for its seal.
     async fn absorb(&mut self, share: Result<Share>) -> bool {
-        let Ok(Some(Following { writer, .. })) = &mut self.following else { return false };
+        let Ok(Part::Follows(follower)) = &mut self.part else { return false };
         let RunParts { run, draft, .. } = self.open.parts();
-        let absorbed = async { writer.absorb(share?, run, draft).await }.await;
+        let absorbed = async { follower.writer.absorb(share?, run, draft).await }.await;
         absorbed.unwrap_or_else(|error| {
-            self.following = Err(error);
+            self.part = Err(error);
             false
         })
     }
 
     /// `ending` says whether the log was read to its end, unless reading it failed.
     pub async fn conclude(&mut self, ending: Result<bool>) -> Result<ReadOutcome> {
-        let following = std::mem::replace(&mut self.following, Ok(None))?;
+        let part = std::mem::replace(&mut self.part, Ok(Part::Paused))?;
+        let table = self.open.table;
         let has_ended = ending?;
         let guarantee = self.open.table.strategy.traits().guarantee;
         let RunParts { stored, run, draft, .. } = self.open.parts();
-        let Some(Following { mut writer, identity, mut state }) = following else {
-            run.warnings.push("the table is paused, so its changes are left in the log".to_owned());
-            return Ok(ReadOutcome::without_rows(stored.sync_state.clone()));
+        let Follower { mut writer, identity, mut state } = match part {
+            Part::Follows(follower) => *follower,
+            Part::Paused => {
+                run.warnings.push("the table is paused, so its changes are left in the log".to_owned());
+                return Ok(ReadOutcome::without_rows(stored.sync_state.clone()));
+            }
+            Part::Gap(cause) => {
+                let state = give_up_position(table, stored.sync_state.clone(), cause, run)?;
+                let rows = state.identity().map(|identity| RowsRead::new(identity.clone(), state.schema.clone()));
+                return Ok(ReadOutcome { state, rows, superseded: Vec::new() });
+            }
         };
+        doubt::raise(&mut state, run, std::mem::take(&mut writer.doubts));
         writer.end_file(draft).await?;
         run.outcome = if has_ended { Outcome::Ok } else { Outcome::Partial };
         state.guarantee = guarantee.map(str::to_owned);
@@ -150,7 +175,10 @@ impl<'a> Member<'a> {
 async fn bound_memory(members: &mut [Member<'_>]) -> Result<()> {
     let mut files: Vec<_> = members
         .iter_mut()
-        .filter_map(|it| Some((&mut it.following.as_mut().ok()?.as_mut()?.writer, &mut it.open.draft)))
+        .filter_map(|it| match &mut it.part {
+            Ok(Part::Follows(follower)) => Some((&mut follower.writer, &mut it.open.draft)),
+            _ => None,
+        })
         .collect();
     files.sort_by_key(|(writer, _)| std::cmp::Reverse(writer.buffered_bytes()));
     let mut buffered: usize = files.iter().map(|(writer, _)| writer.buffered_bytes()).sum();

@@ -45,7 +45,7 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
         reader.state.reader.checksum.filter(|_| is_full && reader.resume.begun_by == reader.run.number)
     {
         // Looking first costs a second read when something has changed, and saves every write when nothing has.
-        let Some(split) = reader.budget.step(read_split(snapshot.clone(), Predicate::TRUE, None)).await? else {
+        let Some(split) = reader.step(read_split(snapshot.clone(), Predicate::TRUE, None)).await? else {
             return Ok(false);
         };
         if split.checksum == delivered {
@@ -64,7 +64,7 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
         let has_room = running.len() < reader.table.connection.connections && rows_planned < reader.row_allowance();
         if has_next && has_room && !reader.is_batch_full(draft) {
             let size = reader.resume.split_rows.min(reader.row_allowance() - rows_planned);
-            let Some(end) = reader.budget.step(cut(reader, next_start.as_ref(), size)).await? else {
+            let Some(end) = reader.step(cut(reader, next_start.as_ref(), size)).await? else {
                 return reader.shrink_splits(size).map(|()| false);
             };
             let range = split(reader, next_start.as_ref(), end.as_ref().or(reader.range_end.as_ref()));
@@ -79,7 +79,7 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
         // Pieces are kept in order, so that one position says how far the stage has got.
         let Some(mut oldest) = running.pop_front() else { return Ok(!has_next) };
         let joined = async { (&mut oldest.task).await.map_err(|_| Error::transient("a reader was cut short"))? };
-        let Some(split) = reader.budget.step(joined).await? else {
+        let Some(split) = reader.step(joined).await? else {
             return reader.shrink_splits(oldest.size).map(|()| false);
         };
         if let Some(writer) = split.writer {

@@ -80,7 +80,7 @@ async fn cut_ranges(reader: &mut QueryReader<'_>) -> Result<()> {
     let Some(mut fan_out) = reader.resume.fan_out.take() else { return Ok(()) };
     while has_room(&fan_out, reader.table.scaling.workers) {
         let cutting = bulk::cut(reader, reader.resume.resume_at.as_ref(), fan_out.range_rows);
-        let Some(end) = reader.budget.step(cutting).await? else {
+        let Some(end) = reader.step(cutting).await? else {
             if !reader.has_advanced {
                 fan_out.range_rows = fan_out.range_rows.div_ceil(2);
             }

@@ -123,7 +123,7 @@ impl Range {
             let started = tokio::time::Instant::now();
             let saved = self.known.save();
             let writer = draft.writer(&reader.snapshot.schema);
-            let Some(mut split) = reader.budget.step(self.read_split(reader, size, writer)).await? else {
+            let Some(mut split) = reader.step(self.read_split(reader, size, writer)).await? else {
                 self.known.restore(saved);
                 return reader.shrink_splits(size).map(|()| false);
             };

@@ -44,6 +44,14 @@ impl QueryReader<'_> {
         self.table.strategy.reads_log() && self.resume.stage != Stage::Bulk
     }
 
+    /// Gives none if the work ran out of time, or if the source gave way to a change of schema.
+    pub async fn step<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        match self.budget.step(work).await {
+            Err(_) if self.snapshot.source.has_given_way() => Ok(None),
+            outcome => outcome,
+        }
+    }
+
     /// How many rows the run may read.
     pub fn row_allowance(&self) -> u64 {
         if self.precedes_comparison { u64::MAX } else { self.table.batch_rows }
@@ -70,6 +78,9 @@ impl QueryReader<'_> {
 
     /// After a split ran out of time. If it had the whole run to itself, the next run must try a smaller one.
     pub fn shrink_splits(&mut self, tried_rows: u64) -> Result<()> {
+        if self.snapshot.source.has_given_way() {
+            return Ok(());
+        }
         if !self.has_advanced && tried_rows <= 1 {
             return Err(source_too_slow());
         }

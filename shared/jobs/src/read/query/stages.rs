@@ -59,6 +59,11 @@ impl QueryReader<'_> {
     }
 
     pub async fn conclude(mut self, is_complete: bool, draft: &mut Draft) -> Result<ReadOutcome> {
+        if self.snapshot.source.has_given_way() {
+            self.run
+                .warnings
+                .push("the run gave way to a statement that waited for the table, and goes on after it".to_owned());
+        }
         let overwritten = partitions::read_whole(&mut self, draft).await?;
         let superseded = self.save_hash_index(draft).await?;
         let mut rows = RowsRead::new(self.snapshot.identity.clone(), self.snapshot.schema.clone());

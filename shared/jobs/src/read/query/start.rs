@@ -10,6 +10,7 @@ use tidemark_core::policy::{BulkRead, WatermarkKind};
 use tidemark_core::ports::{Connector, CursorKind, Description, Horizon, Source};
 use tidemark_core::query::Order;
 use tidemark_core::run::{Action, Run};
+use tidemark_core::schema::SourceColumn;
 use tidemark_core::state::{Checksum, Resume, Stage, SyncIdentity, SyncKind, SyncState};
 use tidemark_core::{Error, Result};
 use tidemark_lake::hash_index::HashIndex;
@@ -44,19 +45,20 @@ impl<'a> QuerySource<'a> {
             run.action = Action::Backfill;
         }
         let source = open_redacted(context, connector, table).await?;
-        let identity = follow_source(table, &source.description(), &mut state, last_batch, &mut run.warnings)?;
-        prepare_bookmark(table, &source.description(), &mut state, run)?;
+        let opened = source.description();
+        let identity = follow_source(context, table, &opened, &mut state, last_batch, run).await?;
+        prepare_bookmark(table, &opened, &mut state, run)?;
 
         let may_advance = state.resume().is_none() && backfill.is_none() && !state.requests.paused;
         let candidate = take_snapshot(self, source.as_ref(), may_advance, &mut state, run).await?;
         let description = source.description();
-        check_still_the_same(table, &description, &identity, &state)?;
+        check_still_the_same(table, &opened, &description, &identity, &state)?;
 
         let change = SchemaChange::of(table, &description, &identity, &state)?;
         let order = cursor(table, &description);
         let low_watermark = state.bookmark.low_watermark.clone();
         let probe = (!table.strategy.reads_log()).then_some((source.as_ref(), &order, low_watermark.as_ref()));
-        run.warnings.extend(change.fill(table, &description, &identity, probe, &mut state).await?);
+        change.fill(table, &description, &identity, probe, &mut state, run).await?;
         run.warnings.extend(change.warnings(&state.schema));
         let found = HashIndex::load(&context.objects, state.reader.hash_index.as_ref()).await;
         // A replacement starts with no index, so a damaged one must not stand in its way.
@@ -147,13 +149,18 @@ fn rows_known(state: &SyncState) -> u64 {
 
 fn check_still_the_same(
     table: &Table,
+    opened: &Description,
     description: &Description,
     before: &SyncIdentity,
     state: &SyncState,
 ) -> Result<()> {
     let now = identity::of_database(table, description)?;
     let renames = state.schema.clone().follow_renames(&description.columns, &table.renamed);
-    if now.key == before.key && now.collations == before.collations && renames.is_empty() {
+    let is_retyped = |column: &SourceColumn| {
+        opened.columns.iter().any(|it| it.name == column.name && !it.column_type.widens_to(&column.column_type))
+    };
+    let has_new_type = state.schema.last_id > 0 && description.columns.iter().any(is_retyped);
+    if !has_new_type && now.key == before.key && now.collations == before.collations && renames.is_empty() {
         return Ok(());
     }
     Err(Error::transient("the table's key or columns changed as the run began"))
@@ -203,6 +210,10 @@ async fn take_snapshot(
     }
     if table.strategy.reads_log() && state.log_position().is_none() {
         candidate = Bookmark::in_log(open_log(context, connector, &table.connection).await?.join(table).await?);
+        if state.identity().is_some() {
+            // The table has had a gap, and is in doubt. It follows the log from here.
+            state.bookmark = candidate.clone();
+        }
     }
     let horizon = source.freeze().await?;
     if table.strategy.traits().watermark == WatermarkKind::TransactionId {

@@ -11,6 +11,7 @@ use futures::StreamExt;
 use tidemark_core::bookmark::Position;
 use tidemark_core::definition::{Mask, Table};
 use tidemark_core::error::suggest;
+use tidemark_core::names::names_column;
 use tidemark_core::ports::{Chunk, Chunks, Connector, Description, Horizon, Read, Sequence, Share, Source};
 use tidemark_core::query::{Order, Predicate, Term};
 use tidemark_core::schema::{ColumnType, SourceColumn};
@@ -40,10 +41,7 @@ pub fn masked_description(table: &Table, source: &Description) -> Result<Descrip
             return Err(Error::stopped(format!("there is no column `{name}`, which `mask` names"))
                 .remedy(suggest(name, source.columns.iter().map(|column| column.name.as_str()))));
         }
-        let is_in = |term: &String| {
-            term == name
-                || term.split(|it: char| !it.is_alphanumeric() && it != '_').any(|it| it.eq_ignore_ascii_case(name))
-        };
+        let is_in = |term: &String| names_column(term, name);
         if source.key.contains(name)
             || table.cursor.iter().any(is_in)
             || table.delete_marker.as_ref().is_some_and(|it| it.column() == name)
@@ -67,7 +65,12 @@ pub fn masked_description(table: &Table, source: &Description) -> Result<Descrip
 }
 
 fn redacted(table: &Table, redactor: &Redactor, source: &Description) -> Result<Arc<Description>> {
-    Ok(Arc::new(Description { masks: redactor.settings(), ..masked_description(table, source)? }))
+    let mut description = Description { masks: redactor.settings(), ..masked_description(table, source)? };
+    // A stored position must not hold an erased key, and only one of plain columns can be checked for that.
+    description.lake_orders.retain(|name, term| {
+        !table.masks.contains_key(name) && (redactor.erased.is_empty() || matches!(term, Term::Column(_)))
+    });
+    Ok(Arc::new(description))
 }
 
 /// Each column that is not dropped: its place in the source, and its mask.
@@ -129,6 +132,14 @@ impl Source for RedactedSource {
 
     async fn still_open(&self, transactions: &[String]) -> Result<Vec<String>> {
         self.source.still_open(transactions).await
+    }
+
+    fn has_given_way(&self) -> bool {
+        self.source.has_given_way()
+    }
+
+    async fn has_silent_cascades(&self) -> Result<bool> {
+        self.source.has_silent_cascades().await
     }
 
     async fn freeze(&self) -> Result<Horizon> {

@@ -2,7 +2,6 @@
 
 mod rules;
 
-use self::rules::condition;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -15,6 +14,7 @@ use tidemark_core::receipt::{Finding, Receipt};
 use tidemark_core::schema::Column;
 use tidemark_core::{Error, Result, TableId, layout};
 
+use self::rules::condition;
 use super::changes::Changes;
 use super::checkpoint::Checkpoint;
 use super::locate::{Held, Located, is_merged_by_key, locate};
@@ -192,7 +192,7 @@ impl<'a> Validator<'a> {
             sought.retain(|hash, _| !arriving.contains(hash));
             if let Some(version) = version.as_ref().filter(|_| !sought.is_empty()) {
                 let mut all =
-                    other.read_open(version, &version.table.metadata.current_schema().clone(), &theirs).await?;
+                    other.read_open(version, &version.table.metadata.current_schema().clone(), &theirs, None).await?;
                 while let Some(rows) = all.try_next().await? {
                     if rows.column_by_name(&theirs[0]).is_none() {
                         return Err(Error::stopped(format!("{table} has no column `{}`", theirs[0]))

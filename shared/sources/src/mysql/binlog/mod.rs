@@ -4,8 +4,9 @@ mod cells;
 mod images;
 mod json;
 mod position;
+mod replica;
 mod settings;
-mod statement;
+
 mod stream;
 
 use std::collections::HashMap;
@@ -17,11 +18,12 @@ use images::{Charset, Charsets};
 use mysql_async::Conn;
 use mysql_async::binlog::EventType;
 use position::BinlogPosition;
+use replica::Replica;
 use settings::Settings;
 use stream::{Stream, Subscription, explain_dump};
 use tidemark_core::bookmark::LogPosition;
 use tidemark_core::definition::Table;
-use tidemark_core::ports::{Followed, Inspection, Log, Pull};
+use tidemark_core::ports::{Followed, Following, Inspection, Log, Pull};
 use tidemark_core::{Error, Result};
 
 use super::connect::{Server, one_row, texts, unexpected};
@@ -109,9 +111,9 @@ impl Binlog {
         Ok(false)
     }
 
-    /// Why the log does not go on from a position, if it does not.
-    async fn gap(&mut self, passed: &BinlogPosition, lineage: &str) -> Result<Option<&'static str>> {
-        let [server, file, creation_time] = lineage.split('/').collect::<Vec<_>>()[..] else {
+    /// Why the log lacks changes that came after a position, if it does. It fails if the server may lack earlier ones.
+    async fn gap(&mut self, passed: &BinlogPosition, from: &LogPosition) -> Result<Option<&'static str>> {
+        let [server, file, creation_time] = from.lineage.split('/').collect::<Vec<_>>()[..] else {
             return Err(unexpected("position"));
         };
         let first = self.files.first().cloned().unwrap_or_default();
@@ -126,21 +128,43 @@ impl Binlog {
         let is_by_gtid = matches!(passed, BinlogPosition::Gtids(_));
         if is_same_server && !is_reset && !self.settings.is_mariadb {
             if is_by_gtid != self.settings.has_gtids() {
-                return Ok(Some(
-                    "gtid_mode has changed to or from ON, and the bookmark is a position of the other kind",
-                ));
+                return Ok(Some("gtid_mode was changed to or from ON"));
             }
             if is_by_gtid && self.has_anonymous_after(file).await? {
                 return Ok(Some("gtid_mode was not ON for a while, and the log has transactions without a GTID"));
             }
         }
-        Ok(if is_reset || !self.end()?.includes(passed) || !(is_same_server || self.settings.has_gtids()) {
-            Some("the bookmark is not a position in this log: it was reset, or this is another server")
-        } else if !passed.includes(&self.settings.purged(&mut self.conn, &first).await?) {
-            Some("the server has purged a part of the log that comes after the bookmark")
-        } else {
-            None
-        })
+        let replica = match self.settings.replicated() {
+            Some(_) => Some(Replica::read(&mut self.conn).await?),
+            None => None,
+        };
+        let has_position = match &replica {
+            Some(replica) => replica.has(passed),
+            None => self.end()?.includes(passed),
+        };
+        if is_reset || !has_position || !(is_same_server || self.settings.has_gtids()) {
+            let cause = "the bookmark is not a position in this log: it was reset, or this is another server or one that \
+                     lags. The lake may hold the only copy of some rows";
+            return Err(Error::stopped(cause).or_reload());
+        }
+        if replica
+            .is_some_and(|replica| replica.may_reuse_numbers(passed, from.settings.as_deref(), self.settings.server()))
+        {
+            return Ok(Some("the server has logged transactions of its own between those that it replicated"));
+        }
+        let is_purged = !passed.includes(&self.settings.purged(&mut self.conn, &first).await?);
+        Ok(is_purged.then_some("the server had purged a part of the log that came after the bookmark"))
+    }
+
+    fn check_logged(&self, info: &TableInfo) -> Result<()> {
+        let database = &info.facts.database;
+        if self.settings.logs_database(database) {
+            return Ok(());
+        }
+        Err(Error::stopped(format!(
+            "`binlog-do-db` or `binlog-ignore-db` keeps the database {database} out of the log"
+        ))
+        .remedy("Restart the server without that, or use `strategy: cursor` or `hash`."))
     }
 
     /// Also learns the character sets of the table's columns.
@@ -150,6 +174,10 @@ impl Binlog {
         let instead = "Use `strategy: hash`.";
         if info.facts.engine != "InnoDB" {
             return Err(Error::stopped("`strategy: cdc` needs an InnoDB table").remedy(instead));
+        }
+        if info.facts.has_compressed_column {
+            return Err(Error::stopped("the table has a COMPRESSED column, whose rows cannot be read from the log")
+                .remedy(instead));
         }
         if description.key.is_empty() || !description.key_is_enforced {
             return Err(Error::stopped("`strategy: cdc` needs a key that the table keeps unique and not null")
@@ -221,18 +249,14 @@ fn is_logged(info: &TableInfo, name: &str) -> bool {
 impl Log for Binlog {
     async fn inspect(&mut self, table: &Table) -> Result<Inspection> {
         let info = self.describe_checked(table).await?;
+        self.check_logged(&info)?;
         let mut inspection = Inspection::default();
         self.mark_end().await?;
         self.lineage().await?;
-        let [_, created] = one_row(&mut self.conn, &format!("SHOW CREATE TABLE {}", info.from)).await?;
-        if ["DELETE CASCADE", "DELETE SET", "UPDATE CASCADE", "UPDATE SET"]
-            .iter()
-            .any(|action| created.contains(&format!(" ON {action}")))
-        {
-            let mend = "Add `verify: rate(1 day)` and `repair: true`";
-            inspection.cannot_see.push(format!(
-                "what a foreign key's cascade does to this table, which InnoDB leaves out of the log. {mend}"
-            ));
+        if info.facts.is_versioned {
+            inspection
+                .advice
+                .push("the table is system-versioned, so each row that changes is read again by its key".to_owned());
         }
         if let Some(column) = info.description.columns.iter().find(|column| !is_logged(&info, &column.name)) {
             inspection.advice.push(format!(
@@ -250,13 +274,14 @@ impl Log for Binlog {
     }
 
     async fn join(&mut self, table: &Table) -> Result<LogPosition> {
-        self.describe_checked(table).await?;
+        let info = self.describe_checked(table).await?;
+        self.check_logged(&info)?;
         self.mark_end().await?;
         Ok(LogPosition {
             passed: self.end()?.to_string(),
-            partial: None,
             lineage: self.lineage().await?,
-            partitions: None,
+            settings: self.settings.replicated(),
+            ..LogPosition::default()
         })
     }
 
@@ -266,23 +291,23 @@ impl Log for Binlog {
         Ok(())
     }
 
-    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed> {
+    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Following> {
         let info = self.describe_checked(table).await?;
-        let passed = BinlogPosition::parse(&from.passed).ok_or_else(|| {
-            Error::stopped("the bookmark is a position in another kind of log").remedy(table.reload_remedy())
-        })?;
-        if let Some(cause) = self.gap(&passed, &from.lineage).await? {
-            return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(table.reload_remedy()));
+        let passed = BinlogPosition::parse(&from.passed)
+            .ok_or_else(|| Error::stopped("the bookmark is a position in another kind of log").or_reload())?;
+        if let Some(cause) = self.gap(&passed, from).await? {
+            return Ok(Following::Gap(cause.to_owned()));
+        }
+        if !self.settings.logs_database(&info.facts.database) {
+            return Ok(Following::Gap("the server kept the table's database out of its log".to_owned()));
         }
         let description = info.description.clone();
-        let from = LogPosition { lineage: self.lineage().await?, ..from.clone() };
-        self.subscriptions.push(Subscription {
-            changes: Changes::new(table, &description, from),
-            info,
-            passed,
-            map: None,
-        });
-        Ok(Followed { description, warnings: Vec::new() })
+        let from = LogPosition { lineage: self.lineage().await?, settings: self.settings.replicated(), ..from.clone() };
+        let mut changes = Changes::new(table, &description, from);
+        // Its log also has the rows of its history, and shows a delete as an update.
+        changes.names_rows_only = info.facts.is_versioned;
+        self.subscriptions.push(Subscription { changes, info, passed, map: None, changed_in: 0 });
+        Ok(Following::Continues(Followed { description, warnings: Vec::new(), doubts: Vec::new() }))
     }
 
     async fn pull(&mut self, most_changes: u64, patience: Duration) -> Result<Pull> {

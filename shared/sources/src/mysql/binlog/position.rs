@@ -57,6 +57,14 @@ impl BinlogPosition {
         }
     }
 
+    /// For MariaDB: each domain, with its last number and the server that gave it.
+    pub fn last_in_domains(&self) -> Vec<(u32, u64, u32)> {
+        match self {
+            Self::Domains(last) => last.iter().map(|(domain, (number, server))| (*domain, *number, *server)).collect(),
+            Self::Gtids(_) | Self::Offset { .. } => Vec::new(),
+        }
+    }
+
     /// False if the two are of different kinds.
     pub fn includes(&self, other: &Self) -> bool {
         match (self, other) {

@@ -17,6 +17,8 @@ pub struct Settings {
     variables: HashMap<String, String>,
     pub is_mariadb: bool,
     pub folds_case: bool,
+    /// The databases that `binlog-do-db` and `binlog-ignore-db` name.
+    filters: [String; 2],
 }
 
 impl Settings {
@@ -24,10 +26,10 @@ impl Settings {
     pub async fn read(conn: &mut Conn) -> Result<Self> {
         let sql = "SHOW GLOBAL VARIABLES WHERE variable_name IN ('version', 'log_bin', 'binlog_format', 'binlog_row_metadata',
             'binlog_row_image', 'log_bin_compress', 'gtid_mode', 'server_uuid', 'server_id', 'lower_case_table_names',
-            'read_only', 'log_slave_updates', 'log_replica_updates')";
+            'read_only', 'log_slave_updates', 'log_replica_updates', 'gtid_slave_pos')";
         let variables: HashMap<String, String> =
             texts(conn, sql).await?.into_iter().map(|[name, value]| (name, value)).collect();
-        let mut settings = Self { variables, is_mariadb: false, folds_case: false };
+        let mut settings = Self { variables, is_mariadb: false, folds_case: false, filters: Default::default() };
         settings.is_mariadb = settings.get("version").contains("MariaDB");
         settings.folds_case = settings.get("lower_case_table_names") != "0";
 
@@ -50,7 +52,10 @@ impl Settings {
         let unmet: Vec<String> =
             needs.iter().filter(|(is_met, _)| !is_met).map(|(_, need)| format!("`{need}`")).collect();
         if unmet.is_empty() {
-            return Ok(settings);
+            let is_renamed = !settings.is_mariadb && conn.server_version() >= (8, 2, 0);
+            let [_, _, kept, ignored] =
+                one_row(conn, if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }).await?;
+            return Ok(Self { filters: [kept, ignored], ..settings });
         }
         Err(Error::stopped(format!("`strategy: cdc` needs {}", unmet.join(", ")))
             .remedy("See to that, or use `strategy: cursor` or `hash`."))
@@ -58,6 +63,20 @@ impl Settings {
 
     pub fn get(&self, name: &str) -> &str {
         self.variables.get(name).map_or("", String::as_str)
+    }
+
+    /// `binlog-ignore-db` counts only where there is no `binlog-do-db`.
+    pub fn logs_database(&self, database: &str) -> bool {
+        let [kept, ignored] = &self.filters;
+        let lists_it = |names: &str| {
+            names.split(',').any(|name| name == database || (self.folds_case && name.eq_ignore_ascii_case(database)))
+        };
+        if kept.is_empty() { !lists_it(ignored) } else { lists_it(kept) }
+    }
+
+    /// How far a MariaDB replica had got when it was connected to.
+    pub fn replicated(&self) -> Option<String> {
+        Some(self.get("gtid_slave_pos").to_owned()).filter(|position| !position.is_empty())
     }
 
     pub fn server(&self) -> &str {
@@ -77,7 +96,15 @@ impl Settings {
             let part = |name: &str| {
                 place.iter().find(|[found, _]| found.ends_with(name)).map_or("", |[_, value]| value.as_str())
             };
-            domains_at(conn, part("file"), part("position").parse().map_err(|_| unexpected("position"))?).await?
+            match domains_at(conn, part("file"), part("position").parse().map_err(|_| unexpected("position"))?).await? {
+                Some(passed) => Some(passed),
+                // That function cannot read past an event that is larger than max_allowed_packet.
+                None => {
+                    let [logged] = one_row(conn, "SELECT @@gtid_binlog_pos").await?;
+                    wait_for_commits(conn).await?;
+                    BinlogPosition::domains(&logged)
+                }
+            }
         } else if self.has_gtids() {
             BinlogPosition::gtids(&one_row::<1>(conn, "SELECT @@GLOBAL.gtid_executed").await?[0])
         } else {

@@ -11,10 +11,10 @@ use tidemark_core::{Error, Result};
 use super::images::{Charsets, TableMap};
 use super::position::BinlogPosition;
 use super::settings::Settings;
-use super::statement::{Effect, Statement};
 use crate::changes::{Changes, PullLimit, Transaction};
 use crate::mysql::connect::{explain, unexpected};
 use crate::mysql::describe::TableInfo;
+use crate::mysql::statement::{Effect, Statement, TableName};
 
 /// MariaDB's own kinds of event, which the driver does not know.
 const MARIADB_GTID: u8 = 162;
@@ -30,6 +30,8 @@ pub struct Subscription {
     pub changes: Changes,
     /// The id that the table has in the log, with the event that gave it and the columns that this describes.
     pub map: Option<(u64, Vec<u8>, Option<TableMap>)>,
+    /// The last transaction of this reading that has rows of the table.
+    pub changed_in: u64,
 }
 
 struct Open {
@@ -62,7 +64,8 @@ pub fn explain_dump(error: mysql_async::Error) -> Error {
     match error {
         mysql_async::Error::Server(refusal) if refusal.code == 1236 => {
             Error::stopped(format!("the server cannot give its log from the bookmark on: {}", refusal.message))
-                .remedy("Run `tidemark bookmark reset TABLE --reload` to load the table again.")
+                .remedy("If it was purged just now, the next run reconciles the table.")
+                .or_reload()
         }
         other => explain(other),
     }
@@ -136,7 +139,7 @@ impl Stream {
             MARIADB_GTID => return self.begin_in_mariadb(event),
             _ if kind == HEARTBEAT_V2 || (settings.is_mariadb && MARIADB_IGNORED.contains(&kind)) => return Ok(()),
             _ if MARIADB_COMPRESSED.contains(&kind) => {
-                self.fail_all(
+                self.doubt_all(
                     subscriptions,
                     "the log has compressed events, which cannot be read. Turn log_bin_compress off",
                 );
@@ -178,10 +181,10 @@ impl Stream {
                 subscriptions.iter_mut().for_each(|subscription| subscription.take_rows(&rows, open, limit));
             }
             Some(EventData::IncidentEvent(_)) => {
-                self.fail_all(subscriptions, "the server reports that changes are missing from its log")
+                self.doubt_all(subscriptions, "the server reports that changes are missing from its log")
             }
             None if !header.flags().contains(EventFlags::LOG_EVENT_IGNORABLE_F) => {
-                self.fail_all(subscriptions, &format!("the log has an event of the unknown kind {kind}"));
+                self.doubt_all(subscriptions, &format!("the log has an event of the unknown kind {kind}"));
             }
             _ => {}
         }
@@ -221,8 +224,13 @@ impl Stream {
     fn run(&mut self, statement: &Statement, subscriptions: &mut [Subscription], settings: &Settings) {
         let Some(open) = &mut self.open else { return };
         for subscription in subscriptions {
-            let Subscription { info: TableInfo { facts, .. }, passed, changes, .. } = subscription;
-            let effect = statement.effect(&facts.database, &facts.name, settings.folds_case);
+            let Subscription { info: TableInfo { facts, .. }, passed, changes, changed_in, .. } = subscription;
+            let table = TableName { database: &facts.database, name: &facts.name, folds_case: settings.folds_case };
+            // The server keeps undone rows in its log if their transaction has also changed a table that cannot undo.
+            let effect = match statement.is_rollback() && *changed_in == open.transaction.serial {
+                true => Effect::Doubt("the log has changes that were rolled back"),
+                false => statement.effect(&table),
+            };
             if matches!(effect, Effect::None) {
                 continue;
             }
@@ -231,8 +239,7 @@ impl Stream {
                 Effect::None => {}
                 _ if !is_needed => {}
                 Effect::Truncates => changes.truncate(),
-                Effect::Replaces => subscription.fail("the table was dropped or replaced, or partitions were moved, which the log does not show row by row"),
-                Effect::Writes => subscription.fail("a session has logged a statement in place of its rows. Keep binlog_format at ROW"),
+                Effect::Doubt(cause) => changes.doubt(cause),
             }
         }
         let starts_xa = statement.starts_with(&["XA", "START"]);
@@ -245,12 +252,12 @@ impl Stream {
         }
     }
 
-    /// Stops every table that has not passed this place.
-    fn fail_all(&mut self, subscriptions: &mut [Subscription], cause: &str) {
+    /// For every table that has not passed this place.
+    fn doubt_all(&mut self, subscriptions: &mut [Subscription], cause: &str) {
         let needs_it = |subscription: &&mut Subscription| {
             self.open.as_ref().is_none_or(|open| !subscription.passed.includes(&open.id))
         };
-        subscriptions.iter_mut().filter(needs_it).for_each(|subscription| subscription.fail(cause));
+        subscriptions.iter_mut().filter(needs_it).for_each(|subscription| subscription.changes.doubt(cause));
         if self.open.as_ref().is_some_and(|open| !open.has_begun) {
             self.commit();
         }
@@ -258,10 +265,6 @@ impl Stream {
 }
 
 impl Subscription {
-    fn fail(&mut self, cause: &str) {
-        self.changes.fail(Error::stopped(cause).remedy(self.changes.table.reload_remedy()));
-    }
-
     fn note_map(&mut self, event: &TableMapEvent, bytes: &[u8], settings: &Settings, charsets: &Charsets) {
         let facts = &self.info.facts;
         if event.table_name_raw() != facts.name.as_bytes() || event.database_name_raw() != facts.database.as_bytes() {
@@ -276,15 +279,18 @@ impl Subscription {
     }
 
     fn take_rows(&mut self, event: &RowsEventData, open: &Open, limit: &mut PullLimit) {
-        let Self { info, passed, changes, map: Some((id, _, map)) } = self else { return };
+        let Self { info, passed, changes, changed_in, map: Some((id, _, map)) } = self else { return };
         if *id != event.table_id() || passed.includes(&open.id) {
             return;
         }
-        let Some(map) = map.as_ref().filter(|_| !open.is_xa) else {
-            return self.fail(match open.is_xa {
-                true => "an XA transaction has changed the table, and is logged before it is known to commit. Use another strategy",
-                false => "the log does not name the table's columns. Keep binlog_row_metadata at FULL",
-            });
+        *changed_in = open.transaction.serial;
+        if open.is_xa {
+            // No reconcile would do, since the commit can come after it and names no table.
+            let cause = "an XA transaction has changed the table, and is logged before it is known to commit";
+            return changes.fail(Error::stopped(cause).remedy("Use another strategy.").or_reload());
+        }
+        let Some(map) = map else {
+            return changes.doubt("the log does not name the table's columns. Keep binlog_row_metadata at FULL");
         };
         let read = map.visit_rows(event, &info.forms, |before, after, bytes| {
             let is_needed = changes.needs(&open.transaction, || false);
@@ -294,7 +300,7 @@ impl Subscription {
             }
         });
         if read.is_none() {
-            self.fail("the log has a row in a form that cannot be read, such as a time in the format before MySQL 5.6. Rebuild the table");
+            changes.doubt("the log has a row in a form that cannot be read, such as a time in the format before MySQL 5.6. Rebuild the table");
         }
     }
 }

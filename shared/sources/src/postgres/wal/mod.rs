@@ -1,5 +1,6 @@
 //! PostgreSQL's write-ahead log, through one publication and one slot for all of a source's tables.
 
+mod endpoint;
 mod pgoutput;
 mod publication;
 mod status;
@@ -8,17 +9,19 @@ mod stream;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use endpoint::Endpoint;
 use pgwire_replication::Lsn;
 use status::ReplicationStatus;
-use stream::{Endpoint, Stream, Subscription};
+use stream::{Stream, Subscription};
 use tidemark_core::bookmark::LogPosition;
 use tidemark_core::definition::{Relation, Table};
-use tidemark_core::ports::{Followed, Inspection, Log, Pull};
+use tidemark_core::ports::{Followed, Following, Inspection, Log, Pull};
 use tidemark_core::{Error, Result};
 use tokio::time::{Instant, sleep};
 
+use super::catalog::find_relation;
 use super::connect::{Link, Server};
-use super::describe::{TableInfo, describe, find_relation};
+use super::describe::{TableInfo, describe};
 use super::dialect::literal;
 use super::errors::{explain, unexpected};
 use super::query::text_column;
@@ -26,6 +29,9 @@ use crate::changes::{Changes, PullLimit};
 
 /// How long to wait for other transactions, or for the slot.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// The end of a reading is marked by a write, and making a slot waits for open transactions.
+const SETTINGS: &str = "SET lock_timeout = '20s'; SET jit = off; SET synchronous_commit = local; \
+    SET default_transaction_read_only = off; SET statement_timeout = 0";
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Wal {
@@ -49,9 +55,7 @@ fn lsn(text: &str) -> Result<Lsn> {
 impl Wal {
     pub async fn open(server: Server, name: &str) -> Result<Self> {
         let link = server.connect().await?;
-        link.batch_execute("SET lock_timeout = '20s'; SET jit = off; SET synchronous_commit = local")
-            .await
-            .map_err(explain)?;
+        link.batch_execute(SETTINGS).await.map_err(explain)?;
         Ok(Self {
             server,
             link,
@@ -123,14 +127,14 @@ impl Wal {
 
     /// Apart from [`Self::check_server`], since the slot must be released even where it cannot be read.
     async fn endpoint(&self) -> Result<Endpoint> {
-        let sql = "SELECT session_user, current_database(), current_setting('max_wal_senders')";
+        let sql = "SELECT session_user, current_database(), current_setting('max_wal_senders'), current_setting('server_encoding')";
         let session = text_column(&self.link, sql).await?;
-        let [user, database, senders] = &session[..] else { return Err(unexpected("session")) };
+        let [user, database, senders, encoding] = &session[..] else { return Err(unexpected("session")) };
         if senders == "0" {
             return Err(Error::stopped("the server takes no replication connection, since max_wal_senders is 0")
                 .remedy("Run `ALTER SYSTEM SET max_wal_senders = 10` and restart it, or use `strategy: xmin`."));
         }
-        Endpoint::new(&self.server, user, database, &self.name)
+        Endpoint::new(&self.server, user, database, encoding, &self.name)
     }
 
     async fn make_harmless(&mut self) -> Result<()> {
@@ -163,7 +167,11 @@ impl Wal {
             statements.push(format!("SELECT pg_drop_replication_slot('{name}')"));
         }
         if slot_status.is_none_or(|slot_status| slot_status == "lost") {
-            statements.push(format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')"));
+            // From PostgreSQL 17, a standby with `sync_replication_slots` keeps a copy of such a slot.
+            let has_failover =
+                self.value("SELECT 1 FROM pg_settings WHERE name = 'sync_replication_slots'").await?.is_some();
+            let options = if has_failover { ", failover => true" } else { "" };
+            statements.push(format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput'{options})"));
         }
         Ok(statements)
     }
@@ -191,6 +199,24 @@ impl Wal {
         Ok(self.describe_checked(table).await?.1)
     }
 
+    /// Why the server may lack transactions that the table has. A promoted standby's log can be longer, and still lack them.
+    async fn why_behind(&self, status: &ReplicationStatus, from: &LogPosition) -> Result<Option<&'static str>> {
+        if !status.is_of_server(from) {
+            return Ok(Some("the bookmark is a position in another server's log"));
+        }
+        let shared_end = match from.timeline {
+            Some(timeline) if timeline > status.timeline => None,
+            Some(timeline) if timeline < status.timeline => {
+                self.endpoint().await?.end_of_timeline(timeline, status.timeline).await?
+            }
+            _ => Some(self.end),
+        };
+        let passed = lsn(&from.passed)?;
+        Ok(shared_end.is_none_or(|end| end < passed).then_some(
+            "the server's log is behind the bookmark, as after a restore or the promotion of a standby that lagged",
+        ))
+    }
+
     /// A commit is in the log before it is visible: for long, if a synchronous standby is slow.
     async fn wait_until_visible(&self, transactions: Vec<u32>) -> Result<()> {
         let sql = format!(
@@ -211,9 +237,7 @@ impl Log for Wal {
         self.endpoint().await?.probe().await?;
         let (info, status) = self.describe_checked(table).await?;
         let mut inspection = Inspection { setup: self.setup(&info, &status).await?, ..Inspection::default() };
-        if status.is_partitioned {
-            inspection.cannot_see.push("partitions that are attached, detached, dropped or truncated. A run warns of them, and `verify` with `repair: true` mends them".to_owned());
-        }
+
         inspection.advice.extend(status.partition_risk().map(str::to_owned));
         let mut columns = info.description.columns.iter().zip(&info.transfers);
         if let Some((column, _)) =
@@ -284,33 +308,35 @@ impl Log for Wal {
         Ok(())
     }
 
-    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Followed> {
+    async fn follow(&mut self, table: &Table, from: &LogPosition) -> Result<Following> {
         let info = describe(&self.link, table).await?;
         let status = ReplicationStatus::read(&self.link, &info, &self.name).await?;
-        status.check_not_taken_out(table, from, &self.name)?;
+        status.check_not_taken_out(from, &self.name)?;
         status.check(&info, &self.name)?;
         let passed = lsn(&from.passed)?;
-        let (from, warning) = status.resume(table, from)?;
+        if let Some(cause) = self.why_behind(&status, from).await? {
+            return Err(Error::stopped(format!("{cause}, so the lake may hold the only copy of some rows")).or_reload());
+        }
+        let now = LogPosition { partial: from.partial.clone(), ..status.position(from.passed.clone()) };
         let gap = match self.confirmed().await? {
-            None => Some(format!("the replication slot {} is gone, or has lost its log", self.name)),
+            None => Some(format!("the replication slot {} was gone, or had lost its log", self.name)),
             Some(confirmed) if confirmed > passed => {
-                Some(format!("the replication slot {} has moved past the bookmark", self.name))
+                Some(format!("the replication slot {} had moved past the bookmark", self.name))
             }
-            Some(_) => {
-                (passed > self.end).then(|| "the server's log is behind the bookmark, as after a restore".to_owned())
-            }
+            Some(_) => (now.lineage != from.lineage)
+                .then(|| "the table was made anew, or was taken out of the publication".to_owned()),
         };
         if let Some(cause) = gap {
-            return Err(Error::stopped(format!("{cause}, so changes would be missed")).remedy(table.reload_remedy()));
+            return Ok(Following::Gap(cause));
         }
         let description = info.description.clone();
         let places = vec![None; info.transfers.len()];
-        let changes = Changes::new(table, &description, from);
+        let changes = Changes::new(table, &description, now);
         self.subscriptions.push(Subscription { relation: status.id, info, passed, changes, places });
         let mut warnings = std::mem::take(&mut self.warnings);
-        warnings.extend(warning);
+
         warnings.extend(status.partition_risk().map(str::to_owned));
-        Ok(Followed { description, warnings })
+        Ok(Following::Continues(Followed { description, warnings, doubts: status.doubts(from) }))
     }
 
     async fn pull(&mut self, most_changes: u64, patience: Duration) -> Result<Pull> {

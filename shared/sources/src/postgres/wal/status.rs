@@ -2,7 +2,6 @@
 
 use serde::Deserialize;
 use tidemark_core::bookmark::LogPosition;
-use tidemark_core::definition::Table;
 use tidemark_core::{Error, Result};
 use tokio_postgres::Client;
 use xxhash_rust::xxh3::xxh3_64;
@@ -39,7 +38,9 @@ const STATUS: &str = "
                                     AND NOT (attgenerated = 's' AND server.can_publish_generated)),
         'is_whole', p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate AND p.pubviaroot
                     AND to_jsonb(r) ->> 'prqual' IS NULL AND to_jsonb(r) ->> 'prattrs' IS NULL,
-        'membership', r.oid::bigint, 'system', (SELECT system_identifier::text FROM pg_control_system()))
+        'membership', r.oid::bigint, 'publication_version', p.xmin::text,
+        'has_children', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+        'timeline', ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int, 'system', (SELECT system_identifier::text FROM pg_control_system()))
     FROM (SELECT current_setting('server_version_num')::int >= 180000 AS can_publish_generated) AS server
     CROSS JOIN pg_class c LEFT JOIN pg_publication p ON p.pubname = $name
     LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid AND r.prrelid = c.oid WHERE c.oid = $table::regclass";
@@ -61,7 +62,11 @@ pub struct ReplicationStatus {
     is_whole: Option<bool>,
     /// The id of the table's entry in the publication.
     membership: Option<u32>,
+    /// It changes with the publication's options.
+    publication_version: Option<String>,
+    has_children: bool,
     system: String,
+    pub timeline: u32,
 }
 
 #[derive(Deserialize)]
@@ -107,7 +112,7 @@ impl ReplicationStatus {
     }
 
     /// Fails if the table was published at `from`, and has been taken out for the application's sake.
-    pub fn check_not_taken_out(&self, table: &Table, from: &LogPosition, publication: &str) -> Result<()> {
+    pub fn check_not_taken_out(&self, from: &LogPosition, publication: &str) -> Result<()> {
         let was_published = from.lineage.starts_with(&format!("{}/{}/", self.system, self.id));
         match self.lasting_hazard() {
             Some((leaf, hazard)) if was_published && self.membership.is_none() => Err(Error::stopped(format!(
@@ -115,7 +120,7 @@ impl ReplicationStatus {
                  updates and deletes",
                 hazard.cause(leaf)
             ))
-            .remedy(format!("{} {}", hazard.remedy(leaf, publication), table.reload_remedy()))),
+            .remedy(hazard.remedy(leaf, publication))),
             _ => Ok(()),
         }
     }
@@ -149,6 +154,12 @@ impl ReplicationStatus {
             return refuse(
                 "the table is a partition, whose changes are logged as its parent's".into(),
                 "Name the parent.",
+            );
+        }
+        if self.has_children {
+            return refuse(
+                "other tables inherit from this one, and their changes are logged as their own".into(),
+                instead,
             );
         }
         if let Some(part) = self.parts.iter().find(|part| !part.is_logged) {
@@ -200,7 +211,10 @@ impl ReplicationStatus {
         if self.is_whole == Some(false) {
             let cause =
                 format!("the publication {publication} leaves changes out, or does not publish through the root");
-            return refuse(cause, "Drop it with `tidemark log drop`, and reload its tables.");
+            return refuse(
+                cause,
+                "Undo that, or drop it with `tidemark log drop`. The next run then reconciles its tables.",
+            );
         }
         Ok(())
     }
@@ -232,6 +246,8 @@ impl ReplicationStatus {
             partial: None,
             lineage,
             partitions: self.is_partitioned.then(|| self.leaves_up_to(newest)),
+            settings: self.publication_version.clone(),
+            timeline: Some(self.timeline),
         }
     }
 
@@ -241,29 +257,21 @@ impl ReplicationStatus {
         format!("{newest}:{:016x}", xxh3_64(&files))
     }
 
-    /// The position as it should be kept from now on, and a warning if partitions have come or gone.
-    pub fn resume(&self, table: &Table, from: &LogPosition) -> Result<(LogPosition, Option<String>)> {
-        let now = LogPosition { partial: from.partial.clone(), ..self.position(from.passed.clone()) };
-        if now.lineage != from.lineage {
-            let cause = match from.lineage.split('/').next() == Some(&self.system) {
-                true => {
-                    "the table was made anew, or was taken out of the publication, so changes are missing from the log"
-                }
-                false => "the bookmark is a position in another server's log",
-            };
-            return Err(Error::stopped(cause).remedy(table.reload_remedy()));
-        }
+    pub fn is_of_server(&self, position: &LogPosition) -> bool {
+        position.lineage.split('/').next() == Some(&self.system)
+    }
+
+    /// Why rows may have changed since `from` without a change in the log.
+    pub fn doubts(&self, from: &LogPosition) -> Vec<String> {
         let is_disturbed = from.partitions.as_ref().is_some_and(|known| {
             let newest = known.split(':').next().and_then(|id| id.parse().ok()).unwrap_or(0);
             self.leaves_up_to(newest) != *known || self.parts.iter().any(|part| part.id > newest && part.was_attached)
         });
-        let warning = is_disturbed.then(|| {
-            format!(
-                "a partition was attached, detached, dropped, truncated or rewritten, which the log does not show. \
-                 `tidemark verify {} --repair` mends the table",
-                table.id
-            )
-        });
-        Ok((now, warning))
+        let is_altered = from.settings.is_some() && from.settings != self.publication_version;
+        let causes = [
+            (is_disturbed, "a partition was attached, detached, dropped, truncated or rewritten"),
+            (is_altered, "the publication was altered"),
+        ];
+        causes.into_iter().filter(|(holds, _)| *holds).map(|(_, cause)| cause.to_owned()).collect()
     }
 }

@@ -1,30 +1,16 @@
 //! One reading of a replication slot.
 
 use std::collections::HashSet;
-use std::io::Write;
-use std::time::Duration;
 
-use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent, TlsConfig};
-use tempfile::NamedTempFile;
+use pgwire_replication::{Lsn, ReplicationClient, ReplicationEvent};
 use tidemark_core::ports::Pull;
 use tidemark_core::{Error, Result};
-use tokio::time::{Instant, sleep, timeout};
-use tokio_postgres::config::Host;
 
+use super::endpoint::{Endpoint, explain};
 use super::pgoutput::{self, Message, Tuple};
 use crate::changes::{Changes, PullLimit, Transaction};
-use crate::postgres::connect::{APPLICATION_NAME, CONNECT_TIMEOUT, Server};
 use crate::postgres::describe::TableInfo;
 use crate::postgres::errors::unexpected;
-
-/// Values print as they do for a query.
-const OPTIONS: &str =
-    "-c TimeZone=UTC -c DateStyle=ISO,YMD -c IntervalStyle=postgres -c extra_float_digits=3 -c bytea_output=hex";
-/// The driver's buffer is bounded in messages, and one can be a large row.
-const BUFFERED_MESSAGES: usize = 128;
-/// Another table's probe may have the last free WAL sender.
-const SENDER_PATIENCE: Duration = Duration::from_secs(1);
-const DIRECTLY: &str = "Connect to the server itself, not through a pooler, with a role that has REPLICATION and that pg_hba.conf lets in.";
 
 pub struct Subscription {
     pub relation: u32,
@@ -47,83 +33,10 @@ pub struct Stream {
     pub stale_transactions: HashSet<u32>,
 }
 
-fn lacks_a_sender(error: &PgWireError) -> bool {
-    matches!(error, PgWireError::Server(text) if text.contains("max_wal_senders"))
-}
-
-fn explain(error: PgWireError) -> Error {
-    let cause = format!("the replication connection failed: {error}");
-    match &error {
-        _ if lacks_a_sender(&error) => Error::transient(cause).remedy("Raise max_wal_senders, and restart the server."),
-        PgWireError::Server(text) if text.contains("is active for") => Error::transient(cause),
-        PgWireError::Server(text) if text.contains("(SQLSTATE 5") && !text.contains("(SQLSTATE 55") => {
-            Error::transient(cause)
-        }
-        PgWireError::Server(_) | PgWireError::Auth(_) | PgWireError::Tls(_) => Error::stopped(cause).remedy(DIRECTLY),
-        _ => Error::transient(cause),
-    }
-}
-
-/// What a replication connection needs. Its driver is not that of our other connections.
-pub struct Endpoint {
-    config: ReplicationConfig,
-    /// The driver reads its roots only from a file.
-    _roots: Option<NamedTempFile>,
-}
-
-impl Endpoint {
-    /// `name` is that of the slot and of the publication.
-    pub fn new(server: &Server, user: &str, database: &str, name: &str) -> Result<Self> {
-        let write_roots =
-            |pem: &str| NamedTempFile::new().and_then(|mut file| file.write_all(pem.as_bytes()).map(|()| file));
-        let roots = server.roots.as_ref().map(|roots| write_roots(&roots.pem)).transpose();
-        let roots = roots.map_err(|error| Error::stopped(format!("cannot write a temporary file: {error}")))?;
-        let host = match server.config.get_hosts().first() {
-            Some(Host::Tcp(name)) => name.clone(),
-            #[cfg(unix)]
-            Some(Host::Unix(path)) => path.display().to_string(),
-            None => "localhost".to_owned(),
-        };
-        let password = String::from_utf8_lossy(server.config.get_password().unwrap_or_default());
-        let config = ReplicationConfig::new(host, user, password, database, name, name)
-            .with_port(server.config.get_ports().first().copied().unwrap_or(5432))
-            .with_tls(
-                roots
-                    .as_ref()
-                    .map_or_else(TlsConfig::disabled, |file| TlsConfig::verify_full(Some(file.path().into()))),
-            )
-            // The driver would otherwise confirm the start, which a table that is not being read may lie before.
-            // A reader that confirms nothing is also never taken for a synchronous standby.
-            .with_ack_lsn(Lsn(0))
-            .with_buffer_size(BUFFERED_MESSAGES)
-            .with_options(OPTIONS)
-            .with_application_name(APPLICATION_NAME);
-        Ok(Self { config, _roots: roots })
-    }
-
-    /// Logs in as a reading would, and touches no slot.
-    pub async fn probe(&self) -> Result<()> {
-        let give_up_at = Instant::now() + SENDER_PATIENCE;
-        loop {
-            let mut client = ReplicationClient::connect_gated(self.config.clone()).await.map_err(explain)?;
-            match timeout(CONNECT_TIMEOUT, client.identify_system()).await {
-                Ok(Ok(_)) => return Ok(()),
-                Ok(Err(error)) if lacks_a_sender(&error) && Instant::now() < give_up_at => {
-                    sleep(SENDER_PATIENCE / 4).await
-                }
-                Ok(Err(error)) => return Err(explain(error)),
-                Err(_) => {
-                    client.abort();
-                    return Err(Error::transient("a replication connection got no answer in time").remedy(DIRECTLY));
-                }
-            }
-        }
-    }
-}
-
 impl Stream {
     pub async fn start(endpoint: Endpoint, from: Lsn, end: Lsn) -> Result<Self> {
-        let client = ReplicationClient::connect(endpoint.config.clone().with_start_lsn(from)).await.map_err(explain)?;
+        let mut client = endpoint.log_in(from).await.map_err(explain)?;
+        client.start().await.map_err(explain)?;
         Ok(Self {
             client,
             _endpoint: endpoint,

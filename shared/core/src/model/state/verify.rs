@@ -1,0 +1,53 @@
+//! Whether the curated table is known to equal its source, and what stands in the way.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
+use crate::comparison::{ComparisonPlan, Reconciled};
+
+const MOST_CAUSES: usize = 5;
+
+#[derive(Debug, Clone, Default)]
+pub struct VerifyState {
+    /// When each kind of comparison was last finished.
+    pub deletes_sought_at: Option<Timestamp>,
+    pub verified_at: Option<Timestamp>,
+    /// How many rows differed at `verified_at`, and were not repaired.
+    pub drift: u64,
+    /// When the last comparison began that left the table equal to its source.
+    pub proved_equal_at: Option<Timestamp>,
+    pub doubt: Option<Doubt>,
+    pub last_reconcile: Option<Reconciled>,
+    /// A scheduled comparison or a reconcile that is under way. An operator's travels with the command.
+    pub plan: Option<ComparisonPlan>,
+    /// A comparison that was begun by this run, or before it, must start again.
+    pub voided_by: u64,
+}
+
+/// Rows may have changed at the source in a way that the table's strategy does not see.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Doubt {
+    pub causes: Vec<String>,
+    /// The run that noticed the latest cause.
+    pub noticed_by: u64,
+    /// Whether a whole sync has followed. Every change that is read from then on is younger than the causes.
+    pub is_passed: bool,
+    /// Whether an operator has agreed to the reconcile, as `on_doubt: stop` requires.
+    pub is_accepted: bool,
+}
+
+impl VerifyState {
+    pub fn raise_doubt(&mut self, cause: String, run: u64) {
+        let mut causes = self.doubt.take().map(|doubt| doubt.causes).unwrap_or_default();
+        if causes.len() < MOST_CAUSES && !causes.contains(&cause) {
+            causes.push(cause);
+        }
+        self.doubt = Some(Doubt { causes, noticed_by: run, is_passed: false, is_accepted: false });
+        self.void_comparisons(run);
+    }
+
+    pub fn void_comparisons(&mut self, run: u64) {
+        self.plan = None;
+        self.voided_by = run;
+    }
+}

@@ -1,0 +1,248 @@
+//! What PostgreSQL's catalogs say about a named relation.
+
+use std::collections::BTreeMap;
+
+use tidemark_core::Result;
+use tidemark_core::bookmark::Value;
+use tidemark_core::fingerprint::{ColumnFacts, TableFacts};
+use tidemark_core::ports::{Sequence, SerialColumn, Traits};
+use tidemark_core::schema::Origin;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Row};
+
+use super::errors::{explain, unexpected};
+use super::query::text_column;
+use crate::columns::no_such_table;
+
+#[derive(Clone)]
+pub struct SequenceRef {
+    quoted_name: String,
+    increment: i64,
+}
+
+impl SequenceRef {
+    pub async fn read(&self, client: &Client) -> Result<Sequence> {
+        let name = &self.quoted_name;
+        let step = self.increment.signum();
+        let sql = format!("SELECT CASE WHEN is_called THEN last_value ELSE last_value - ({step}) END FROM {name}");
+        let last_value = Value::Text(text_column(client, &sql).await?.pop().ok_or_else(|| unexpected("sequence"))?);
+        Ok(Sequence { name: name.clone(), last_value, ascending: step > 0 })
+    }
+}
+
+/// What is known of a named relation. A query has none of it.
+#[derive(Default)]
+pub struct Facts {
+    pub quoted_name: String,
+    pub lockable: bool,
+    pub attributes: Vec<Attribute>,
+    pub primary_key: Vec<String>,
+    pub unique_keys: Vec<Vec<String>>,
+    pub traits: Traits,
+    /// With every column.
+    pub table: TableFacts,
+    pub is_utf8: bool,
+}
+
+pub struct Attribute {
+    pub name: String,
+    pub type_name: String,
+    pub origin: Option<Origin>,
+    pub declared: (u32, i32),
+    pub not_null: bool,
+    pub dimensions: i32,
+    pub collation: Option<String>,
+    pub is_ordered_by_bytes: bool,
+    pub sequence: Option<SequenceRef>,
+}
+
+/// Leaves out partitions, which are read through their parent, and what extensions own.
+pub async fn list_tables(client: &Client) -> Result<Vec<String>> {
+    let sql = "SELECT CASE WHEN pg_table_is_visible(c.oid) THEN c.relname::text ELSE n.nspname || '.' || c.relname END
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition
+          AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
+          AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')
+          AND NOT EXISTS (SELECT FROM pg_depend d
+                          WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e')
+        ORDER BY 1";
+    text_column(client, sql).await
+}
+
+/// A name is tried as it is spelt, then without its quotes, then in lower case. A partition that was a table
+/// of its own first has its row type from another transaction than its parent.
+const RELATION: &str = "
+    SELECT c.oid, format('%I.%I', n.nspname, c.relname) AS quoted_name, c.relkind::text AS kind,
+           c.relkind IN ('r', 'p', 'v') AND has_table_privilege(c.oid, 'SELECT') AS lockable,
+           c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) AS inherited,
+           current_setting('server_encoding') = 'UTF8' AS is_utf8, tree.*,
+           (SELECT md5(ev_action::text) FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '1') AS view_query,
+           c.relkind = 'p' AND EXISTS (SELECT FROM pg_foreign_table f, pg_partition_ancestors(f.ftrelid) a
+                                       WHERE a.relid = c.oid) AS has_foreign_partition,
+           c.reltuples::bigint AS estimated_rows,
+           pg_stat_get_tuples_updated(c.oid) AS updates, pg_stat_get_tuples_deleted(c.oid) AS deletes
+    FROM unnest(ARRAY[$1, replace($1, '\"', ''), lower($1)]) WITH ORDINALITY AS given (name, rank)
+    JOIN pg_class c ON c.relkind IN ('r', 'p', 'v', 'm', 'f') AND right(given.name, length(c.relname)) = c.relname
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    CROSS JOIN LATERAL (
+        WITH RECURSIVE parts (id, was_attached) AS (
+            SELECT c.oid, false
+            UNION
+            SELECT i.inhrelid, NOT i.xmin = t.xmin FROM parts JOIN pg_inherits i ON i.inhparent = parts.id
+            JOIN pg_class child ON child.oid = i.inhrelid JOIN pg_type t ON t.oid = child.reltype)
+        SELECT string_agg(p.relfilenode::text, ' ' ORDER BY id) AS storage,
+               coalesce(string_agg(id::text, ' ' ORDER BY id) FILTER (WHERE was_attached), '') AS attached,
+               coalesce(array_agg(id::text ORDER BY id) FILTER (WHERE id <> c.oid), '{}') AS partitions
+        FROM parts JOIN pg_class p ON p.oid = parts.id) AS tree
+    WHERE (c.relname = given.name AND pg_table_is_visible(c.oid)) OR n.nspname || '.' || c.relname = given.name
+    ORDER BY given.rank, c.relname = given.name LIMIT 1";
+
+/// A column's sequence is one that its default calls, or that is its identity. `attnotnull` is set by a constraint
+/// that is NOT VALID too, which older rows need not meet. Collations 950 and 951 are C and POSIX, and 100 is the
+/// database's. Types from 16384 on are the user's own. A trigger counts only if it runs for every row that changes.
+const ATTRIBUTES: &str = "
+    SELECT a.attname::text AS name, format_type(a.atttypid, a.atttypmod) AS type_name,
+           a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = a.attrelid AND k.contype = 'n'
+                                          AND NOT k.convalidated AND a.attnum = ANY (k.conkey)) AS not_null,
+           a.atttypid, a.atttypmod, a.attnum,
+           a.atthasdef OR a.atthasmissing OR a.attnotnull OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = a.atttypid) AS defaulted,
+           a.attndims::int AS dimensions, a.xmin::text AS version, a.atthasmissing, coalesce(f.oid::text, '') AS default_id,
+           concat_ws(' ', a.attnum, CASE a.atttypid WHEN 'varchar'::regtype THEN 'text'::regtype::oid ELSE a.atttypid END,
+               a.attcollation, CASE WHEN a.attgenerated <> '' THEN pg_get_expr(f.adbin, f.adrelid) END) AS kind,
+           a.attcollation IN (950, 951) OR (a.attcollation = 100 AND (SELECT datcollate IN ('C', 'POSIX')
+               AND to_jsonb(d) ->> 'datlocprovider' IS DISTINCT FROM 'i'
+               FROM pg_database d WHERE datname = current_database())) AS is_ordered_by_bytes,
+           CASE WHEN a.atttypid < 16384 THEN '{}' ELSE ARRAY(
+               WITH RECURSIVE used (id) AS (
+                   SELECT a.atttypid
+                   UNION
+                   SELECT inner_type FROM used JOIN pg_type t ON t.oid = used.id, unnest(
+                       ARRAY[t.typelem, t.typbasetype, (SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid)]
+                       || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0)) AS inner_type)
+               SELECT label FROM (
+                   SELECT e.oid, e.enumlabel::text FROM used JOIN pg_enum e ON e.enumtypid = used.id
+                   UNION ALL
+                   SELECT t.oid, (SELECT string_agg(atttypid::text, ' ' ORDER BY attnum) FROM pg_attribute
+                                  WHERE attrelid = t.typrelid AND attnum > 0)
+                   FROM used JOIN pg_type t ON t.oid = used.id AND t.typrelid <> 0) AS labels (id, label)
+               WHERE label IS NOT NULL ORDER BY id) END AS labels, (SELECT collname::text FROM pg_collation WHERE oid = a.attcollation) AS collation,
+           s.sequence, s.seqincrement AS increment, s.seqcache AS cache, s.readable,
+           EXISTS (SELECT FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
+                   WHERE t.tgrelid = a.attrelid AND t.tgtype & 19 = 19 AND t.tgenabled IN ('O', 'A')
+                     AND t.tgattr = ''::int2vector
+                     AND (t.tgqual IS NULL OR strpos(pg_get_triggerdef(t.oid), 'WHEN ((old.* IS DISTINCT FROM new.*))') > 0)
+                     AND (strpos(regexp_replace(lower(p.prosrc), '[\\s\":]', '', 'g'),
+                                 'new.' || regexp_replace(lower(a.attname), '[\\s\":]', '', 'g') || '=') > 0
+                          OR (p.proname = 'moddatetime' AND encode(t.tgargs, 'escape') = a.attname || '\\000')))
+             AS set_on_update
+    FROM pg_attribute a
+    LEFT JOIN pg_attrdef f ON f.adrelid = a.attrelid AND f.adnum = a.attnum
+    LEFT JOIN LATERAL (
+        SELECT format('%I.%I', n.nspname, c.relname) AS sequence, q.seqincrement, q.seqcache,
+               has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') AS readable
+        FROM pg_sequence q JOIN pg_class c ON c.oid = q.seqrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE q.seqrelid IN (
+            SELECT d.refobjid FROM pg_depend d
+            WHERE d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid AND pg_get_expr(f.adbin, f.adrelid) ~ '^nextval\\([^()]*\\)$'
+            UNION ALL
+            SELECT d.objid FROM pg_depend d WHERE d.refclassid = 'pg_class'::regclass AND d.refobjid = a.attrelid
+              AND d.refobjsubid = a.attnum AND d.deptype = 'i')
+        LIMIT 1) s ON true
+    WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
+
+/// An expression in an index shows as an empty name.
+const INDEXES: &str = "
+    SELECT i.indisprimary AS is_primary, i.indisunique AS is_unique,
+           ARRAY(SELECT coalesce(a.attname::text, '') FROM unnest(i.indkey::int2[]) WITH ORDINALITY AS k (number, place)
+                 LEFT JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.number
+                 WHERE k.place <= i.indnkeyatts ORDER BY k.place) AS columns
+    FROM pg_index i WHERE i.indrelid = $1 AND i.indisvalid AND i.indpred IS NULL";
+
+fn get<'a, T: tokio_postgres::types::FromSql<'a>>(row: &'a Row, name: &str) -> Result<T> {
+    row.try_get(name).map_err(|_| unexpected("catalog"))
+}
+
+/// The id and the quoted name of a relation, if there is one.
+pub async fn find_relation(client: &Client, name: &str) -> Result<Option<(u32, String)>> {
+    let found = client.query_typed_opt(RELATION, &[(&name, Type::TEXT)]).await.map_err(explain)?;
+    found.map(|relation| Ok((get(&relation, "oid")?, get(&relation, "quoted_name")?))).transpose()
+}
+
+pub async fn facts(client: &Client, name: &str) -> Result<Facts> {
+    let Some(relation) = client.query_typed_opt(RELATION, &[(&name, Type::TEXT)]).await.map_err(explain)? else {
+        return Err(no_such_table(name, &list_tables(client).await?));
+    };
+    let oid: u32 = get(&relation, "oid")?;
+    let kind: &str = get(&relation, "kind")?;
+    let count = |name| get::<i64>(&relation, name).map(|count| u64::try_from(count).ok());
+    let is_table = matches!(kind, "r" | "p");
+    // Constraints do not reach into foreign tables, nor across tables that inherit from this one.
+    let is_foreign = kind == "f" || get(&relation, "has_foreign_partition")?;
+    let constrained = !is_foreign && !get::<bool>(&relation, "inherited")?;
+    let mut facts = Facts {
+        quoted_name: get(&relation, "quoted_name")?,
+        lockable: get(&relation, "lockable")?,
+        is_utf8: get(&relation, "is_utf8")?,
+        table: TableFacts {
+            identity: oid.to_string(),
+            storage: get(&relation, "storage")?,
+            members: get::<Option<String>>(&relation, "view_query")?.unwrap_or(get(&relation, "attached")?),
+            partitions: get(&relation, "partitions")?,
+            columns: BTreeMap::new(),
+        },
+        traits: Traits {
+            estimated_rows: count("estimated_rows")?,
+            updates_seen: count("updates")?.unwrap_or(0),
+            deletes_seen: count("deletes")?.unwrap_or(0),
+            supports_xmin: is_table,
+            ..Traits::default()
+        },
+        ..Facts::default()
+    };
+    for row in client.query_typed(ATTRIBUTES, &[(&oid, Type::OID)]).await.map_err(explain)? {
+        let name: String = get(&row, "name")?;
+        let sequence: Option<String> = get(&row, "sequence")?;
+        if get(&row, "set_on_update")? {
+            facts.traits.set_on_update.push(name.clone());
+        }
+        facts.traits.defaulted.extend(get::<bool>(&row, "defaulted")?.then(|| name.clone()));
+        let mut readable = None;
+        if let Some(quoted_name) = sequence {
+            let increment = get(&row, "increment")?;
+            let cache = get(&row, "cache")?;
+            facts.traits.serial.push(SerialColumn { name: name.clone(), sequence: Some(quoted_name.clone()), cache });
+            readable = get::<bool>(&row, "readable")?.then_some(SequenceRef { quoted_name, increment });
+        }
+        let column = ColumnFacts {
+            kind: get(&row, "kind")?,
+            labels: get(&row, "labels")?,
+            version: get(&row, "version")?,
+            default: get(&row, "default_id")?,
+            is_filled_by_catalog: get(&row, "atthasmissing")?,
+            ..ColumnFacts::default()
+        };
+        facts.table.columns.insert(name.clone(), column);
+        facts.attributes.push(Attribute {
+            name,
+            is_ordered_by_bytes: get(&row, "is_ordered_by_bytes")?,
+            type_name: get(&row, "type_name")?,
+            origin: is_table.then_some((oid, get(&row, "attnum")?)),
+            declared: (get(&row, "atttypid")?, get(&row, "atttypmod")?),
+            not_null: constrained && get(&row, "not_null")?,
+            dimensions: get(&row, "dimensions")?,
+            collation: get(&row, "collation")?,
+            sequence: readable,
+        });
+    }
+    for row in client.query_typed(INDEXES, &[(&oid, Type::OID)]).await.map_err(explain)? {
+        let columns: Vec<String> = get(&row, "columns")?;
+        facts.traits.indexed.extend(columns.first().cloned());
+        if get(&row, "is_primary")? {
+            facts.primary_key = columns.clone();
+        }
+        if constrained && get(&row, "is_unique")? {
+            facts.unique_keys.push(columns);
+        }
+    }
+    Ok(facts)
+}
