@@ -276,7 +276,7 @@ pub enum LogCommand {
     /// Drop the replication slot and the publication that Tidemark created for a source
     Drop {
         source: String,
-        /// Go ahead even though tables follow the log. They must then be reloaded
+        /// Go ahead even though tables follow the log. Their next run then reconciles them
         #[arg(long, short)]
         yes: bool,
     },

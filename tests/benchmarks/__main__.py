@@ -7,6 +7,7 @@ BENCHMARKS = {
     "load": orders.first_load,
     "merge": orders.merge,
     "compaction": orders.compaction,
+    "reconcile": orders.reconcile,
     "tenfold": orders.tenfold,
     "small-runs": orders.small_runs,
     "mysql": databases.mysql_load,

@@ -1,6 +1,8 @@
 """A table of orders in PostgreSQL: its first load, and merges into it."""
 
+import json
 import os
+import re
 import statistics
 import sys
 from collections.abc import Iterator
@@ -111,6 +113,39 @@ def merge(binary: Path) -> None:
             ours.append(measure(orders.run))
         report("delta-rs", theirs)
         report("Tidemark", ours, orders.check_curated())
+
+
+def reconcile(binary: Path) -> None:
+    """A reconcile of 5 million equal rows beside their first load, and changes that must start none."""
+    with orders_of(ROWS, binary) as orders:
+        loads, reconciles = [], []
+        call(*orders.run)
+        for turn in range(ROUNDS):
+            with scratch() as folder:
+                loads.append(measure(orders.to_raw(folder)))
+            files = set(orders.folder.rglob("*.parquet"))
+            # Another collation is doubt, and changes no value.
+            orders.database.sql(f'ALTER TABLE orders ALTER note TYPE text COLLATE "{["C", "POSIX"][turn % 2]}"')
+            reconciles.append(measure(orders.run))
+            (status,) = json.loads(call(*orders.run[:-1], "--json", "status"))["tables"]
+            assert status["reconciled"]["finished_at"] == status["verified_at"] and status["batches_waiting"] == 0
+            assert status["reconciled"]["run"] > 2 * turn and set(orders.folder.rglob("*.parquet")) == files
+        report("First load to the raw zone", loads)
+        report("Reconcile", reconciles, "no data file written")
+        harmless = ["CREATE INDEX ON orders (status)", "GRANT SELECT (note) ON orders TO PUBLIC"]
+        for statement in [*harmless, "COMMENT ON TABLE orders IS 'orders'", "VACUUM FULL orders"]:
+            orders.database.sql(statement)
+            assert not json.loads(call(*orders.run, "--json"))["tables"][0]["doubts"], statement
+        print("An index, a grant, a comment and VACUUM FULL started none.")
+        print(f"An idle run sends {idle_queries(orders)} requests to the server.")
+
+
+def idle_queries(orders: Orders) -> int:
+    log = orders.database.cluster.folder / "log"
+    orders.database.sql("ALTER ROLE reader SET log_statement = 'all'")
+    start = log.stat().st_size
+    call(*orders.run)
+    return len(re.findall(rb"LOG:  (statement|execute)", log.read_bytes()[start:]))
 
 
 def compaction(binary: Path) -> None:

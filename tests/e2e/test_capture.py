@@ -70,13 +70,11 @@ def test_a_table_that_is_added_later_or_fails_disturbs_no_other(project):
     project.text("run", "t")
     project.sync()
     project.assert_equal("u", "u")
-    project.database.sql("""DROP TABLE u; CREATE TABLE u (id int PRIMARY KEY, n int); INSERT INTO u VALUES (3, 3);
-                            UPDATE t SET v = 'c'""")
+    project.database.sql("DROP TABLE u; UPDATE t SET v = 'c'")
     good, bad = project.tables("run", code=1)
-    assert good["status"] == "ok" and "bookmark reset shop.u --reload" in bad["error"]
+    assert good["status"] == "ok" and "there is no table `u`" in bad["error"]
     project.assert_equal("t", "t")
-    project.text("bookmark", "reset", "u", "--reload")
-    project.sync()
+    project.sync("CREATE TABLE u (id int PRIMARY KEY, n int); INSERT INTO u VALUES (3, 3)")
     assert project.rows("u") == [(3, 3)]
 
 

@@ -84,20 +84,12 @@ def test_what_a_session_switches_on_is_applied(project):
         project.assert_equal()
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ("SET SESSION binlog_format = 'STATEMENT'; INSERT INTO t VALUES (1)", "binlog_format"),
-        ("XA START 'x'; INSERT INTO t VALUES (1); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'", "XA transaction"),
-        ("CREATE TABLE n LIKE t; INSERT INTO n VALUES (1); RENAME TABLE t TO o, n TO t", "replaced"),
-    ],
-)
-def test_what_cannot_be_applied_stops_the_table_where_it_is(project, change, cause):
+def test_an_xa_transaction_stops_the_table_where_it_is(project):
     project.create(TABLE, **CDC)
     project.sync()
     bookmark = project.one("status")["bookmark"]
-    project.database.sql(change)
-    assert cause in project.failure() and project.one("status")["bookmark"] == bookmark
+    project.database.sql("XA START 'x'; INSERT INTO t VALUES (1); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'")
+    assert "XA transaction" in project.failure() and project.one("status")["bookmark"] == bookmark
     project.text("bookmark", "reset", "t", "--reload")
     project.sync()
     assert project.rows() == [(1,)]
@@ -117,7 +109,7 @@ def test_check_names_a_cascade_and_a_repair_removes_its_rows(project):
     assert project.rows() == []
 
 
-def test_files_that_were_read_may_be_purged_and_others_may_not(any_log):
+def test_files_that_were_read_may_be_purged_and_the_loss_of_others_is_reconciled(any_log):
     project, sql = any_log, any_log.database.sql
 
     def purge():
@@ -134,7 +126,7 @@ def test_files_that_were_read_may_be_purged_and_others_may_not(any_log):
     assert project.sync("INSERT INTO t VALUES (3)") == 1
     sql("INSERT INTO t VALUES (4)")
     purge()
-    assert "changes would be missed" in project.failure()
+    assert "purged" in project.one("run")["doubts"][0] and len(project.rows()) == 4
 
 
 def test_a_log_that_was_reset_is_noticed_even_once_it_has_outgrown_the_bookmark(any_log):

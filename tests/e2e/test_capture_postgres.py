@@ -38,7 +38,7 @@ def test_large_values_that_an_update_leaves_alone_are_kept(project, identity):
     assert project.rows() == [(1, 1, "a" * 9000), (2, 0, None), (4, 1, "d" * 9000), (30, 1, "c" * 9000)]
 
 
-def test_a_partitioned_table_is_one_table_and_a_detached_partition_is_reported(project):
+def test_a_partitioned_table_is_one_table_and_a_detached_partition_is_reconciled(project):
     project.create(
         """CREATE TABLE t (id int, g int, PRIMARY KEY (id, g)) PARTITION BY LIST (g);
            CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); INSERT INTO t VALUES (1, 1), (2, 1)""",
@@ -46,10 +46,9 @@ def test_a_partitioned_table_is_one_table_and_a_detached_partition_is_reported(p
     )
     project.sync()
     project.database.sql("CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2); UPDATE t SET g = 2 WHERE id = 1")
-    assert project.one("run")["warnings"] == [] and project.rows() == [(1, 2), (2, 1)]
+    assert project.one("run")["doubts"] == [] and project.rows() == [(1, 2), (2, 1)]
     project.database.sql("ALTER TABLE t DETACH PARTITION t1")
-    assert "detached" in project.one("run")["warnings"][0]
-    project.text("verify", "--repair")
+    assert "detached" in project.one("run")["doubts"][0]
     assert project.rows() == [(1, 2)]
     project.database.sql(f"ALTER PUBLICATION {slot(project)} SET (publish_via_partition_root = false)")
     assert "does not publish through the root" in project.failure()
@@ -65,7 +64,7 @@ def test_the_slot_moves_while_the_tables_are_idle_and_can_be_dropped(project):
     assert "--yes" in project.text("log", "drop", "shop", code=2)[1]
     project.text("log", "drop", "shop", "--yes")
     assert project.database.sql(f"SELECT 1 {OURS} UNION ALL SELECT 1 FROM pg_publication") == []
-    assert "--reload" in project.failure()
+    assert "slot" in project.one("run")["reconciled"]["causes"][0]
 
 
 def test_the_slot_is_not_confirmed_before_the_batch_is_stored(project):
@@ -98,23 +97,21 @@ def test_a_paused_table_holds_the_log_only_up_to_hold_log(project):
 @pytest.mark.parametrize(
     ("statements", "cause"),
     [
-        (["SELECT pg_drop_replication_slot('{}')"], "is gone"),
+        (["SELECT pg_drop_replication_slot('{}')"], "was gone"),
         (
             ["SELECT pg_drop_replication_slot('{}')", "SELECT pg_create_logical_replication_slot('{}', 'pgoutput')"],
-            "has moved past the bookmark",
+            "had moved past the bookmark",
         ),
         (["ALTER PUBLICATION {} DROP TABLE t", "ALTER PUBLICATION {} ADD TABLE t"], "taken out of the publication"),
     ],
 )
-def test_a_gap_in_the_log_is_never_reported_as_no_rows(project, statements, cause):
+def test_a_gap_in_the_log_is_reconciled(project, statements, cause):
     project.create(TABLE, **CDC)
     project.sync()
     name = slot(project)
     for statement in ["INSERT INTO t VALUES (1)", *statements]:
         project.database.sql(statement.format(name))
-    assert cause in project.failure() and cause in project.failure()
-    project.text("bookmark", "reset", "t", "--reload")
-    project.sync()
+    assert cause in project.one("run")["reconciled"]["causes"][0]
     project.sync("INSERT INTO t VALUES (2)")
     assert project.rows() == [(1,), (2,)]
 

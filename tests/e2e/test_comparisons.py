@@ -39,7 +39,9 @@ def test_ranges_of_any_key_find_each_difference_once(project_on, engine, key):
 
 
 def test_a_value_that_the_lake_holds_as_null_is_in_no_wrong_range(project):
-    rows = "INSERT INTO t SELECT date '2024-01-01' + n FROM generate_series(1, 20) n; INSERT INTO t VALUES ('-infinity')"
+    rows = (
+        "INSERT INTO t SELECT date '2024-01-01' + n FROM generate_series(1, 20) n; INSERT INTO t VALUES ('-infinity')"
+    )
     project.create(f"CREATE TABLE t (day date); {rows}", batch_rows=3)
     project.sync()
     assert project.one("verify", "--repair")["status"] == "ok" and len(project.rows()) == 21
@@ -62,7 +64,9 @@ def test_a_scheduled_comparison_counts_as_done_only_once_it_has_covered_the_tabl
 @pytest.mark.parametrize("engine", ["postgres", "mariadb"])
 def test_the_delete_of_the_newest_row_is_drift_and_not_a_change_on_its_way(project_on, engine):
     project = project_on(engine)
-    table = "CREATE TABLE t (id int PRIMARY KEY, at timestamp); INSERT INTO t VALUES (1, '2024-01-01'), (2, '2024-01-02')"
+    table = (
+        "CREATE TABLE t (id int PRIMARY KEY, at timestamp); INSERT INTO t VALUES (1, '2024-01-01'), (2, '2024-01-02')"
+    )
     project.create(table, cursor=["at", "id"], timezone="UTC")
     project.sync()
     project.sync("DELETE FROM t WHERE id = 2")

@@ -99,13 +99,13 @@ def test_the_curated_table_follows_a_change_of_columns_though_no_row_changes(pro
     ("change", "entry", "cause"),
     [
         ("", {"cursor": "v"}, "the cursor has changed"),
-        ("", {"filter": "id > 1"}, "the filter has changed"),
+        ("", {"filter": "id > 1", "on_doubt": "stop"}, "the `filter` has changed"),
         ("", {"key": ["id", "v"]}, "the key has changed"),
         ("", {"write": "append"}, "the write mode has changed"),
         ("", {"write": "history"}, "`write` or `deletes` has changed"),
         ("", {"transform": {"drop": "v"}}, "`transform` has changed"),
         ("", {"mask": {"v": "nullify"}}, "tidemark mask shop.t"),
-        ("ALTER TABLE t ALTER v TYPE text", {}, "column `v` changed"),
+        ("ALTER TABLE t ALTER v TYPE text", {"on_doubt": "stop"}, "column `v` changed"),
     ],
 )
 def test_check_fails_where_the_next_run_would_stop(project, change, entry, cause):

@@ -158,7 +158,9 @@ def test_text_keys_follow_the_databases_collation(project, entry):
         assert project.sync("UPDATE t SET k = 'ANT' WHERE k = 'ant'") == 2
     project.assert_equal()
     project.database.sql('ALTER TABLE t ALTER k TYPE varchar(9) COLLATE "C"')
-    assert "collation" in project.failure()
+    project.sync("INSERT INTO t VALUES ('Zebu')")
+    project.sync("INSERT INTO t VALUES ('ñu')")
+    project.assert_equal()
 
 
 @pytest.mark.parametrize("number", ["float8", "numeric"])

@@ -107,7 +107,8 @@ def test_a_failover_slot_carries_on_with_no_reconcile(pair):
     database.sql("RESET ROLE; SELECT pg_create_physical_replication_slot('standby', true)")
     with standby.connect("postgres") as admin:
         primary = f"host={database.cluster.folder} port={database.cluster.port} user=postgres dbname=postgres"
-        for setting in ["primary_slot_name = standby", "hot_standby_feedback = on", f"primary_conninfo = '{primary}'"]:
+        admin.execute(f"ALTER SYSTEM SET primary_conninfo = '{primary}'")
+        for setting in ["primary_slot_name = standby", "hot_standby_feedback = on", "sync_replication_slots = on"]:
             admin.execute(f"ALTER SYSTEM SET {setting}")
         admin.execute("SELECT pg_reload_conf()")
         wait_for("the feedback", lambda: database.sql("SELECT 1 FROM pg_replication_slots WHERE xmin IS NOT NULL"))
@@ -115,10 +116,10 @@ def test_a_failover_slot_carries_on_with_no_reconcile(pair):
         def is_copied():
             project.sync("UPDATE t SET v = v + 1; SELECT pg_log_standby_snapshot()")
             wait_for_replay(database, standby)
-            admin.execute("SELECT pg_sync_replication_slots()")
             return admin.execute("SELECT 1 FROM pg_replication_slots WHERE synced AND NOT temporary").fetchall()
 
         wait_for("the slot's copy", is_copied)
+        project.sync("UPDATE t SET v = v + 1")
     earlier = project.rows()
     database.sql("DELETE FROM t WHERE id = 1")
     wait_for_replay(database, standby)

@@ -75,7 +75,9 @@ def test_a_grant_of_the_chosen_columns_is_enough(project_on, engine, entry):
 def test_a_password_that_saslprep_changes_opens_the_log_too(project_on):
     project = project_on("postgres", captures=True)
     database = project.database
-    project.database.sql(f"{TABLE}; RESET ROLE; CREATE ROLE {database.name} LOGIN REPLICATION PASSWORD 'nº1secreto' IN ROLE owner")
+    project.database.sql(
+        f"{TABLE}; RESET ROLE; CREATE ROLE {database.name} LOGIN REPLICATION PASSWORD 'nº1secreto' IN ROLE owner"
+    )
     database.user = database.name
     project.source["url"] = database.url(password="n%C2%BA1secreto")
     project.define(t={"strategy": "cdc"})
@@ -104,7 +106,9 @@ def test_cdc_refuses_a_parent_only_while_it_has_a_child_and_a_generated_key_only
     project.database.sql("DROP TABLE child")
     assert_follows(project)
 
-    generated = "CREATE TABLE g (n int, id int GENERATED ALWAYS AS (n + 1) STORED PRIMARY KEY); INSERT INTO g VALUES (1)"
+    generated = (
+        "CREATE TABLE g (n int, id int GENERATED ALWAYS AS (n + 1) STORED PRIMARY KEY); INSERT INTO g VALUES (1)"
+    )
     project.database.sql(generated)
     project.define(g={"strategy": "cdc"})
     if project.database.admin.info.server_version < 180000:
@@ -115,7 +119,9 @@ def test_cdc_refuses_a_parent_only_while_it_has_a_child_and_a_generated_key_only
 
 def test_a_generated_key_and_large_json_with_no_key_load_from_mysql(project_on):
     project = project_on("mysql", captures=True)
-    project.create("CREATE TABLE t (n int, id int AS (n + 1) STORED PRIMARY KEY); INSERT INTO t (n) VALUES (1)", strategy="cdc")
+    project.create(
+        "CREATE TABLE t (n int, id int AS (n + 1) STORED PRIMARY KEY); INSERT INTO t (n) VALUES (1)", strategy="cdc"
+    )
     assert_follows(project, "UPDATE t SET n = 5")
     large = "INSERT INTO documents VALUES (JSON_ARRAY(REPEAT('x', 300000), RAND()));"
     project.database.sql(f"CREATE TABLE documents (body json); {large * 3}")
@@ -125,7 +131,9 @@ def test_a_generated_key_and_large_json_with_no_key_load_from_mysql(project_on):
 
 def test_mariadbs_compressed_columns_are_refused_and_huge_rows_of_other_tables_passed_over(project_on):
     project = project_on("mariadb", captures=True)
-    project.create(f"{TABLE}; CREATE TABLE other (id int PRIMARY KEY, v longtext, packed text COMPRESSED)", strategy="cdc")
+    project.create(
+        f"{TABLE}; CREATE TABLE other (id int PRIMARY KEY, v longtext, packed text COMPRESSED)", strategy="cdc"
+    )
     huge = "INSERT INTO other VALUES (1, REPEAT('x', 9000000), 'p'); UPDATE other SET packed = 'q'; DELETE FROM t WHERE id = 1"
     assert_follows(project, huge)
     project.define(other={"strategy": "cdc", "columns": ["id"]})
@@ -134,7 +142,9 @@ def test_mariadbs_compressed_columns_are_refused_and_huge_rows_of_other_tables_p
     assert project.sync() == 1
 
 
-@pytest.mark.parametrize("period", ["", ", s timestamp(6) AS ROW START, e timestamp(6) AS ROW END, PERIOD FOR SYSTEM_TIME (s, e)"])
+@pytest.mark.parametrize(
+    "period", ["", ", s timestamp(6) AS ROW START, e timestamp(6) AS ROW END, PERIOD FOR SYSTEM_TIME (s, e)"]
+)
 def test_a_system_versioned_table_is_listed_and_followed_in_mariadb(project_on, period):
     project = project_on("mariadb", captures=True)
     project.database.sql(f"""CREATE TABLE t (id int PRIMARY KEY, v text {period}) WITH SYSTEM VERSIONING;

@@ -77,10 +77,10 @@ def test_a_reload_of_a_mirror_has_nothing_to_say_unless_it_drops_history(project
 @pytest.mark.parametrize(
     ("change", "entry"),
     [
-        ("ALTER TABLE t ALTER v TYPE text", {}),
+        ("ALTER TABLE t ALTER v TYPE real", {}),
         ("", {"key": ["id", "v"]}),
         ("", {"write": "merge"}),
-        ("", {"filter": "id > 5"}),
+        ("", {"filter": "id > 5", "on_doubt": "stop"}),
     ],
 )
 def test_no_remedy_recommends_reloading_an_archive(project, change, entry):

@@ -136,9 +136,7 @@ def test_a_table_that_becomes_unsafe_is_taken_out_of_the_publication(project, ta
     assert_writes_are_refused(project)
     assert "was taken out of the publication" in project.failure()
     project.database.sql(f"{WRITES}; {undo}")
-    assert "--reload" in project.failure()
-    project.text("bookmark", "reset", "t", "--reload")
-    project.sync()
+    assert "taken out of the publication" in project.one("run")["doubts"][0]
     project.assert_equal()
 
 
@@ -300,7 +298,7 @@ def test_the_log_is_followed_through_the_permissive_gtid_modes(project_on, own_m
     [("ON", "ON_PERMISSIVE", "ON_PERMISSIVE"), ("OFF", "OFF", "ON"), ("ON", "OFF_PERMISSIVE", "ON")],
     ids="-".join,
 )
-def test_a_change_of_gtid_mode_that_would_hide_rows_stops_the_table(project_on, own_mysql, modes):
+def test_a_change_of_gtid_mode_that_would_hide_rows_is_reconciled(project_on, own_mysql, modes):
     at_first_run, at_write, at_next_run = modes
     set_gtid_mode(own_mysql, at_first_run)
     project = project_on(own_mysql, captures=True)
@@ -309,8 +307,6 @@ def test_a_change_of_gtid_mode_that_would_hide_rows_stops_the_table(project_on, 
     set_gtid_mode(own_mysql, at_write)
     project.database.sql("INSERT INTO t VALUES (3, 3)")
     set_gtid_mode(own_mysql, at_next_run)
-    assert "gtid_mode" in project.failure()
-    project.text("bookmark", "reset", "t", "--reload")
-    project.sync()
+    assert "gtid_mode" in project.one("run")["doubts"][0]
     assert project.sync("INSERT INTO t VALUES (4, 4)") == 1
     project.assert_equal()

@@ -101,11 +101,11 @@ def test_init_reads_a_source_through_the_stack_and_the_operator_cannot(shop):
     assert shop.one(*init)["name"].endswith(".orders")
 
 
-def test_a_changed_type(shop):
+def test_a_changed_key(shop):
     load(shop)
-    shop.database.sql("ALTER TABLE orders ALTER v TYPE text")
+    shop.database.sql("ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (id, v)")
     assert_status_explains_a_failure(shop, "--reload")
-    rehearse(shop, "A column has changed its type")
+    rehearse(shop, "The key has changed, or the source was restored")
 
 
 def test_a_blocked_batch(shop):

@@ -179,8 +179,6 @@ def test_arrays_keep_their_nulls_and_are_never_flattened(project, odd, cause):
     failure = project.failure()
     assert f"{cause} (key id = 3)" in failure and "`types: {i: text}`" in failure
     project.define(t={"types": {"i": "text"}})
-    assert "bookmark reset shop.t --reload" in project.failure()
-    project.text("bookmark", "reset", "t", "--reload")
     project.sync()
     project.assert_equal()
 
@@ -269,7 +267,7 @@ def test_a_files_bounds_cover_all_its_row_groups(project):
     assert not list(project.iceberg().scan("id = 901").plan_files())
 
 
-def test_added_and_widened_columns_follow_and_an_unsafe_change_stops_the_table(project):
+def test_added_widened_and_retyped_columns_follow(project):
     project.create("CREATE TABLE t (id int PRIMARY KEY, cost numeric(6,2)); INSERT INTO t VALUES (1, 1.5), (2, 2.5)")
     project.sync()
     project.sync("""
@@ -277,7 +275,5 @@ def test_added_and_widened_columns_follow_and_an_unsafe_change_stops_the_table(p
         INSERT INTO t VALUES (5000000000, 1e15, 4, '{a}'); DELETE FROM t WHERE id = 2
     """)
     project.assert_equal()
-    written = project.files("raw", "curated")
-    project.database.sql("ALTER TABLE t ALTER cost TYPE numeric(22,4)")
-    assert "column `cost` changed from numeric(20,2) to numeric(22,4)" in project.failure()
-    assert project.files("raw", "curated") == written
+    project.sync("ALTER TABLE t ALTER cost TYPE numeric(22,4)")
+    project.assert_equal()

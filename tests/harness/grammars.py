@@ -134,7 +134,9 @@ class Mysql(Grammar):
     setup = "CREATE TABLE plain (n int) ENGINE = MyISAM;"
     list_columns = """SELECT column_name, column_type, extra LIKE '% GENERATED' FROM information_schema.columns
         WHERE table_schema = DATABASE() AND table_name = 't' ORDER BY ordinal_position"""
-    partitioning = "PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (6), PARTITION high VALUES LESS THAN MAXVALUE)"
+    partitioning = (
+        "PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (6), PARTITION high VALUES LESS THAN MAXVALUE)"
+    )
 
     def clause(self, column: str) -> str:
         type_name = self.chance.choice(self.types)

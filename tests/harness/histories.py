@@ -118,7 +118,9 @@ class History:
         """Statements of the grammar add 1 to the newest `u`, so this leaves room."""
         self.clock += 100
         given = ((name, of) for name, of, is_generated in self.columns() if not is_generated)
-        return {name: self.grammar.value(of) for name, of in given if name not in ["id", "part"]} | {"u": f"{self.clock}"}
+        return {name: self.grammar.value(of) for name, of in given if name not in ["id", "part"]} | {
+            "u": f"{self.clock}"
+        }
 
     def insert(self, id: int) -> None:
         values = self.values() | {"id": f"'{id}'"}

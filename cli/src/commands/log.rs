@@ -10,7 +10,7 @@ pub async fn drop(session: &Session, source: &str, yes: bool, output: Output) ->
     session.definition.connection(source)?;
     let followers = session.definition.captured(&lake_name(source)).len() as u64;
     if followers > 0 && !yes {
-        let cause = format!("{} of {source} would have to be reloaded", count(followers, "`cdc` table"));
+        let cause = format!("{} of {source} would have to be reconciled", count(followers, "`cdc` table"));
         return Err(Error::invalid(cause).remedy("Take them out of the definition first, or add --yes."));
     }
     let here = session.reaches_sources.then_some((&session.databases as _, &session.definition));

@@ -118,8 +118,8 @@ impl Fingerprint {
         }
     }
 
-    /// Each change since this fingerprint that is not known to be harmless.
-    pub fn doubts(&self, facts: &TableFacts, chosen: Option<&[String]>) -> Vec<String> {
+    /// Each change since this fingerprint that is not known to be harmless, but for those of the `explained` columns.
+    pub fn doubts(&self, facts: &TableFacts, chosen: Option<&[String]>, explained: &[String]) -> Vec<String> {
         let now = Self::of(facts, chosen);
         if !self.identity.is_empty() && !now.identity.is_empty() && self.identity != now.identity {
             return vec!["the table was made anew, or another has taken its name".to_owned()];
@@ -134,7 +134,7 @@ impl Fingerprint {
         }
         let is_rewritten = self.storage != now.storage;
         let is_chosen_anew = self.chosen != now.chosen;
-        for (name, facts) in &facts.columns {
+        for (name, facts) in facts.columns.iter().filter(|(name, _)| !explained.contains(name)) {
             let change = match self.columns.get(name) {
                 Some(known) => known.change(facts, is_rewritten),
                 None if is_chosen_anew => Some("is loaded now, and was not before"),
@@ -175,7 +175,7 @@ mod tests {
         let before = Fingerprint::of(&table, None);
         change(&mut table, &mut column);
         table.columns.insert("v".into(), column);
-        before.doubts(&table, None).len()
+        before.doubts(&table, None, &[]).len()
     }
 
     #[test]

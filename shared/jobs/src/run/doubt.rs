@@ -16,10 +16,16 @@ pub fn raise(state: &mut SyncState, run: &Run, causes: impl IntoIterator<Item = 
 }
 
 /// `description` must be no younger than the rows that the run reads. A change after it is then noticed by the next.
-pub fn compare_fingerprints(table: &Table, description: &Description, state: &mut SyncState, run: &Run) {
+pub fn compare_fingerprints(
+    table: &Table,
+    description: &Description,
+    retyped: &[String],
+    state: &mut SyncState,
+    run: &Run,
+) {
     let chosen = table.columns.as_deref();
     if let Some(known) = state.fingerprint.replace(Fingerprint::of(&description.facts, chosen)) {
-        raise(state, run, known.doubts(&description.facts, chosen));
+        raise(state, run, known.doubts(&description.facts, chosen, retyped));
     }
 }
 

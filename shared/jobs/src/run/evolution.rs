@@ -31,7 +31,7 @@ pub async fn follow_source(
     let is_recollated = follow_identity(&identity, state, run);
     identity::check_fits(table, state, last_batch, &identity)?;
     let retyped = retype::follow_types(context, table, &description.columns, &identity, last_batch, state, run).await?;
-    doubt::compare_fingerprints(table, description, state, run);
+    doubt::compare_fingerprints(table, description, &retyped, state, run);
     doubt::check_accepted(table, state, run)?;
 
     // A cursor can be an expression, and rows with no key are ordered by a hash of them all.

@@ -69,8 +69,14 @@ pub async fn list_tables(client: &Client) -> Result<Vec<String>> {
     text_column(client, sql).await
 }
 
-/// A name is tried as it is spelt, then without its quotes, then in lower case. A partition that was a table
-/// of its own first has its row type from another transaction than its parent.
+/// Whether the child in the `pg_inherits` row `i` was a table of its own first, and so may have brought rows. Its row
+/// type is then from another transaction, or its columns were written by the same command that attached it.
+pub const WAS_ATTACHED: &str = "EXISTS (
+    SELECT FROM pg_class child JOIN pg_type t ON t.oid = child.reltype WHERE child.oid = i.inhrelid
+      AND (NOT i.xmin = t.xmin OR (NOT i.cmin = t.cmin AND EXISTS (
+          SELECT FROM pg_attribute a WHERE a.attrelid = child.oid AND a.xmin = i.xmin AND a.cmin = i.cmin))))";
+
+/// A name is tried as it is spelt, then without its quotes, then in lower case.
 const RELATION: &str = "
     SELECT c.oid, format('%I.%I', n.nspname, c.relname) AS quoted_name, c.relkind::text AS kind,
            c.relkind IN ('r', 'p', 'v') AND has_table_privilege(c.oid, 'SELECT') AS lockable,
@@ -88,8 +94,7 @@ const RELATION: &str = "
         WITH RECURSIVE parts (id, was_attached) AS (
             SELECT c.oid, false
             UNION
-            SELECT i.inhrelid, NOT i.xmin = t.xmin FROM parts JOIN pg_inherits i ON i.inhparent = parts.id
-            JOIN pg_class child ON child.oid = i.inhrelid JOIN pg_type t ON t.oid = child.reltype)
+            SELECT i.inhrelid, $was_attached FROM parts JOIN pg_inherits i ON i.inhparent = parts.id)
         SELECT string_agg(p.relfilenode::text, ' ' ORDER BY id) AS storage,
                coalesce(string_agg(id::text, ' ' ORDER BY id) FILTER (WHERE was_attached), '') AS attached,
                coalesce(array_agg(id::text ORDER BY id) FILTER (WHERE id <> c.oid), '{}') AS partitions
@@ -162,14 +167,21 @@ fn get<'a, T: tokio_postgres::types::FromSql<'a>>(row: &'a Row, name: &str) -> R
     row.try_get(name).map_err(|_| unexpected("catalog"))
 }
 
+async fn relation(client: &Client, name: &str) -> Result<Option<Row>> {
+    client
+        .query_typed_opt(&RELATION.replace("$was_attached", WAS_ATTACHED), &[(&name, Type::TEXT)])
+        .await
+        .map_err(explain)
+}
+
 /// The id and the quoted name of a relation, if there is one.
 pub async fn find_relation(client: &Client, name: &str) -> Result<Option<(u32, String)>> {
-    let found = client.query_typed_opt(RELATION, &[(&name, Type::TEXT)]).await.map_err(explain)?;
+    let found = relation(client, name).await?;
     found.map(|relation| Ok((get(&relation, "oid")?, get(&relation, "quoted_name")?))).transpose()
 }
 
 pub async fn facts(client: &Client, name: &str) -> Result<Facts> {
-    let Some(relation) = client.query_typed_opt(RELATION, &[(&name, Type::TEXT)]).await.map_err(explain)? else {
+    let Some(relation) = relation(client, name).await? else {
         return Err(no_such_table(name, &list_tables(client).await?));
     };
     let oid: u32 = get(&relation, "oid")?;

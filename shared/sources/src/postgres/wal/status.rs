@@ -7,6 +7,7 @@ use tokio_postgres::Client;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::publication::{self, HAZARD, Hazard};
+use crate::postgres::catalog::WAS_ATTACHED;
 use crate::postgres::describe::TableInfo;
 use crate::postgres::dialect::literal;
 use crate::postgres::errors::unexpected;
@@ -19,8 +20,7 @@ const STATUS: &str = "
     parts AS (
         SELECT c.oid::bigint AS id, c.oid::regclass::text AS name, c.relfilenode::bigint AS file,
                c.oid IN (SELECT oid FROM leaves) AS is_leaf, c.relkind IN ('r', 'p') AND c.relpersistence = 'p' AS is_logged,
-               EXISTS (SELECT FROM pg_inherits i JOIN pg_type t ON t.typrelid = i.inhrelid
-                       WHERE i.inhrelid = c.oid AND NOT i.xmin = t.xmin) AS was_attached,
+               EXISTS (SELECT FROM pg_inherits i WHERE i.inhrelid = c.oid AND $was_attached) AS was_attached,
                c.relreplident = 'f' AS logs_whole_rows, $hazard AS hazard,
                (SELECT json_agg(json_build_object(
                     'columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])),
@@ -94,6 +94,7 @@ impl ReplicationStatus {
     pub async fn read(client: &Client, info: &TableInfo, publication: &str) -> Result<Self> {
         let sql = STATUS
             .replace("$hazard", HAZARD)
+            .replace("$was_attached", WAS_ATTACHED)
             .replace("$name", &literal(publication))
             .replace("$table", &literal(&info.from));
         let found = text_column(client, &sql).await?.pop().unwrap_or_default();
