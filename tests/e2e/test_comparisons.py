@@ -114,7 +114,8 @@ def test_a_table_that_a_cascade_changes_gets_no_cursor_from_init_and_a_warning_f
     project = project_on(flavour)
     stamp = "at timestamp(6) DEFAULT now(6) ON UPDATE now(6)"
     project.database.sql(f"""CREATE TABLE parent (id int PRIMARY KEY, {stamp});
-        CREATE TABLE t (id int PRIMARY KEY, p int, {stamp}, FOREIGN KEY (p) REFERENCES parent (id) ON DELETE SET NULL)""")
+        CREATE TABLE t (id int PRIMARY KEY, p int, {stamp},
+                        FOREIGN KEY (p) REFERENCES parent (id) ON DELETE SET NULL)""")
     assert {name for name, entry in initialised(project).items() if "cursor" in entry} == {"parent"}
     project.define(t={"cursor": "at"})
     assert "cascade" in str(project.one("check")["cannot_see"])

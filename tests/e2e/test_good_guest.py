@@ -134,7 +134,8 @@ def test_mariadbs_compressed_columns_are_refused_and_huge_rows_of_other_tables_p
     project.create(
         f"{TABLE}; CREATE TABLE other (id int PRIMARY KEY, v longtext, packed text COMPRESSED)", strategy="cdc"
     )
-    huge = "INSERT INTO other VALUES (1, REPEAT('x', 9000000), 'p'); UPDATE other SET packed = 'q'; DELETE FROM t WHERE id = 1"
+    huge = """INSERT INTO other VALUES (1, REPEAT('x', 9000000), 'p'); UPDATE other SET packed = 'q';
+              DELETE FROM t WHERE id = 1"""
     assert_follows(project, huge)
     project.define(other={"strategy": "cdc", "columns": ["id"]})
     assert "COMPRESSED" in project.failure("check")

@@ -108,6 +108,12 @@ def test_a_changed_key(shop):
     rehearse(shop, "The key has changed, or the source was restored")
 
 
+def test_verify_finds_a_missing_row_among_those_that_where_leaves_out(shop):
+    load(shop, cursor="id", transform={"where": "id >= 0"})
+    shop.database.sql("INSERT INTO orders VALUES (0, 0), (-1, 0)")
+    assert shop.one("verify", code=1)["differences"] == [{"kind": "missing", "key": "id = 0"}]
+
+
 def test_a_blocked_batch(shop):
     load(shop, checks=[{"not_null": "v"}])
     shop.database.sql("INSERT INTO orders VALUES (3, NULL)")

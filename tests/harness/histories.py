@@ -166,10 +166,10 @@ class History:
         for _ in range(MOST_REMEDIES):
             if not (error := self.tidemark("run")):
                 return self.check_past()
-            assert self.entry["on_doubt"] == "stop" or self.write == "append" or "every key" in error, "it stopped"
+            assert self.entry["on_doubt"] == "stop" or self.write == "append" or "every value" in error, "it stopped"
             if remedies := re.findall(r"`tidemark ([^`]*(?:--repair|--reload))`", error):
-                self.tidemark(remedies[0])
-            else:
+                error = self.tidemark(remedies[0])
+            if not remedies or "under a new name" in error:
                 assert "under a new name" in error, "the stop has no remedy"
                 self.name, self.versions_seen = self.grammar.name(), set()
                 self.project.define(**{self.name: self.entry})

@@ -110,7 +110,7 @@ impl Operator {
 
     /// Nothing here makes a table drift, so whatever differs must be told to be on its way.
     async fn verify(&self, table: usize, repairs: bool) {
-        let Some(found) = self.stack.watch(self.stack.jobs.verify(table, repairs)).await else { return };
+        let Some(found) = self.stack.watch(Box::pin(self.stack.jobs.verify(table, repairs))).await else { return };
         self.stack.faults.note(format!("{} of t{table}", if repairs { "repair" } else { "verify" }));
         let unsought_deletes = if repairs && self.kinds[table].finds_deletes() { found.extra } else { 0 };
         // Old rows truly lack a new column's default until a later sync has filled it in.

@@ -1,5 +1,6 @@
 //! What follows when the source's columns have changed.
 
+use futures::FutureExt;
 use tidemark_core::batch::Batch;
 use tidemark_core::bookmark::Watermark;
 use tidemark_core::definition::{DeleteMarker, Table};
@@ -30,7 +31,8 @@ pub async fn follow_source(
     let identity = identity::of_database(table, description)?;
     let is_recollated = follow_identity(&identity, state, run);
     identity::check_fits(table, state, last_batch, &identity)?;
-    let retyped = retype::follow_types(context, table, &description.columns, &identity, last_batch, state, run).await?;
+    let retyped =
+        retype::follow_types(context, table, &description.columns, &identity, last_batch, state, run).boxed().await?;
     doubt::compare_fingerprints(table, description, &retyped, state, run);
     doubt::check_accepted(table, state, run)?;
 

@@ -36,8 +36,8 @@ pub async fn follow_types(
         let change = format!("column `{name}` changed from {} to {}", known.source_type, column.source_type);
         if !has_history || keeps_every_value(context, table, last_batch, &known, column).await? {
             state.schema.convert(column);
-        } else if identity.key.contains(name) {
-            return Err(Error::stopped(format!("{change}, which cannot hold every key in the table's past"))
+        } else if identity.key.contains(name) || table.curation.recipe.ignores_new_columns {
+            return Err(Error::stopped(format!("{change}, which cannot hold every value in the table's past"))
                 .remedy("Change it back, or define the table under a new name. This one keeps its rows."));
         } else if let Some(label) = state.schema.set_aside(name) {
             run.warnings.push(format!("{change}, which cannot hold all of its earlier values. They stay as `{label}`"));

@@ -70,6 +70,7 @@ pub fn due(table: &Table, state: &SyncState, now: Timestamp) -> Vec<Purpose> {
         return vec![Purpose::Repair];
     }
     let is_due = |schedule: &Option<Schedule>, last: Option<Timestamp>| {
+        let last = last.max(state.verify.gave_up_at);
         schedule.as_ref().is_some_and(|schedule| last.is_none_or(|last| schedule.is_due(last, now)))
     };
     let under_way = state.verify.plan.as_ref().map(|plan| plan.purpose);
@@ -232,9 +233,10 @@ impl Audit {
                 reader.run.outcome = Outcome::Partial;
                 *(if is_scheduled { &mut reader.state.verify.plan } else { &mut self.verification.plan }) = Some(plan);
             }
-            // The sync is still worth committing, and the comparison stays due.
+            // The sync is still worth committing.
             Progress::Stuck if is_scheduled && reader.state.verify.doubt.is_none() => {
-                reader.run.warnings.push(too_long().to_string())
+                reader.state.verify.gave_up_at = Some(reader.context.clock.now());
+                reader.run.warnings.push(too_long().to_string());
             }
             Progress::Stuck => return Err(too_long()),
         }

@@ -1,6 +1,6 @@
 //! Takes a comparison through as many ranges as a run has time for.
 
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use tidemark_core::Result;
 use tidemark_core::bookmark::Position;
 use tidemark_core::comparison::{Comparison, ComparisonPlan, Difference, Purpose};
@@ -82,7 +82,8 @@ async fn compare_ranges(
         let order = Order { terms, direction: Direction::Asc };
         let started = Instant::now();
         let mut writer = draft.writer(&reader.snapshot.schema);
-        let Some(compared) = reader.step(compare_next(reader, &sides, &columns, &order, plan, &mut writer)).await?
+        let Some(compared) =
+            reader.step(compare_next(reader, &sides, &columns, &order, plan, &mut writer).boxed()).await?
         else {
             if has_compared || reader.snapshot.source.has_given_way() {
                 return Ok(Progress::Unfinished);

@@ -58,7 +58,10 @@ impl<'a> Capture<'a> {
         let mut captured = Captured::default();
         let mut members = self.enlist(&mut captured).await;
         let read = budget
-            .job(while_answering(context, self.connector, &self.tables[0].connection, self.read(&mut members)).boxed())
+            .job(
+                while_answering(context, self.connector, &self.tables[0].connection, self.read(&mut members).boxed())
+                    .boxed(),
+            )
             .await
             .and_then(|read| read.ok_or_else(log_too_slow));
         let ending = read.as_ref().map(|(_, has_ended)| *has_ended).map_err(Error::clone);

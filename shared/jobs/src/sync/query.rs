@@ -54,7 +54,7 @@ pub struct Extractor<'a> {
 impl<'a> Extractor<'a> {
     pub async fn run(self, budget: &Budget) -> Result<Extracted> {
         let open = OpenRun::begin(self.context, self.table, Action::Extract, budget).await?;
-        self.proceed(open, Audit::new(Goal::Extract, None), budget, Ok(None)).await
+        self.proceed(open, Audit::new(Goal::Extract, None), budget, Ok(None)).boxed().await
     }
 
     /// One run of an operator's comparison. `plan` is what the run before it left.
@@ -62,13 +62,15 @@ impl<'a> Extractor<'a> {
         let goal = if repair { Goal::Repair } else { Goal::Verify };
         // A scheduled run can come between two of its runs.
         let patience = plan.as_ref().and_then(|_| (budget.slice() / 2).to_std().ok()).unwrap_or_default();
-        let open = match when_free(patience, || OpenRun::begin(self.context, self.table, goal.action(), budget)).await {
+        let open = match when_free(patience, || OpenRun::begin(self.context, self.table, goal.action(), budget).boxed())
+            .await
+        {
             Err(error) if error.kind() == ErrorKind::Busy && plan.is_some() => {
                 return Ok(Audit::new(goal, plan).verification);
             }
             open => open?,
         };
-        Ok(self.proceed(open, Audit::new(goal, plan), budget, Ok(None)).await?.verification)
+        Ok(self.proceed(open, Audit::new(goal, plan), budget, Ok(None)).boxed().await?.verification)
     }
 
     /// A range is read without the table's lease, and then committed by an ordinary run.
@@ -91,7 +93,7 @@ impl<'a> Extractor<'a> {
                 OpenRun::begin(context, table, Action::Extract, &budget.clone().with_lease_until(Some(lease_end))).await
             };
             let open = budget.job(when_free(2 * COMMIT_LEASE, begin)).await?.ok_or_else(taken)?;
-            self.proceed(open, Audit::new(Goal::Extract, None), budget, split_result).await
+            self.proceed(open, Audit::new(Goal::Extract, None), budget, split_result).boxed().await
         };
         let outcome = commit.await;
         if outcome.is_err() {
@@ -112,11 +114,11 @@ impl<'a> Extractor<'a> {
         split_result: Result<Option<SplitResult>>,
     ) -> Result<Extracted> {
         let reading = self.read(&mut audit, open.parts(), budget, split_result).boxed();
-        let reading = while_answering(self.context, self.connector, &self.table.connection, reading);
+        let reading = while_answering(self.context, self.connector, &self.table.connection, reading).boxed();
         let outcome = budget.job(reading).await.and_then(|outcome| outcome.ok_or_else(source_too_slow));
         let has_backfill = outcome.as_ref().is_ok_and(|outcome| outcome.state.requests.backfill.is_some());
         let resume = outcome.as_ref().ok().and_then(|outcome| outcome.rows.as_ref()?.resume.clone());
-        let run = open.seal(outcome).await?;
+        let run = open.seal(outcome).boxed().await?;
 
         let pause = match &resume {
             Some(Resume { fan_out: Some(fan_out), .. }) => {
@@ -150,7 +152,7 @@ impl<'a> Extractor<'a> {
             run.warnings.extend(leftovers.remove(&stored.sync_state, last_batch).await);
         }
         audit.await_curated(context, table, stored, budget).await?;
-        let mut reader = self.source().start(stored.sync_state.clone(), last_batch, budget, run).await?;
+        let mut reader = self.source().start(stored.sync_state.clone(), last_batch, budget, run).boxed().await?;
         let split_result = split_result?;
         audit.before_sync(&mut reader, stored);
         let follows_log = reader.follows_log();
@@ -160,9 +162,9 @@ impl<'a> Extractor<'a> {
         } else if follows_log {
             log_beside_snapshot::read(&mut reader, draft).await?
         } else {
-            reader.read(draft, split_result).await?
+            reader.read(draft, split_result).boxed().await?
         };
-        audit.after_sync(&mut reader, stored, is_complete, draft).await?;
+        audit.after_sync(&mut reader, stored, is_complete, draft).boxed().await?;
         if goal == Goal::Verify {
             let mut state = stored.sync_state.clone();
             let VerifyState { verified_at, drift, proved_equal_at, .. } = reader.state.verify;

@@ -12,6 +12,8 @@ pub struct VerifyState {
     /// When each kind of comparison was last finished.
     pub deletes_sought_at: Option<Timestamp>,
     pub verified_at: Option<Timestamp>,
+    /// When a scheduled comparison last turned out too long for an invocation. It is tried again when it next falls due.
+    pub gave_up_at: Option<Timestamp>,
     /// How many rows differed at `verified_at`, and were not repaired.
     pub drift: u64,
     /// When the last comparison began that left the table equal to its source.

@@ -66,6 +66,8 @@ pub(super) struct Progress {
     comparison: Option<ComparisonPlan>,
     #[serde(default, skip_serializing_if = "is_default")]
     comparisons_voided_by: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    comparison_given_up_at: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -147,6 +149,7 @@ impl From<SyncState> for Progress {
             doubt,
             last_reconcile,
             plan: comparison,
+            gave_up_at,
             voided_by,
         } = state.verify;
         Self {
@@ -174,6 +177,7 @@ impl From<SyncState> for Progress {
             last_reconcile,
             comparison,
             comparisons_voided_by: voided_by,
+            comparison_given_up_at: gave_up_at,
         }
     }
 }
@@ -219,6 +223,7 @@ impl From<Progress> for SyncState {
                 doubt: progress.doubt.or(owed_refill),
                 last_reconcile: progress.last_reconcile,
                 plan: progress.comparison,
+                gave_up_at: progress.comparison_given_up_at,
                 voided_by: progress.comparisons_voided_by,
             },
         }
