@@ -58,7 +58,7 @@ def test_a_rename_keeps_its_values_and_a_namesake_inherits_none(project_on, entr
 
     project.database.sql("ALTER TABLE t ALTER price TYPE numeric(9,4)")
     assert "changed from numeric(6,2) to numeric(9,4)" in project.one("run")["doubts"][0]
-    assert str(select(project, "min(price)")[0][0]) == "1.7500"
+    assert sorted(map(str, project.arrow()["price"].to_pylist())) == ["1.7500", "2.0000", "2.2500"]
 
 
 def test_a_renamed_key_is_followed_and_mysql_needs_to_be_told(project_on):

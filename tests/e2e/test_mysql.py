@@ -194,7 +194,8 @@ def test_init_check_and_verify(project):
     assert project.sync() == 5
     project.database.sql("DELETE FROM t WHERE id = 1; DELETE FROM `odd ``name` LIMIT 1")
     assert project.one("verify", "t")["pending"] == 1
-    assert project.sync() == 2
+    assert project.sync() == 1
+    project.text("verify", "--repair")
     project.assert_equal("t", "t")
 
 
