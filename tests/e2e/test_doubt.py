@@ -64,6 +64,14 @@ def test_a_column_that_is_loaded_later_or_has_lost_its_default_gets_its_values(p
     project.assert_equal()
 
 
+def test_a_default_that_only_the_partitions_remember_reaches_the_old_rows(project_on):
+    table = """CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+               CREATE TABLE part PARTITION OF t DEFAULT; INSERT INTO t VALUES (1)"""
+    project = loaded(project_on, "postgres", sql=table)
+    project.sync("ALTER TABLE t ADD w int DEFAULT 5; ALTER TABLE t ALTER w DROP DEFAULT")
+    assert project.rows() == [(1, 5)]
+
+
 def test_a_column_that_is_renamed_in_mariadb_keeps_its_values(project_on):
     project = loaded(project_on, "mariadb")
     mended(project, "ALTER TABLE t RENAME COLUMN v TO w")
@@ -189,6 +197,32 @@ def test_a_changed_type_keeps_the_past_and_sets_aside_what_it_cannot_hold(projec
     assert lake >= {(1, 10, None), (2, None, False), (3, None, True)}
     project.text("rebuild", "shop.t")
     assert lake == {(row["id"], row["v_dropped"], row["v"]) for row in project.arrow().to_pylist()}
+
+
+def test_a_partition_columns_new_type_needs_a_reload_which_keeps_the_history(project_on):
+    project = loaded(project_on, "postgres", write="history", partition_by="v")
+    project.sync("DELETE FROM t WHERE id = 1")
+    project.database.sql("ALTER TABLE t ALTER v TYPE text")
+    assert "--reload" in project.failure()
+    project.text("bookmark", "reset", "shop.t", "--reload")
+    project.sync()
+    assert project.rows() == [(1, 1, "10"), (2, 2, "20"), (3, 3, "30")]
+
+
+def test_a_type_that_changes_during_a_load_starts_it_again(project):
+    project.create(TABLE, strategy="full", batch_rows=1)
+    project.text("run", "--max-batches", 1)
+    project.sync("ALTER TABLE t ALTER v TYPE date USING date '2024-01-01' + v")
+    project.assert_equal()
+
+
+def test_a_repair_accepts_doubt_that_needs_a_reload(project):
+    project.create(TABLE, on_doubt="stop")
+    project.sync()
+    project.database.sql("ALTER TABLE t ALTER id TYPE text")
+    assert "--repair" in project.failure()
+    project.text("verify", "--repair")
+    project.assert_equal()
 
 
 def test_cents_in_place_of_a_decimal_are_not_taken_for_the_same_value(project):

@@ -31,6 +31,10 @@ pub async fn follow_source(
     let identity = identity::of_database(table, description)?;
     let is_recollated = follow_identity(&identity, state, run);
     identity::check_fits(table, state, last_batch, &identity)?;
+    if state.is_loading() && state.resume().is_some() && state.schema.follow(&description.columns, false).is_err() {
+        // Starting the load again costs no more than converting and reconciling it.
+        *state = transition(table, std::mem::take(state), Cause::OrderChanged, run.number)?;
+    }
     let retyped =
         retype::follow_types(context, table, &description.columns, &identity, last_batch, state, run).boxed().await?;
     doubt::compare_fingerprints(table, description, &retyped, state, run);

@@ -157,7 +157,7 @@ impl Audit {
         for purpose in purposes {
             let version = match comparable(reader, stored, is_complete, draft).await? {
                 Ok(version) => version,
-                Err(obstacle) => return self.put_off(reader, obstacle),
+                Err(obstacle) => return self.put_off(reader, stored, obstacle),
             };
             let is_finished = match self.compare(reader, &version, purpose, draft).await {
                 Err(error) => {
@@ -172,7 +172,7 @@ impl Audit {
         Ok(())
     }
 
-    fn put_off(&self, reader: &mut QueryReader<'_>, obstacle: Obstacle) -> Result<()> {
+    fn put_off(&self, reader: &mut QueryReader<'_>, stored: &TableState, obstacle: Obstacle) -> Result<()> {
         let verify = &reader.state.verify;
         let is_under_way = verify.doubt.is_some() || verify.plan.is_some() || self.verification.plan.is_some();
         let cause = match obstacle {
@@ -181,7 +181,7 @@ impl Audit {
         };
         let gets_further = match (self.goal, obstacle) {
             (Goal::Extract, Obstacle::Syncing) => verify.doubt.is_some(),
-            (Goal::Repair, Obstacle::Syncing) => is_under_way,
+            (Goal::Repair, Obstacle::Syncing) => is_under_way || stored.sync_state.identity().is_some(),
             (Goal::Verify, Obstacle::Syncing) => reader.snapshot.source.has_given_way(),
             (Goal::Extract, Obstacle::CuratedBehind) => false,
             // The command waits for the batch, and asks again.

@@ -110,7 +110,9 @@ const ATTRIBUTES: &str = "
            a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = a.attrelid AND k.contype = 'n'
                                           AND NOT k.convalidated AND a.attnum = ANY (k.conkey)) AS not_null,
            a.atttypid, a.atttypmod, a.attnum,
-           a.atthasdef OR a.atthasmissing OR a.attnotnull OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = a.atttypid) AS defaulted,
+           a.atthasdef OR a.attnotnull OR EXISTS (SELECT FROM pg_attribute part WHERE part.atthasmissing
+               AND part.attrelid = ANY ($2::oid[] || $1) AND part.attname = a.attname)
+               OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = a.atttypid) AS defaulted,
            a.attndims::int AS dimensions, a.xmin::text AS version, a.atthasmissing, coalesce(f.oid::text, '') AS default_id,
            concat_ws(' ', a.attnum, CASE a.atttypid WHEN 'varchar'::regtype THEN 'text'::regtype::oid ELSE a.atttypid END,
                a.attcollation, CASE WHEN a.attgenerated <> '' THEN pg_get_expr(f.adbin, f.adrelid) END) AS kind,
@@ -211,7 +213,8 @@ pub async fn facts(client: &Client, name: &str) -> Result<Facts> {
         },
         ..Facts::default()
     };
-    for row in client.query_typed(ATTRIBUTES, &[(&oid, Type::OID)]).await.map_err(explain)? {
+    let parts: Vec<u32> = facts.table.partitions.iter().filter_map(|id| id.parse().ok()).collect();
+    for row in client.query_typed(ATTRIBUTES, &[(&oid, Type::OID), (&parts, Type::OID_ARRAY)]).await.map_err(explain)? {
         let name: String = get(&row, "name")?;
         let sequence: Option<String> = get(&row, "sequence")?;
         if get(&row, "set_on_update")? {
