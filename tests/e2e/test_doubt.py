@@ -8,6 +8,7 @@ from harness.machine import call
 TABLE = """CREATE TABLE t (id int PRIMARY KEY, u int NOT NULL, v int);
            INSERT INTO t VALUES (1, 1, 10), (2, 2, 20), (3, 3, 30)"""
 STRATEGIES = {"cdc": {"strategy": "cdc"}, "cursor": {"cursor": "u"}, "xmin": {"strategy": "xmin"}}
+HASHED_ARCHIVE = {"write": "append", "transform": {"drop": "v"}}
 PUBLICATION = "DO $$ BEGIN EXECUTE format('ALTER PUBLICATION %I {}', (SELECT pubname FROM pg_publication)); END $$;"
 
 
@@ -236,6 +237,32 @@ def test_an_append_table_keeps_its_old_rows_and_doubles_none(project_on):
     project = loaded(project_on, "postgres", "cursor", write="append")
     assert mended(project, "DELETE FROM t WHERE id = 1; ALTER TABLE t ALTER v TYPE text")[1] == [0, 0, 0]
     assert project.rows() == [(1, 1, "10"), (2, 2, "20"), (3, 3, "30")]
+
+
+def test_an_append_table_that_stores_hashes_doubles_no_row_when_a_column_is_dropped(project_on):
+    project = loaded(project_on, "postgres", "cursor", f"{TABLE}; ALTER TABLE t ADD w int", **HASHED_ARCHIVE)
+    project.sync("INSERT INTO t VALUES (0, 0, 0); ALTER TABLE t DROP w")
+    assert [row[0] for row in project.rows()] == [0, 1, 2, 3]
+    assert project.one("verify")["status"] == "ok"
+
+
+@pytest.mark.parametrize("transform", [{"cast": {"v": "text"}}, {"derive": {"w": "1000 / v"}, "drop": "v"}])
+def test_a_column_that_is_held_only_transformed_is_compared_as_that(project_on, transform):
+    sql = f"{TABLE}; INSERT INTO t VALUES (4, 4, 0)"
+    project = loaded(project_on, "postgres", sql=sql, transform=transform | {"where": "v > 0"})
+    assert mended(project, "ALTER TABLE t ALTER v TYPE int USING CASE id WHEN 1 THEN 100 ELSE v END")[1] == [0, 1, 0]
+    assert project.rows()[0] == (1, 1, "100" if "cast" in transform else 10)
+
+
+def test_doubt_that_keeps_arising_stops_the_table_until_its_cause_is_gone(project_on):
+    project = loaded(project_on, "postgres", "cursor")
+    for id in range(4, 25):
+        project.database.sql(f"INSERT INTO t VALUES ({id}, {id}, 0); ALTER TABLE t ALTER v TYPE int USING v + 1")
+        project.text("run", "--max-batches", 1)
+    project.database.sql("ALTER TABLE t ALTER v TYPE int USING v + 1")
+    assert "gets nowhere" in project.failure()
+    project.text("verify", "--repair")
+    project.assert_equal()
 
 
 def test_a_new_filter_is_reconciled(project_on):

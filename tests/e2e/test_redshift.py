@@ -149,6 +149,18 @@ def test_unloaded_files_become_batches_and_no_rows_start_no_statement(unloading,
     assert all(key.endswith(".parquet") for key in keys)
 
 
+def test_an_unloaded_table_is_reconciled_and_then_takes_new_rows(unloading):
+    unloading.apply(orders=UNLOAD)
+    unloading.catch_up()
+    unloading.sql(f"ALTER TABLE orders ADD tier int DEFAULT 3; INSERT INTO orders (id, at) VALUES (11, {NOW})")
+    assert unloading.result("extractor")["rows_extracted"] == 1
+    unloading.result("zone-processor")
+    assert unloading.catch_up() == [10]
+    unloading.assert_equal()
+    unloading.sql(f"INSERT INTO orders (id, at) VALUES (12, {NOW})")
+    assert unloading.catch_up() == [1]
+
+
 def test_an_unload_waits_for_a_late_commit_and_doubles_nothing(unloading):
     unloading.apply(orders=UNLOAD | {"write": "append"})
     unloading.catch_up()

@@ -95,7 +95,7 @@ def test_a_reconcile_and_a_verify_of_over_ten_invocations_each_finish_under_writ
     project.define(orders=entry)
     project.text("apply")
     project.sync()
-    project.source["rows_per_second"] = 20
+    project.source |= {"rows_per_second": 20, "schedule": "rate(1 hour)"}
     project.define(orders=entry)
     project.text("apply")
 
@@ -105,12 +105,16 @@ def test_a_reconcile_and_a_verify_of_over_ten_invocations_each_finish_under_writ
             change = "UPDATE orders SET v = v + 1, updated_at = clock_timestamp() WHERE id = %s"
             connection.execute(change, [dice.randrange(3000)])
 
-    def finish(*arguments):
-        """Returns the command's result, and how many runs it took."""
-        before = len(project.one("runs", "--limit", 500)["runs"])
-        stdout, stderr = project.start("--json", *arguments).communicate(timeout=900)
+    def count_runs(action):
+        return sum(run["action"] == action for run in project.one("runs", "--limit", 500)["runs"])
+
+    def finish(command):
+        """Returns the command's result, and how many runs of its kind it took."""
+        action = "verify" if command == "verify" else "extract"
+        before = count_runs(action)
+        stdout, stderr = project.start("--json", command).communicate(timeout=900)
         assert stdout, stderr
-        return json.loads(stdout)["tables"][0], len(project.one("runs", "--limit", 500)["runs"]) - before
+        return json.loads(stdout)["tables"][0], count_runs(action) - before
 
     project.database.sql("ALTER TABLE orders ALTER v TYPE int USING v + (id % 500 = 0 OR id = 2)::int")
     is_over = threading.Event()
@@ -119,8 +123,10 @@ def test_a_reconcile_and_a_verify_of_over_ten_invocations_each_finish_under_writ
     try:
         result, runs = finish("run")
         assert result["status"] == "ok" and result["reconciled"]["altered"] > 0 and runs > 10, result
+        print(f"The reconcile took {runs} runs.")
         result, runs = finish("verify")
-        assert (result["status"], result["source_rows"]) == ("ok", 2999) and runs > 10, result
+        assert result["status"] == "ok" and result["source_rows"] == 2999 and runs > 10, result
+        print(f"The verify took {runs} runs.")
     finally:
         is_over.set()
         writer.join()

@@ -69,7 +69,10 @@ async fn obey(
                 run.warnings.extend(history_notice(context, table).await);
             }
             Command::Release(batch) => overrides::release(context, table, &mut state, *batch, run.number).await?,
-            Command::Skip(batch) => overrides::skip(context, table, &mut state, *batch).await?,
+            Command::Skip(batch) => {
+                state.verify.proved_equal_at = None;
+                overrides::skip(context, table, &mut state, *batch).await?
+            }
             Command::RebuildCurated => request_rebuild(context, table, &mut state, run.number).await?,
             Command::Rollback(to) => {
                 let rolled_back = rollback::roll_back(context, table, stored, *to, run.number, draft).await?;

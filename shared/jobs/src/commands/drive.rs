@@ -35,7 +35,7 @@ use crate::sync::dispatch::Dispatcher;
 use crate::sync::files::Ingester;
 
 const RECEIPTS_REPORTED: u64 = 100;
-/// New doubt starts a reconcile again, so a source that never stops giving cause would hold a command for ever.
+/// New doubt starts a comparison again, so a source that never stops giving cause would hold a command for ever.
 const MOST_RESTARTS: u32 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -128,7 +128,6 @@ impl Driver<'_> {
         let mut restarts = 0;
         self.catch_up().await?;
         while restarts <= MOST_RESTARTS {
-            let batches = Claim::read(self.context, &self.table.id).await?.state.sequence;
             let request = RemoteRequest::Verify {
                 table: self.table.name.clone(),
                 repair,
@@ -137,10 +136,11 @@ impl Driver<'_> {
             };
             let Verification { mut found, is_unfinished, plan: rest } = self.remote_request(request).await?;
             self.catch_up().await?;
-            // With no plan, a run has only synced. That is progress if it has loaded something.
+
             let is_new_plan = rest.as_ref().is_some_and(|rest| begun_by.replace(rest.begun_by) != Some(rest.begun_by));
-            let is_idle = rest.is_none() && Claim::read(self.context, &self.table.id).await?.state.sequence == batches;
-            restarts += u32::from(is_new_plan || is_idle);
+            let state = Claim::read(self.context, &self.table.id).await?.state.sync_state;
+            let has_only_synced = rest.is_none() && state.resume().is_none();
+            restarts += u32::from(is_new_plan || has_only_synced);
             if is_new_plan {
                 differences.clear();
             }
@@ -150,9 +150,17 @@ impl Driver<'_> {
                 return Ok(found);
             }
             plan = rest;
+            if !repair && self.venue == Venue::Stack && self.table.schedule.is_some() && found.pending > 0 {
+                // The schedule's own runs would find the table busy, and the changes on their way would outgrow an invocation.
+                let request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
+                self.run(self.start().await, request).await;
+            }
         }
-        Err(Error::stopped("the comparison had to start again and again, since new doubt kept arising")
-            .remedy(format!("`tidemark status {}` names its cause.", self.table.id)))
+        Err(Error::stopped("the comparison gets nowhere, since doubt keeps arising or each sync fills an invocation")
+            .remedy(format!(
+                "`tidemark status {}` names any doubt. On a stack, --here gives it more time.",
+                self.table.id
+            )))
     }
 
     /// Takes a key out of all that is stored. It runs in this process.
@@ -192,7 +200,6 @@ impl Driver<'_> {
         let mut is_continuing = false;
         let order = task_to_read(self.table, FileSearch::Everything);
         let mut is_done = false;
-        let mut restarts = 0;
         while let Some(order) = order.as_ref().filter(|_| !is_done) {
             let runs = match self.venue {
                 Venue::Here => match self.runs_after(last_seen).await? {
@@ -206,7 +213,7 @@ impl Driver<'_> {
                 is_continuing = run.outcome == Outcome::Partial;
                 if run.action.is_sync() {
                     report.add(&run);
-                    restarts += u32::from(!run.doubts.is_empty());
+
                     let elsewhere = if self.venue == Venue::Stack { run.rows_read } else { 0 };
                     self.context.meter.rows_read.fetch_add(elsewhere, Ordering::Relaxed);
                     run.error.map_or(Ok(()), |error| Err(Error::stopped(error)))?;
@@ -217,13 +224,7 @@ impl Driver<'_> {
                 is_done |=
                     run.outcome == Outcome::Ok && [request.action, Action::Extract].contains(&run.action) && is_fresh;
             }
-            if !is_done && restarts > MOST_RESTARTS {
-                let causes = report.doubts.join("; ");
-                return Err(Error::stopped(format!(
-                    "the reconcile cannot finish, since new doubt keeps arising: {causes}"
-                ))
-                .remedy("Remove that cause, or use another strategy. The next run tries again."));
-            }
+
             if !is_done && request.max_batches.is_some_and(|most| report.batches >= most) {
                 report.status = Status::Partial;
                 is_done = true;

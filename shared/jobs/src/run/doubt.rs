@@ -8,6 +8,9 @@ use tidemark_core::run::{Action, Outcome, Run};
 use tidemark_core::state::SyncState;
 use tidemark_core::{Error, Result};
 
+/// Without a limit, a cause that lasts would keep a chain of runs going for ever, with the table wrong.
+const MOST_SETBACKS: u32 = 20;
+
 /// A load that has not begun has no rows to doubt.
 pub fn raise(state: &mut SyncState, run: &Run, causes: impl IntoIterator<Item = String>) {
     if state.identity().is_some() {
@@ -29,14 +32,26 @@ pub fn compare_fingerprints(
     }
 }
 
-/// Stops a table with `on_doubt: stop`, unless an operator has asked for the repair.
+/// Stops a table with `on_doubt: stop`, and one whose reconcile gets nowhere, unless an operator has asked for the repair.
 pub fn check_accepted(table: &Table, state: &mut SyncState, run: &Run) -> Result<()> {
     let Some(doubt) = &mut state.verify.doubt else { return Ok(()) };
-    doubt.is_accepted |= run.action == Action::Repair;
+    let id = &table.id;
+    if run.action == Action::Repair {
+        doubt.is_accepted = true;
+        doubt.setbacks = 0;
+    }
+    if doubt.setbacks > MOST_SETBACKS && run.action.is_sync() {
+        let causes = doubt.causes.join("; ");
+        return Err(Error::stopped(format!(
+            "the reconcile gets nowhere, since doubt keeps arising or each sync fills an invocation: {causes}"
+        ))
+        .remedy(format!(
+            "Remove the cause, and run `tidemark verify {id} --repair`. On a stack, --here gives that more time."
+        )));
+    }
     if doubt.is_accepted || table.on_doubt == OnDoubt::Reconcile || !run.action.is_sync() {
         return Ok(());
     }
-    let id = &table.id;
     Err(Error::stopped(format!("the table is in doubt, and has `on_doubt: stop`: {}", doubt.causes.join("; ")))
         .remedy(format!("`tidemark verify {id}` shows what differs, and `tidemark verify {id} --repair` mends it."))
         .or_reload())

@@ -8,6 +8,7 @@ use tidemark_core::definition::Table;
 use tidemark_core::metric::Metric;
 use tidemark_core::run::{Action, Outcome};
 use tidemark_core::schedule::Schedule;
+use tidemark_core::settings::OnFailure;
 use tidemark_core::state::{SyncState, TableState};
 use tidemark_core::{Error, Result, Timestamp};
 use tidemark_lake::curated::Version;
@@ -157,7 +158,12 @@ impl Audit {
         for purpose in purposes {
             let version = match comparable(reader, stored, is_complete, draft).await? {
                 Ok(version) => version,
-                Err(obstacle) => return self.put_off(reader, stored, obstacle),
+                Err(obstacle) => {
+                    let doubt =
+                        reader.state.verify.doubt.as_mut().filter(|_| is_complete && !reader.precedes_comparison);
+                    doubt.into_iter().for_each(|doubt| doubt.setbacks += 1);
+                    return self.put_off(reader, stored, obstacle);
+                }
             };
             let is_finished = match self.compare(reader, &version, purpose, draft).await {
                 Err(error) => {
@@ -190,9 +196,8 @@ impl Audit {
         if gets_further {
             reader.run.outcome = Outcome::Partial;
         } else if self.goal != Goal::Extract {
-            return Err(
-                Error::stopped(format!("the table cannot be verified: {cause}")).remedy("Run `tidemark run` first.")
-            );
+            return Err(Error::stopped(format!("the table cannot be verified: {cause}"))
+                .remedy("Run `tidemark run` first. If that stops for doubt, add --repair."));
         } else if reader.precedes_comparison {
             let what = if verify.doubt.is_some() { "the reconcile" } else { "a scheduled comparison" };
             reader.run.warnings.push(format!("{what} is put off: {cause}"));
@@ -298,7 +303,9 @@ fn record(reader: &mut QueryReader<'_>, plan: &ComparisonPlan) {
             false => format!("{drift} rows differ from the source. `tidemark verify {id} --repair` mends them"),
         });
     }
-    if verify.drift == 0 && verify.doubt.is_none() {
+    // A row that was mended may yet go to the quarantine, and leave its old version in place.
+    let may_reject = drift > 0 && table.curation.checks.iter().any(|check| check.action == OnFailure::Quarantine);
+    if verify.drift == 0 && verify.doubt.is_none() && plan.found.shared_keys == 0 && !may_reject {
         verify.proved_equal_at = Some(plan.begun_at);
     }
 }

@@ -49,7 +49,11 @@ pub struct Sides<'a> {
     pending: [HashMap<Hash, u32>; 2],
     /// Whether the curated table has each row's hash, since it holds the rows altered.
     has_hashes: bool,
-    /// What leaves the source's rows out by `where`.
+    /// Whether the stored hashes cover a column that is gone, so that rows can be told apart only by those that are held.
+    has_void_hashes: bool,
+    /// Columns that are worked out, and compared in place of those that the table does not hold as they are.
+    computed: Vec<Column>,
+    /// For those, and for `where`.
     transformer: Option<Transformer>,
 }
 
@@ -83,11 +87,17 @@ impl<'a> Sides<'a> {
         read.order = None;
         let mut compared = snapshot.identity.row_match.compared_names(&snapshot.schema);
         let recipe = &version.checkpoint.recipe;
-        let has_hashes = key.is_empty() && version.holds(ROW_HASH);
+        let stores_hashes = key.is_empty() && version.holds(ROW_HASH);
+        let has_void_hashes = stores_hashes && appends && snapshot.schema.dropped.iter().any(|it| !it.added_later);
+        let has_hashes = stores_hashes && !has_void_hashes;
         let is_held =
             |it: &Column| recipe.transform.passes(it) && (!recipe.ignores_new_columns || version.holds(&it.name));
         compared.retain(|name| has_hashes || snapshot.schema.columns.iter().any(|it| it.name == *name && is_held(it)));
-        let needs_engine = recipe.transform.r#where.is_some() && purpose != Purpose::FindDeletes;
+        let transform = &recipe.transform;
+        let computes = !key.is_empty()
+            && compared.len() < snapshot.schema.columns.len()
+            && !(transform.cast.is_empty() && transform.derive.is_empty());
+        let needs_engine = (computes || transform.r#where.is_some()) && purpose != Purpose::FindDeletes;
         let no_engine = || Error::stopped("this program has no engine for expressions");
         let engine = needs_engine.then(|| reader.context.expressions.as_deref().ok_or_else(no_engine)).transpose()?;
         let batch = draft.batch(
@@ -98,6 +108,9 @@ impl<'a> Sides<'a> {
         );
         let transformer =
             engine.map(|engine| Transformer::new(engine, recipe, &batch, &snapshot.schema, |_| true)).transpose()?;
+        let computed =
+            transformer.iter().flat_map(Transformer::computed).filter(|it| computes && version.holds(&it.name));
+        let computed = computed.cloned().collect();
         if purpose == Purpose::FindDeletes {
             let is_needed = |name: &String| key.contains(name) || snapshot.marker_column() == Some(name);
             read.columns.retain(|index| is_needed(&snapshot.schema.columns[*index].name));
@@ -120,7 +133,19 @@ impl<'a> Sides<'a> {
                 }
             }
         }
-        Ok(Self { reader, version, purpose, read, compared, key, pending, has_hashes, transformer })
+        Ok(Self {
+            reader,
+            version,
+            purpose,
+            read,
+            compared,
+            key,
+            pending,
+            has_hashes,
+            has_void_hashes,
+            computed,
+            transformer,
+        })
     }
 
     /// Writes what mends the range, unless it only reports. None if the two sides disagree on which rows lie in it.
@@ -169,7 +194,14 @@ impl<'a> Sides<'a> {
                 self.reader.snapshot.read(&Read { rows: range.in_source.clone(), ..self.read.clone() }).await?
             }
             Side::Curated => {
-                let fields = self.read.schema.fields().iter().cloned().chain([raw::row_hash_field().into()]);
+                let fields = self
+                    .read
+                    .schema
+                    .fields()
+                    .iter()
+                    .cloned()
+                    .chain([raw::row_hash_field().into()])
+                    .chain(self.computed.iter().map(|column| column.field().into()));
                 let curated = self.reader.context.curated(&self.reader.table.id);
                 let schema = Schema::new(fields.collect::<Vec<_>>());
                 let rows = curated.read_as_source(self.version, schema.into(), Some(&range.in_lake)).await?;
@@ -181,6 +213,7 @@ impl<'a> Sides<'a> {
             chunks,
             snapshot: &self.reader.snapshot,
             compared: &self.compared,
+            computed: &self.computed,
             key: &self.key,
             has_hashes: self.has_hashes,
             transformer: self.transformer.as_ref(),
@@ -225,7 +258,7 @@ impl<'a> Sides<'a> {
         }
 
         // With no cursor, a row can return to an earlier version, which is then rightly there twice.
-        let may_recur = self.reader.snapshot.cursor.terms.is_empty();
+        let may_recur = self.reader.snapshot.cursor.terms.is_empty() || self.has_void_hashes;
         let mut in_source = HashSet::new();
 
         let mut source = self.scan(Side::Source, range).await?;

@@ -2,10 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
+use arrow_select::filter::filter_record_batch;
 use futures::TryStreamExt;
 use tidemark_core::Result;
 use tidemark_core::ports::{Chunk, Chunks};
+use tidemark_core::schema::Column;
 use tidemark_lake::curated::Transformer;
 use tidemark_lake::hash::{Hash, hash_columns};
 use tidemark_lake::known::{identities, stored_hashes};
@@ -30,6 +33,7 @@ pub struct HashedScan<'a> {
     /// The columns that are compared, and those that identify a row.
     pub compared: &'a [String],
     pub key: &'a [String],
+    pub computed: &'a [Column],
     /// Whether the curated table stores each row's hash.
     pub has_hashes: bool,
     pub transformer: Option<&'a Transformer>,
@@ -50,7 +54,7 @@ pub struct Hashed {
 impl HashedScan<'_> {
     pub async fn next(&mut self) -> Result<Option<Hashed>> {
         let Some(chunk) = self.chunks.try_next().await? else { return Ok(None) };
-        let hashes = match self.side {
+        let mut hashes = match self.side {
             Side::Curated if self.has_hashes => stored_hashes(&chunk.rows)?,
             _ => hash_columns(&chunk.rows, self.compared)?,
         };
@@ -63,6 +67,7 @@ impl HashedScan<'_> {
             }
             Side::Curated => BooleanBuffer::new_set(hashes.len()),
         };
+        self.mix_in_computed(&chunk.rows, &live, &mut hashes)?;
         self.rows += live.count_set_bits() as u64;
         let compared = BooleanBuffer::collect_bool(hashes.len(), |row| match self.pending.get_mut(&identities[row]) {
             Some(copies @ 1..) => {
@@ -72,6 +77,22 @@ impl HashedScan<'_> {
             _ => live.value(row),
         });
         Ok(Some(Hashed { chunk, hashes, identities, compared }))
+    }
+
+    /// Only for live rows, since an expression may fail on one that `where` leaves out.
+    fn mix_in_computed(&self, rows: &RecordBatch, live: &BooleanBuffer, hashes: &mut [Hash]) -> Result<()> {
+        let Some(transformer) = self.transformer.filter(|_| !self.computed.is_empty()) else { return Ok(()) };
+        let outputs = match self.side {
+            Side::Source => {
+                transformer.transform(&filter_record_batch(rows, &BooleanArray::new(live.clone(), None))?)?
+            }
+            Side::Curated => rows.clone(),
+        };
+        let names: Vec<String> = self.computed.iter().map(|column| column.name.clone()).collect();
+        for (row, hash) in live.set_indices().zip(hash_columns(&outputs, &names)?) {
+            hashes[row] = hashes[row].wrapping_add(hash.rotate_left(1));
+        }
+        Ok(())
     }
 }
 

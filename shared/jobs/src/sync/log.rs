@@ -30,7 +30,10 @@ const LEASE_PATIENCE: Duration = Duration::from_secs(5);
 /// A load and a comparison each need a snapshot of the table, and so a run of their own.
 pub fn needs_own_run(context: &Context, table: &Table, table_state: &TableState) -> bool {
     let state = &table_state.sync_state;
-    !state.requests.paused && (state.is_loading() || !audit::due(table, state, context.clock.now()).is_empty())
+    !state.requests.paused
+        && (state.is_loading()
+            || state.verify.plan.is_some()
+            || !audit::due(table, state, context.clock.now()).is_empty())
 }
 
 #[derive(Clone, Copy)]

@@ -182,6 +182,11 @@ impl Transformer {
         Ok(Self { inputs, keep: keep.transpose()?, steps, outputs, places, absent, hashed, key: batch.key.clone() })
     }
 
+    /// The outputs that `cast` and `derive` work out.
+    pub fn computed(&self) -> impl Iterator<Item = &Column> {
+        self.outputs.iter().filter(|column| column.name.starts_with(COMPUTED))
+    }
+
     pub fn has_filter(&self) -> bool {
         self.keep.is_some()
     }

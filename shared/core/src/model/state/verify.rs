@@ -36,15 +36,18 @@ pub struct Doubt {
     pub is_passed: bool,
     /// Whether an operator has agreed to the reconcile, as `on_doubt: stop` requires.
     pub is_accepted: bool,
+    /// How many runs have sent the reconcile back to its start, or have ended a sync that was too long for it to follow.
+    pub setbacks: u32,
 }
 
 impl VerifyState {
     pub fn raise_doubt(&mut self, cause: String, run: u64) {
+        let setbacks = self.doubt.as_ref().map_or(0, |doubt| doubt.setbacks + u32::from(doubt.noticed_by != run));
         let mut causes = self.doubt.take().map(|doubt| doubt.causes).unwrap_or_default();
         if causes.len() < MOST_CAUSES && !causes.contains(&cause) {
             causes.push(cause);
         }
-        self.doubt = Some(Doubt { causes, noticed_by: run, is_passed: false, is_accepted: false });
+        self.doubt = Some(Doubt { causes, noticed_by: run, is_passed: false, is_accepted: false, setbacks });
         self.void_comparisons(run);
     }
 

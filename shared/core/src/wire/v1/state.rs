@@ -196,6 +196,7 @@ impl From<Progress> for SyncState {
             noticed_by: 0,
             is_passed: false,
             is_accepted: true,
+            setbacks: 0,
         });
         Self {
             phase,

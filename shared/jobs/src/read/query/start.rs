@@ -49,7 +49,10 @@ impl<'a> QuerySource<'a> {
         let identity = follow_source(context, table, &opened, &mut state, last_batch, run).await?;
         prepare_bookmark(table, &opened, &mut state, run)?;
 
-        let may_advance = state.resume().is_none() && backfill.is_none() && !state.requests.paused;
+        // An unload takes several runs, and a reconcile follows only a sync that fits in one. So its new rows wait.
+        let is_reconciling = state.verify.doubt.as_ref().is_some_and(|doubt| doubt.is_passed);
+        let yields = is_reconciling && table.strategy.traits().is_written_by_source;
+        let may_advance = !yields && state.resume().is_none() && backfill.is_none() && !state.requests.paused;
         let candidate = take_snapshot(self, source.as_ref(), may_advance, &mut state, run).await?;
         let description = source.description();
         check_still_the_same(table, &opened, &description, &identity, &state)?;

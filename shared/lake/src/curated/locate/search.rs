@@ -98,8 +98,15 @@ impl Search<'_> {
     /// and that has no equal, cancels one that agrees with it in the original columns.
     pub async fn skip_rows_held(&self, located: &mut Located) -> Result<()> {
         let schema = self.batch.schema();
-        let all = schema.names();
-        let original = schema.original_names();
+        let stores_hashes = self.schema.field_by_name(ROW_HASH).is_some();
+        // Stored hashes that cover a column which is gone match no row, so the columns that the table holds must do.
+        let has_void_hashes = stores_hashes && schema.dropped.iter().any(|column| !column.added_later);
+        let usable = |mut names: Vec<String>| {
+            names.retain(|name| !has_void_hashes || self.schema.field_by_name(name).is_some());
+            names
+        };
+        let all = usable(schema.names());
+        let original = usable(schema.original_names());
         let newest = schema.columns.iter().filter(|column| column.added_later).max_by_key(|column| column.id);
         let both_hashes = |rows: &RecordBatch| {
             let newest = newest.and_then(|column| rows.column_by_name(&column.name));
@@ -114,7 +121,7 @@ impl Search<'_> {
             offered.entry(group).or_default().push_back((hash, position))
         })
         .await?;
-        if self.schema.field_by_name(ROW_HASH).is_some() {
+        if stores_hashes && !has_void_hashes {
             let (columns, by_row) = self.row_hashes();
             let cancel = |group, (), _: &str, _| {
                 located.skipped.extend(offered.get_mut(&group).and_then(VecDeque::pop_front).map(|it| it.1))

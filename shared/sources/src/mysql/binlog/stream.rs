@@ -254,8 +254,9 @@ impl Stream {
 
     /// For every table that has not passed this place.
     fn doubt_all(&mut self, subscriptions: &mut [Subscription], cause: &str) {
-        let needs_it = |subscription: &&mut Subscription| {
-            self.open.as_ref().is_none_or(|open| !subscription.passed.includes(&open.id))
+        let needs_it = |subscription: &&mut Subscription| match &self.open {
+            Some(open) => !subscription.passed.includes(&open.id),
+            None => !subscription.passed.includes(&self.passed) || self.passed.includes(&subscription.passed),
         };
         subscriptions.iter_mut().filter(needs_it).for_each(|subscription| subscription.changes.doubt(cause));
         if self.open.as_ref().is_some_and(|open| !open.has_begun) {
