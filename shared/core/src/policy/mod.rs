@@ -21,3 +21,4 @@ pub use guard::DeleteCount;
 pub use mode::{Capabilities, DoubtEnd, Loss, Reread, SyncMode, check_pair};
 pub use strategy::{BulkRead, Databases, Reader, StrategyTraits, WatermarkKind};
 pub use write::WriteTraits;
+
