@@ -21,4 +21,3 @@ pub use guard::DeleteCount;
 pub use mode::{Capabilities, DoubtEnd, Loss, Reread, SyncMode, check_pair};
 pub use strategy::{BulkRead, Databases, Reader, StrategyTraits, WatermarkKind};
 pub use write::WriteTraits;
-
