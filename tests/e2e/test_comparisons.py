@@ -21,9 +21,15 @@ KEYS = {
     },
 }
 NUMBERS = {"postgres": "generate_series(1, 40) AS n", "mariadb": "(SELECT seq AS n FROM seq_1_to_40) AS numbers"}
+IN_EVERY_RUN = ["bigint", 'text COLLATE "und-x-icu"', "varchar(9)"]
+CASES = [
+    pytest.param(engine, key, marks=[] if key in IN_EVERY_RUN else pytest.mark.full)
+    for engine in KEYS
+    for key in KEYS[engine]
+]
 
 
-@pytest.mark.parametrize(("engine", "key"), [(engine, key) for engine in KEYS for key in KEYS[engine]])
+@pytest.mark.parametrize(("engine", "key"), CASES)
 def test_ranges_of_any_key_find_each_difference_once(project_on, engine, key):
     project = project_on(engine)
     rows = f"INSERT INTO t SELECT {KEYS[engine][key]}, n % 2, n, n FROM {NUMBERS[engine]}"

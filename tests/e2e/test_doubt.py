@@ -9,6 +9,8 @@ TABLE = """CREATE TABLE t (id int PRIMARY KEY, u int NOT NULL, v int);
            INSERT INTO t VALUES (1, 1, 10), (2, 2, 20), (3, 3, 30)"""
 STRATEGIES = {"cdc": {"strategy": "cdc"}, "cursor": {"cursor": "u"}, "xmin": {"strategy": "xmin"}}
 HASHED_ARCHIVE = {"write": "append", "transform": {"drop": "v"}}
+# The cursor takes the same path as the log, once the change has been noticed.
+LOG_AND_IN_FULL_CURSOR = ["cdc", pytest.param("cursor", marks=pytest.mark.full)]
 PUBLICATION = "DO $$ BEGIN EXECUTE format('ALTER PUBLICATION %I {}', (SELECT pubname FROM pg_publication)); END $$;"
 
 
@@ -45,7 +47,7 @@ def test_a_rewrite_of_values_is_reconciled_even_for_a_row_that_changed_just_befo
     assert_harmless(project, "SELECT 1")
 
 
-@pytest.mark.parametrize("strategy", ["cdc", "cursor"])
+@pytest.mark.parametrize("strategy", LOG_AND_IN_FULL_CURSOR)
 @pytest.mark.parametrize("flavour", mysql.FLAVOURS)
 def test_a_narrower_type_or_another_label_is_reconciled(project_on, flavour, strategy):
     table = """CREATE TABLE t (id int PRIMARY KEY, u int, v datetime(6), e enum('a', 'b'));
@@ -181,7 +183,7 @@ def test_pt_online_schema_change_needs_no_command_in_mariadb(project_on):
     project.assert_equal()
 
 
-@pytest.mark.parametrize("strategy", ["cdc", "cursor"])
+@pytest.mark.parametrize("strategy", LOG_AND_IN_FULL_CURSOR)
 @pytest.mark.parametrize("entry", [{"write": "history"}, {"deletes": "flag"}])
 def test_a_changed_type_keeps_the_past_and_sets_aside_what_it_cannot_hold(project_on, strategy, entry):
     project = loaded(project_on, "postgres", strategy, **entry)
@@ -254,6 +256,7 @@ def test_a_column_that_is_held_only_transformed_is_compared_as_that(project_on, 
     assert project.rows()[0] == (1, 1, "100" if "cast" in transform else 10)
 
 
+@pytest.mark.full
 def test_doubt_that_keeps_arising_stops_the_table_until_its_cause_is_gone(project_on):
     project = loaded(project_on, "postgres", "cursor")
     for id in range(4, 25):
@@ -272,7 +275,7 @@ def test_a_new_filter_is_reconciled(project_on):
     assert project.rows() == [(2, 2, 20), (3, 3, 30)]
 
 
-@pytest.mark.parametrize("strategy", ["cdc", "cursor"])
+@pytest.mark.parametrize("strategy", LOG_AND_IN_FULL_CURSOR)
 def test_on_doubt_stop_loads_nothing_until_an_operator_repairs(project_on, strategy):
     project = loaded(project_on, "postgres", strategy, on_doubt="stop")
     before = project.rows()
@@ -300,6 +303,7 @@ def test_a_reconcile_resumes_starts_again_on_new_doubt_and_is_owed_again_after_a
     project.assert_equal()
 
 
+@pytest.mark.full
 def test_a_reconcile_is_held_by_the_mass_delete_guard_across_its_runs(project_on):
     rows = "INSERT INTO t SELECT n, n, n FROM generate_series(4, 4000) n"
     project = loaded(project_on, "postgres", sql=f"{TABLE}; {rows}")

@@ -101,6 +101,7 @@ def test_a_standby_that_lagged_behind_the_lake_stops_the_table_even_once_its_log
     assert "only copy" in project.failure() and len(project.rows()) == 4
 
 
+@pytest.mark.full
 def test_a_failover_slot_carries_on_with_no_reconcile(pair):
     project, standby = pair(Cluster18)
     database = project.database

@@ -155,7 +155,7 @@ def test_a_system_versioned_table_is_listed_and_followed_in_mariadb(project_on, 
     assert_follows(project, "UPDATE t SET v = 'x' WHERE id = 1; DELETE FROM t WHERE id = 2; DELETE HISTORY FROM t")
 
 
-@pytest.mark.parametrize("engine", ["postgres", *mysql.FLAVOURS])
+@pytest.mark.parametrize("engine", ["postgres", "mariadb", pytest.param("mysql", marks=pytest.mark.full)])
 def test_a_read_gives_way_to_a_waiting_alter_table_and_then_goes_on(project_on, engine):
     project = project_on(engine)
     project.source |= {"rows_per_second": 5, "connections": 1}
@@ -175,6 +175,7 @@ def test_a_read_gives_way_to_a_waiting_alter_table_and_then_goes_on(project_on, 
     project.assert_equal()
 
 
+@pytest.mark.full
 def test_a_read_of_sqlite_gives_way_to_a_writer(tmp_path):
     command = Command(tmp_path, {"url": "sqlite:shop.db", "rows_per_second": 20_000})
     with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None, timeout=2)) as writer:
