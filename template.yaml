@@ -38,13 +38,15 @@ Parameters:
     Default: 1769
     MinValue: 512
     MaxValue: 10240
-    Description: For the extractor and the zone processor. 1769 gives one whole CPU.
+    Description: The memory of the extractor and the zone processor. 1769 gives one whole CPU.
   TimeoutSeconds:
     Type: Number
     Default: 900
     MinValue: 10
     MaxValue: 900
-    Description: For one invocation. Longer work continues in the next.
+    Description: >-
+      The time limit of one invocation. Longer work continues in the next. With MSK it must be at most 840, or the
+      default, which then gives the zone processor 840.
   FilesBucket:
     Type: String
     Default: ""
@@ -56,7 +58,7 @@ Parameters:
     Type: String
     Default: ""
     AllowedPattern: "^(arn:[a-z-]+:kinesis:.+)?$"
-    Description: A Kinesis stream to load records from.
+    Description: A Kinesis stream to load records from, starting at its oldest.
   KafkaClusterArn:
     Type: String
     Default: ""
@@ -71,7 +73,8 @@ Parameters:
     Default: 5
     MinValue: 2
     MaxValue: 1000
-    Description: How many extractors run at once, over all tables and their ranges.
+    Description: >-
+      How many extractors run at once, over all tables and their ranges, and how many zone processors read their queue.
   SparkJob:
     Type: String
     Default: "false"
@@ -108,6 +111,7 @@ Parameters:
     Type: Number
     Default: 90
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
+    Description: How long the functions' logs are kept.
   AlarmEmail:
     Type: String
     Default: ""
@@ -116,7 +120,7 @@ Parameters:
     Type: Number
     Default: 5000000000
     MinValue: 1
-    Description: "The alarm for a source that keeps more of its log than this for `strategy: cdc`."
+    Description: "An alarm fires when a source keeps more of its log than this for `strategy: cdc`."
   TableMetrics:
     Type: String
     Default: "false"

@@ -19,6 +19,7 @@ Parameters:
     Default: 5432
     MinValue: 1
     MaxValue: 65535
+    Description: The port that is opened in that group.
   Redshift:
     Type: String
     Default: none

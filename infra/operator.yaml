@@ -5,6 +5,7 @@ Parameters:
   StackName:
     Type: String
     Default: tidemark
+    Description: The name of the Tidemark stack to operate.
   DatabasePrefix:
     Type: String
     Description: That stack's output of the same name.

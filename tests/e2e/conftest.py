@@ -8,6 +8,7 @@ from harness.inbox import Inbox
 from harness.postgres import Cluster, Database
 from harness.project import Project
 from harness.seaweedfs import SeaweedFS
+from harness.transcript import Reader
 
 
 def pytest_addoption(parser):
@@ -61,6 +62,16 @@ def database(cluster):
 @pytest.fixture
 def project(tmp_path, database):
     return Project(tmp_path, database)
+
+
+@pytest.fixture
+def reader(tmp_path, cluster):
+    """Of the manual. `init` names a source after its database, so this one has the name that the manual uses."""
+    database = Database(cluster, name="shop")
+    yield Reader(tmp_path, database)
+    database.close()
+    with cluster.connect("postgres") as admin:
+        admin.execute("DROP DATABASE shop WITH (FORCE)")
 
 
 @pytest.fixture(scope="session")

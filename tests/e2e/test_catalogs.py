@@ -228,7 +228,7 @@ def test_a_rollback_past_the_services_expiry_uses_the_raw_zone_or_says_that_it_c
 
 
 def test_erase_says_what_it_cannot_promise_and_the_other_commands_work(loaded, catalog):
-    assert "shop.t" in manual.follow(loaded, "docs/catalogs.md", "Choosing a catalog")
+    assert "shop.t" in manual.follow(loaded, "docs/s3-tables.md", "Without a stack")
     erasure = loaded.one("erase", "t", 3, "--yes")
     assert erasure["curated_rows"] == 1
     assert ("18 days" if catalog.is_s3_tables else "orphan files") in erasure["warnings"][0]

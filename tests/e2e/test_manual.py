@@ -1,6 +1,7 @@
 """The manual's examples. Those that need a stack are followed in test_stack_manual.py."""
 
 import json
+import os
 import re
 
 import jsonschema
@@ -9,9 +10,12 @@ import pyarrow.parquet
 import pytest
 import yaml
 
+import reference
 from harness import manual
 from harness.command import Command
-from harness.machine import REPOSITORY, call
+from harness.machine import BINARIES, REPOSITORY, call
+from harness.manual import TUTORIAL
+from harness.transcript import is_shown
 
 SCHEMA = json.loads((REPOSITORY / "infra/tidemark.schema.json").read_text())
 DEFINITIONS = {
@@ -41,14 +45,56 @@ def test_a_definition_is_valid_to_the_command_and_to_the_schema(command, name, r
     jsonschema.validate(yaml.safe_load(DEFINITIONS[name]), SCHEMA)
 
 
-def test_the_schema_is_current_and_the_manual_names_each_of_its_keys(command):
+def test_the_schema_is_current(command):
     assert json.loads(command.text("schema")[0]) == SCHEMA, "Run `tidemark schema > infra/tidemark.schema.json`."
     with pytest.raises(jsonschema.ValidationError, match="cursur"):
         jsonschema.validate({"sources": {"shop": {"url": "x", "tables": {"t": {"cursur": "id"}}}}}, SCHEMA)
-    keys = {key for entry in [SCHEMA, *SCHEMA["definitions"].values()] for key in entry.get("properties", {})}
-    parameters = re.findall(r"^  (\w+):", (REPOSITORY / "template.yaml").read_text().split("Conditions:")[0], re.M)
-    text = "".join((REPOSITORY / page).read_text() for page in manual.PAGES)
-    assert [key for key in [*keys, *parameters] if not re.search(rf"`{key}[`:]|\b{key}: |^{key}:", text, re.M)] == []
+
+
+@pytest.mark.parametrize("page", reference.PAGES, ids=lambda page: page.name)
+def test_the_generated_reference_is_current(page):
+    generated = reference.generated(page, BINARIES / "tidemark")
+    if os.environ.get("TIDEMARK_BLESS"):
+        page.write_text(generated)
+    assert page.read_text() == generated, "Run this with TIDEMARK_BLESS=1."
+
+
+def test_the_reference_refuses_a_key_that_is_missing_unknown_or_doubled():
+    page = (REPOSITORY / "docs/definition.md").read_text()
+    for wrong in ["cursur", "order"]:
+        with pytest.raises(ValueError, match=rf"for \['TableEntry.cursor'\], and not for \['TableEntry.{wrong}'\]"):
+            reference.check_each_key_has_one_row(page.replace("| `cursor` |", f"| `{wrong}` |"))
+
+
+def unnamed(words, page):
+    """Those that the page does not have as code."""
+    text = (REPOSITORY / "docs" / page).read_text()
+    assert words
+    return {word for word in words if f"`{word}`" not in text}
+
+
+def test_the_reference_names_each_output_metric_and_column():
+    assert unnamed(reference.template("template.yaml")["Outputs"], "parameters.md") == set()
+    metrics = re.findall(r"^    (\w+),$", (REPOSITORY / "shared/core/src/metric.rs").read_text(), re.MULTILINE)
+    assert unnamed(metrics, "metrics.md") == set()
+    sources = [REPOSITORY / "shared" / crate / "src" for crate in ["core", "lake", "jobs"]]
+    code = "".join(file.read_text() for source in sources for file in source.rglob("*.rs"))
+    assert unnamed(re.findall(r'const \w+: &str = "(_tm_\w+)"', code), "columns.md") == set()
+
+
+def test_the_reference_names_each_json_field_of_the_main_commands(project):
+    fields = set()
+    project.create("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)", cursor="id")
+    for command in ["plan", "check", "run", "runs", "status", "verify", "maintain", "lineage t", "lineage t --key 1"]:
+        json.loads(project.text("--json", *command.split())[0], object_hook=fields.update)
+    assert unnamed(fields, "json.md") == set()
+
+
+def test_the_readme_lists_each_page_and_the_code_names_only_pages_that_exist():
+    readme = (REPOSITORY / "README.md").read_text()
+    assert [page for page in manual.PAGES[1:] if f"({page})" not in readme.partition("## Manual")[2]] == []
+    named = call("git", "grep", "-hoE", r"docs/[a-z0-9-]+\.md", cwd=REPOSITORY).split()
+    assert "docs/runbooks.md" in named and set(named) <= set(manual.PAGES)
 
 
 @pytest.mark.parametrize("page", manual.PAGES)
@@ -65,22 +111,37 @@ def test_links_lead_somewhere_and_a_test_follows_each_section_that_has_commands(
 
 
 def test_the_demo_and_the_completions(command, tmp_path):
-    assert "The shop and its lake are in tidemark-demo" in manual.follow(command, "README.md", "Try it")
+    assert "The shop and its lake are in tidemark-demo" in command.text("demo")[0]
     script = command.text("completions", "bash")[0]
     trial = 'COMP_WORDS=(tidemark line); COMP_CWORD=1; _tidemark tidemark line tidemark; echo "${COMPREPLY[@]}"'
     assert call("bash", input=f"{script}\n{trial}") == "lineage\n"
 
 
-def test_taking_over_from_a_glue_job(project):
-    project.database.sql("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders SELECT generate_series(1, 5)")
-    project.define(orders={"cursor": "id"})
-    manual.follow(project, "docs/recipes.md", "Moving over from Glue job bookmarks")
-    assert [run["rows_extracted"] for run in project.one("runs")["runs"] if run["batch"]] == [2, 3]
-    project.assert_equal("orders")
+def test_the_tutorial_up_to_the_stack(reader):
+    reader.follow(TUTORIAL, manual.transcripts(TUTORIAL)[:-1])
+    assert [order[0] for order in reader.rows("orders")] == [101, 102, 103, 104, 105, 106]
+    reader.assert_equal("orders", "orders")
+    reader.assert_equal("customers", "customers")
+    (attaching,) = manual.blocks(manual.sections("docs/querying.md")["DuckDB"], "sh")
+    assert " 6 " in reader.shell(attaching)
+
+
+@pytest.mark.parametrize("page", [page for page in manual.PAGES if page != TUTORIAL and manual.transcripts(page)])
+def test_a_page_shows_what_its_commands_print(reader, page):
+    reader.environment |= re.findall(r"^export (TIDEMARK_\w+)=(.*)", (REPOSITORY / page).read_text(), re.MULTILINE)
+    reader.follow(TUTORIAL, ["1. Create a sample shop"])
+    reader.follow(page, manual.transcripts(page))
+
+
+def test_only_durations_and_what_is_left_out_may_differ_from_a_transcript():
+    printed = "$ run\n2 tables\n3 rows in 0.1 s\n$ status\nok\n"
+    assert is_shown(printed, "$ run\n...\n3 rows in 12.5 s\n$ status\nok\n")
+    assert not is_shown(printed, printed.replace("3 rows", "4 rows"))
+    assert not is_shown(printed, "$ run\n...\nok\n")
 
 
 def test_the_files_of_dms(inbox):
-    inbox.config.write_text(DEFINITIONS["docs/recipes.md SQL Server, Oracle and others, through DMS"])
+    inbox.config.write_text(DEFINITIONS["docs/from-dms.md Keep DMS, and merge its files"])
     (folder := inbox.folder / "dms/dbo/invoices").mkdir(parents=True)
     for name, operations, total in [("20250301-101500123", ["D", "U"], 9), ("LOAD00000001", ["I", "I"], 5)]:
         rows = pyarrow.table({"Op": operations, "id": [1, 2], "total": [total, total]})

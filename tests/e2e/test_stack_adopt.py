@@ -92,7 +92,7 @@ def test_a_new_stack_takes_over_the_lake_that_a_deleted_one_has_left(project, tm
     cloudformation.get_waiter("stack_delete_complete").wait(StackName="earlier", WaiterConfig={"Delay": 1})
     emulator.deploy(built, "tidemark", ["Name=acme2"])
     project.options = []
-    manual.follow(project, "docs/deploying.md", "Upgrading and deleting", {"TABLE": kept["StateTable"]})
+    manual.follow(project, "docs/upgrading.md", "Reuse the lake of a deleted stack", {"TABLE": kept["StateTable"]})
     project.options = ["--stack", "tidemark"]
     assert project.sync("INSERT INTO t VALUES (3)") == 1
     project.assert_holds(emulator.catalog.load_table("acme2_curated.shop_t").scan().to_arrow(), "t")

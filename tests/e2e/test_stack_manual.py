@@ -1,13 +1,16 @@
-"""The README, the recipes and the runbooks, followed on the deployed template with only the operator's policy."""
+"""The tutorial, the guides and the runbooks, followed on the deployed template with only the operator's policy."""
 
 import json
 import uuid
 
+import duckdb
 import pytest
+import sqlglot
 
 from harness import manual
 from harness.emulator import stage_debug_build
 from harness.machine import REPOSITORY, wait_for
+from harness.manual import TUTORIAL
 from harness.runtime import sample_event
 from harness.servers import PASSWORD
 
@@ -18,7 +21,7 @@ ORDERS = "CREATE TABLE orders (id int PRIMARY KEY, v int); INSERT INTO orders VA
 def outputs(emulator, tmp_path_factory):
     secret = json.dumps({"password": PASSWORD})
     emulator.client("secretsmanager").create_secret(Name="tidemark/shop", SecretString=secret)
-    return emulator.deploy(stage_debug_build(tmp_path_factory.mktemp("built")), "tidemark")
+    return emulator.deploy(stage_debug_build(tmp_path_factory.mktemp("built")), "tidemark", ["Name=acme"])
 
 
 @pytest.fixture(scope="module")
@@ -62,18 +65,40 @@ def assert_status_explains_a_failure(shop, cause):
     assert cause in shop.text("status")[1]
 
 
+def test_the_tutorial_on_the_stack_whose_selftest_leaves_nothing(reader, emulator, outputs, operator):
+    """It comes first, since `apply` would also name the tables that the other tests leave. `outputs` is step 8."""
+    reader.follow(TUTORIAL, ["1. Create a sample shop"])
+    reader.environment |= operator
+    reader.follow(TUTORIAL, ["9. Test the stack, and load"])
+    manual.follow(reader, TUTORIAL, "9. Test the stack, and load")
+
+    # DuckDB stands in for Athena, on the table of that name in Glue.
+    (query,) = manual.blocks(manual.sections(TUTORIAL)["10. Query in Athena"], "sql")
+    table = sqlglot.parse_one(query, "athena").find(sqlglot.exp.Table)
+    rows = emulator.catalog.load_table((table.db, table.name)).scan().to_arrow()
+    found = duckdb.from_arrow(rows).query("t", query.replace(table.sql(), "t")).fetchall()
+    assert len(found) == 3 and found == reader.database.sql(query.replace(table.sql(), "orders"))
+
+    listed = emulator.client("s3").list_objects_v2(Bucket=outputs["Bucket"])["Contents"]
+    records = emulator.client("dynamodb").scan(TableName=outputs["StateTable"])["Items"]
+    databases = [f"{outputs['DatabasePrefix']}_{zone}" for zone in ["source", "raw", "curated"]]
+    tables = [emulator.client("glue").get_tables(DatabaseName=name)["TableList"] for name in databases]
+    assert "selftest" not in str([listed, records, tables])
+
+
 def test_a_newcomer_deploys_and_recovers_from_a_changed_password(project, emulator, outputs, operator):
     cluster, secrets, database = project.database.cluster, emulator.client("secretsmanager"), project.database
     database.sql(f"{ORDERS}; CREATE ROLE {database.name} LOGIN PASSWORD '{PASSWORD}' IN ROLE reader")
     url = f"postgres://{database.name}@127.0.0.1:{cluster.port}/{database.name}"
     project.environment = {"PGPASSWORD": PASSWORD}
-    said = manual.follow(project, "README.md", "Use it", {"postgres://user@localhost/shop": url})
+    said = "".join(project.text("init", url) + project.text("run"))
     project.assert_equal("orders", "orders")
 
     project.config.write_text(project.config.read_text().replace("# secret:", "secret:"))
     project.environment, project.reader_properties = operator, emulator.reader_properties()
     secret = secrets.create_secret(Name=f"tidemark/{database.name}", SecretString=json.dumps({"password": PASSWORD}))
-    said += manual.follow(project, "README.md", "Deploy it") + manual.follow(project, "docs/deploying.md", "Deploying")
+    said += manual.follow(project, "docs/deploying.md", "Deploying")
+    said += "".join(project.text("--stack", "tidemark", "run"))
     assert f"create-secret --name '{secret['Name']}'" in said
     project.environment, project.source_name = operator | {"TIDEMARK_STACK": "tidemark"}, database.name
     project.assert_equal("orders", "orders")
@@ -99,20 +124,6 @@ def test_init_reads_a_source_through_the_stack_and_the_operator_cannot(shop):
     init = ["init", shop.source["url"], "--secret", "tidemark/shop"]
     assert "AccessDenied" in shop.text(*init, "--here", code=1)[1]
     assert shop.one(*init)["name"].endswith(".orders")
-
-
-def test_the_selftest_passes_and_leaves_nothing(shop, emulator, outputs):
-    shop.database.sql(ORDERS)
-    shop.define(orders={})
-    shop.text("apply")
-    report = manual.follow(shop, "docs/deploying.md", "Testing a stack")
-    assert f"ok       the source {shop.source_name}" in report and report.count("skipped") == 1
-    assert PASSWORD not in report
-    listed = emulator.client("s3").list_objects_v2(Bucket=outputs["Bucket"])["Contents"]
-    records = emulator.client("dynamodb").scan(TableName=outputs["StateTable"])["Items"]
-    databases = [f"{outputs['DatabasePrefix']}_{zone}" for zone in ["source", "raw", "curated"]]
-    tables = [emulator.client("glue").get_tables(DatabaseName=name)["TableList"] for name in databases]
-    assert "selftest" not in str([listed, records, tables])
 
 
 def test_a_changed_key(shop):
@@ -204,10 +215,14 @@ def test_airflow_and_step_functions(shop, emulator, outputs):
 
     load(shop)
     shop.database.sql("INSERT INTO orders VALUES (3, 3)")
-    assert '"rows_extracted"' in manual.follow(shop, "docs/recipes.md", "From Airflow", {"shop": shop.source_name})
+    assert '"rows_extracted"' in manual.follow(
+        shop, "docs/orchestration.md", "From Airflow", {"shop": shop.source_name}
+    )
     shop.assert_equal("orders", "orders")
 
-    payload, pattern = map(recipe, manual.blocks(manual.sections("docs/recipes.md")["From Step Functions"], "json"))
+    payload, pattern = map(
+        recipe, manual.blocks(manual.sections("docs/orchestration.md")["From Step Functions"], "json")
+    )
     take = emulator.listen(json.loads(pattern))
     shop.database.sql("INSERT INTO orders VALUES (4, 4)")
     emulator.client("lambda").invoke(FunctionName=outputs["Scheduler"], Payload=payload)

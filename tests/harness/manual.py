@@ -6,23 +6,39 @@ import shlex
 from harness.command import Command
 from harness.machine import REPOSITORY
 
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (REPOSITORY / "docs").glob("*.md"))]
+PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{page.name}" for page in (REPOSITORY / "docs").glob("*.md"))]
+TUTORIAL = "docs/tutorial.md"
 
 
 def sections(page: str) -> dict[str, str]:
     """By heading, or by the bold words that open a paragraph of the README."""
-    opening = r"^(?:#+ (.*)|\*\*(\w+ it)\*\*)"
-    parts = re.split(opening, (REPOSITORY / page).read_text(), flags=re.MULTILINE)[1:]
-    return {heading or bold: text for heading, bold, text in zip(parts[::3], parts[1::3], parts[2::3], strict=True)}
+    found: dict[str, str] = {}
+    heading, is_code = "", False
+    for line in (REPOSITORY / page).read_text().splitlines(keepends=True):
+        is_code ^= line.startswith("```")
+        if not is_code and (opening := re.match(r"#+ (.*)|\*\*(\w+ it)\*\*", line)):
+            heading = opening[1] or opening[2]
+        found[heading] = found.get(heading, "") + line
+    return found
+
+
+def fenced(text: str) -> list[tuple[str, str]]:
+    """Each block of code, after its language."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", text, flags=re.MULTILINE | re.DOTALL)
 
 
 def blocks(text: str, language: str) -> list[str]:
-    return re.findall(rf"^```{language}\n(.*?)^```", text, flags=re.MULTILINE | re.DOTALL)
+    return [block for found, block in fenced(text) if found == language]
+
+
+def transcripts(page: str) -> list[str]:
+    """The headings of the sections that show commands with their output."""
+    return [heading for heading, text in sections(page).items() if blocks(text, "console")]
 
 
 def commands(text: str) -> list[str]:
     """The arguments of each line that calls `tidemark`."""
-    return re.findall(r"^(?:tidemark|cargo run --) (.*)", "".join(blocks(text, "sh")), flags=re.MULTILINE)
+    return re.findall(r"^tidemark (.*)", "".join(blocks(text, "sh")), flags=re.MULTILINE)
 
 
 def follow(command: Command, page: str, heading: str, replacements: dict[str, str] | None = None) -> str:

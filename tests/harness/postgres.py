@@ -80,9 +80,9 @@ class Cluster(PrivateServer):
 
 
 class Database:
-    def __init__(self, cluster: Cluster, options: str = "") -> None:
+    def __init__(self, cluster: Cluster, options: str = "", name: str = "") -> None:
         self.cluster = cluster
-        self.name = f"test_{uuid.uuid4().hex[:12]}"
+        self.name = name or f"test_{uuid.uuid4().hex[:12]}"
         with cluster.connect("postgres") as admin:
             # With fsync off, copying the files is cheaper than logging each of their pages.
             strategy = "STRATEGY FILE_COPY" if admin.info.server_version >= 150000 else ""
