@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-/// Moves only what changed from your databases, files and streams into Parquet and Iceberg tables.
+/// Loads databases, files and streams incrementally into Parquet and Iceberg tables.
 #[derive(Parser)]
 #[command(name = "tidemark", version)]
 pub struct Arguments {
@@ -54,7 +54,7 @@ pub enum Command {
         #[arg(long, value_name = "NUMBER")]
         to: Option<u64>,
     },
-    /// Copy the definition's lake into a new stack, which then carries on with it
+    /// Copy the definition's lake into a new stack, which then continues loading it
     Adopt {
         /// Copy the lake that a deleted stack has left, by that stack's Name
         #[arg(long, value_name = "NAME", requires = "state_table")]
@@ -65,9 +65,9 @@ pub enum Command {
     },
     /// Say what the next run would do, or with --stack what `apply` would lead to. Changes nothing
     Plan(Tables),
-    /// Drive a throw-away table through a stack, and name what does not work
+    /// Send a temporary table through a stack, and report what does not work
     Selftest,
-    /// List or send again what a stack's functions gave up on
+    /// List or redrive the messages in a stack's dead-letter queues
     #[command(subcommand)]
     DeadLetters(DeadLetterCommand),
     /// Print completions for a shell
@@ -80,7 +80,7 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum TableCommand {
-    /// Test access, and say what each table's strategy cannot see
+    /// Test access, and say which changes each table's strategy would miss
     Check(Tables),
     /// Bring tables up to date now, and wait
     Run(RunArguments),
@@ -96,7 +96,9 @@ pub enum TableCommand {
     },
     /// Print the rows of a curated table
     Show {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
         table: String,
+        /// How the rows are printed
         #[arg(long, value_enum, default_value_t = Format::Table)]
         format: Format,
         /// How many rows to print [default: 100 as a table, otherwise all]
@@ -110,6 +112,7 @@ pub enum TableCommand {
     Attach(Tables),
     /// Trace a table's columns to their source, or a row to its runs and files
     Lineage {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
         table: String,
         /// The row's key: one value for each of its columns
         #[arg(long, num_args = 1.., allow_negative_numbers = true, value_name = "VALUE")]
@@ -142,7 +145,7 @@ pub enum TableCommand {
         #[arg(long, allow_hyphen_values = true)]
         to: Option<String>,
     },
-    /// List the files and rows that were refused, or try them again
+    /// List the files and rows that were rejected, or try them again
     #[command(subcommand)]
     Quarantine(QuarantineCommand),
     /// Publish, or leave out, a batch that a check has blocked
@@ -150,14 +153,19 @@ pub enum TableCommand {
     Batch(BatchCommand),
     /// Take a curated table back to how an earlier run left it
     Rollback {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
         table: String,
         /// The run's number, from `tidemark runs`
         run: u64,
     },
-    /// Make a curated table anew from the raw zone, as the definition now describes it
-    Rebuild { table: String },
-    /// Remove one key from all that is stored, for good, and keep it out of later runs
+    /// Rebuild a curated table from the raw zone, as the definition now describes it
+    Rebuild {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
+        table: String,
+    },
+    /// Permanently remove one key from every zone, and keep it out of later runs
     Erase {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
         table: String,
         /// One for each column of the key
         #[arg(required = true, allow_negative_numbers = true)]
@@ -166,8 +174,9 @@ pub enum TableCommand {
         #[arg(long, short)]
         yes: bool,
     },
-    /// Apply a `mask` that was added after its column was loaded to all that is stored, for good
+    /// Permanently apply a new `mask` to the values that are already stored
     Mask {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
         table: String,
         /// Confirm: this cannot be undone, and the table loses its earlier snapshots
         #[arg(long, short)]
@@ -175,12 +184,13 @@ pub enum TableCommand {
     },
     /// Remove a table's state, files and catalog entries, whether or not it is still defined
     Drop {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
         table: String,
-        /// Confirm: this cannot be undone. Without it, what would go is listed
+        /// Confirm: this cannot be undone. Without it, the command only lists what it would remove
         #[arg(long, short)]
         yes: bool,
     },
-    /// Compact, expire and remove orphans now. Runs do this by themselves
+    /// Compact files, expire snapshots and delete orphan files now. Runs also do this by themselves
     Maintain(Tables),
     /// Manage what `strategy: cdc` keeps in a database
     #[command(subcommand)]
@@ -189,7 +199,7 @@ pub enum TableCommand {
     Verify {
         #[command(flatten)]
         tables: Tables,
-        /// Mend the rows that differ
+        /// Fix the rows that differ
         #[arg(long)]
         repair: bool,
         /// Let the repair delete most of a table
@@ -209,13 +219,13 @@ pub struct Tables {
 pub struct RunArguments {
     #[command(flatten)]
     pub tables: Tables,
-    /// Keep running: follow the schedules, the logs and the dropped files until SIGTERM or Ctrl-C
+    /// Keep running: follow the schedules, the logs and the input files until SIGTERM or Ctrl-C
     #[arg(long, conflicts_with_all = ["stop_after", "max_batches", "allow_deletes"])]
     pub watch: bool,
-    /// Do not wait for, or on this machine update, the curated tables
+    /// Stop once the raw zone is written. The curated tables are updated later
     #[arg(long, value_enum, value_name = "ZONE")]
     pub stop_after: Option<StopAfter>,
-    /// Stop a long load after this many batches; the next run goes on from there
+    /// Stop a long load after this many batches; the next run continues from there
     #[arg(long, value_name = "COUNT", conflicts_with = "stack", value_parser = clap::value_parser!(u64).range(1..))]
     pub max_batches: Option<u64>,
     /// How many tables to work on at once [default: three for each processor, up to 8; 16 on a stack]
@@ -244,8 +254,9 @@ pub enum Format {
 /// The table of a command that may read rows again.
 #[derive(Args)]
 pub struct Target {
+    /// The table, as SOURCE.TABLE or as a name that only one source has
     pub table: String,
-    /// Go ahead even though rows may be doubled, or a stream's table emptied
+    /// Go ahead even though rows may be duplicated, or a stream's table emptied
     #[arg(long, short)]
     pub yes: bool,
 }
@@ -255,9 +266,15 @@ pub enum BookmarkCommand {
     /// Show bookmarks
     Show(Tables),
     /// Leave the bookmark where it is. Runs go on loading changes, except under `cdc` and `unload`
-    Pause { table: String },
+    Pause {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
+        table: String,
+    },
     /// Let the bookmark advance again
-    Resume { table: String },
+    Resume {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
+        table: String,
+    },
     /// Count everything up to these cursor values as loaded, as a Glue job's bookmark does
     Set {
         #[command(flatten)]
@@ -277,33 +294,46 @@ pub enum BookmarkCommand {
     Reset {
         #[command(flatten)]
         target: Target,
-        /// Replace the curated table with those rows. Rows that the source no longer has go; `rollback` undoes that
+        /// Replace the curated table with those rows. Rows that the source no longer has are deleted; `rollback` undoes that
         #[arg(long)]
         reload: bool,
     },
     /// Recover lost, damaged or restored state from the lake's manifests
-    Rebuild { table: String },
+    Rebuild {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
+        table: String,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum BatchCommand {
-    /// Publish it as it is, even if it was skipped
-    Release { table: String, batch: u64 },
-    /// Leave its rows out of the curated table. They stay in the raw zone
-    Skip { table: String, batch: u64 },
+    /// Publish a blocked or skipped batch as it is
+    Release {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
+        table: String,
+        /// The number of the batch, as `runs` shows it
+        batch: u64,
+    },
+    /// Leave a batch's rows out of the curated table. They stay in the raw zone
+    Skip {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
+        table: String,
+        /// The number of the batch, as `runs` shows it
+        batch: u64,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum DeadLetterCommand {
-    /// Name what each is about. They stay where they are
+    /// List the dead letters with their tables and objects, and leave them in their queues
     List {
-        /// How many of each queue
+        /// The most messages to take from each queue
         #[arg(long, default_value_t = 100)]
         limit: usize,
     },
-    /// Send them to their functions again. Ticks, and what no function can read, are dropped
+    /// Send the dead letters to their functions again. Scheduler events and unreadable messages are dropped
     Redrive {
-        /// How many of each queue
+        /// The most messages to take from each queue
         #[arg(long, default_value_t = 1000)]
         limit: usize,
     },
@@ -313,6 +343,7 @@ pub enum DeadLetterCommand {
 pub enum LogCommand {
     /// Drop the replication slot and the publication that Tidemark created for a source
     Drop {
+        /// The name of the source in the definition
         source: String,
         /// Go ahead even though tables follow the log. Their next run then reconciles them
         #[arg(long, short)]
@@ -322,7 +353,7 @@ pub enum LogCommand {
 
 #[derive(Subcommand)]
 pub enum QuarantineCommand {
-    /// Name each file that is refused or has bad rows, with the line and the reason
+    /// List each file that is rejected or has bad rows, with the line and the reason
     List {
         #[command(flatten)]
         tables: Tables,
@@ -332,6 +363,7 @@ pub enum QuarantineCommand {
     },
     /// Read files that are in quarantine again, and wait
     Retry {
+        /// The table, as SOURCE.TABLE or as a name that only one source has
         table: String,
         /// Their names, as `list` gives them [default: all]
         #[arg(value_name = "FILE")]

@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import databases, files, functions, many_tables, orders
+from benchmarks import databases, files, functions, growth, many_tables, orders
 
 BENCHMARKS = {
     "load": orders.first_load,
@@ -9,6 +9,7 @@ BENCHMARKS = {
     "compaction": orders.compaction,
     "reconcile": orders.reconcile,
     "tenfold": orders.tenfold,
+    "shapes": growth.shapes,
     "small-runs": orders.small_runs,
     "many-tables": many_tables.idle_runs,
     "mysql": databases.mysql_load,

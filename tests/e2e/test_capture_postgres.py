@@ -119,7 +119,9 @@ def test_a_gap_in_the_log_is_reconciled(project, statements, cause):
 def test_check_prints_what_an_owner_must_run_and_changes_nothing(project):
     database = project.database
     project.create(f"RESET ROLE; {TABLE}; GRANT SELECT ON t TO owner", **CDC)
-    setup = project.one("check")["setup"]
+    report = project.one("check")
+    setup = report["setup"]
+    assert any("may not publish the table" in advice for advice in report["advice"])
     assert len(setup) == 3 and database.sql(f"SELECT 1 {OURS} UNION ALL SELECT 1 FROM pg_publication") == []
     assert f"Have the table's owner run: {setup[1]}" in project.failure()
     database.sql(setup[1])

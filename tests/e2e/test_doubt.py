@@ -43,7 +43,7 @@ def test_a_rewrite_of_values_is_reconciled_even_for_a_row_that_changed_just_befo
     assert project.rows() == [(1, 4, 1100), (2, 2, 2000), (3, 3, 3000)]
     status = project.one("status")
     assert (status["status"], status["doubts"]) == ("ok", []) and status["proved_equal_at"]
-    assert "a reconcile mended 0 missing" in project.text("status")[0]
+    assert "a reconcile fixed 0 missing" in project.text("status")[0]
     assert_harmless(project, "SELECT 1")
 
 
@@ -281,7 +281,7 @@ def test_on_doubt_stop_loads_nothing_until_an_operator_repairs(project_on, strat
     before = project.rows()
     project.database.sql("INSERT INTO t VALUES (4, 4, 40); ALTER TABLE t ALTER v TYPE int USING -v")
     for command in ["run", "check"]:
-        assert "`tidemark verify shop.t --repair` mends it" in project.failure(command)
+        assert "`tidemark verify shop.t --repair` fixes it" in project.failure(command)
     assert project.one("verify", code=1)["status"] == "drifted" and project.rows() == before
     assert project.one("verify", "--repair")["status"] == "repaired"
     project.assert_equal()

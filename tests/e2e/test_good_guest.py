@@ -93,7 +93,7 @@ def test_a_stray_byte_in_a_sql_ascii_database_stops_only_its_own_table(tmp_path,
     project.sync()
     database.sql(r"INSERT INTO odd VALUES (1, E'caf\xe9'); INSERT INTO t VALUES (3, 'c')")
     t, odd = project.tables("run", code=1)
-    assert (t["rows_extracted"], odd["status"]) == (1, "failed") and "Mend the value" in odd["error"]
+    assert (t["rows_extracted"], odd["status"]) == (1, "failed") and "Fix the value" in odd["error"]
     project.sync("UPDATE odd SET v = 'cafe'")
     assert project.rows("shop.odd") == [(1, "cafe")]
     database.close()

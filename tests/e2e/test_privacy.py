@@ -93,7 +93,7 @@ def test_a_mask_that_is_added_later_stops_the_table_until_what_is_stored_is_mask
     watched("run")
     project.define(t=entry | {"mask": MASKS})
     assert "tidemark mask shop.t --yes" in project.failure()
-    assert "for good" in project.text("mask", "t", code=2)[1]
+    assert "permanently" in project.text("mask", "t", code=2)[1]
     for _ in range(2):
         watched("mask", "t", "--yes")
         watched.assert_gone(*SECRETS, "private")
@@ -196,3 +196,11 @@ def test_an_erased_key_stays_out_of_files_that_are_read_again(inbox):
     watched("run")
     watched.assert_gone("987654321")
     assert inbox.rows() == [(1, 1, "I")]
+
+
+def test_an_erasure_names_the_other_tables_that_are_loaded_from_the_same_one(project):
+    project.database.sql("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (LIKE t); INSERT INTO t VALUES (1)")
+    project.define(t={}, past={"table": "t", "write": "history"}, u={})
+    project.sync()
+    (warning,) = project.one("erase", "shop.t", 1, "--yes")["warnings"]
+    assert warning.startswith("shop.past is loaded from the same table")

@@ -42,10 +42,11 @@ def load_by_query(project_on, engine, types, chance):
     return project
 
 
+@pytest.mark.parametrize("seed", [SEED, *(pytest.param(SEED + more, marks=pytest.mark.full) for more in range(1, 20))])
 @pytest.mark.parametrize("engine", LOGGED)
-def test_the_log_alone_gives_each_value_as_a_query_does(project_on, engine):
+def test_the_log_alone_gives_each_value_as_a_query_does(project_on, engine, seed):
     """The rows are gone from the source by the time that their inserts are read."""
-    chance = Random(SEED)
+    chance = Random(seed)
     project = load_by_query(project_on, engine, LOGGED[engine], chance)
     project.database.sql(insert(engine, LOGGED[engine], ROWS, chance))
     project.database.sql("CREATE TABLE expected (LIKE t)" if engine == "postgres" else "CREATE TABLE expected LIKE t")

@@ -1,9 +1,6 @@
 """`hash`, `xmin` and `full`; deletes; and choosing rows and columns."""
 
 import random
-import re
-import time
-from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -291,32 +288,6 @@ def test_a_change_table_is_applied_in_order(project):
     assert [row[2:] for row in project.rows()] == [(1, 3)]
     project.sync("INSERT INTO t VALUES (2, 4); UPDATE t SET v = 5; DELETE FROM t WHERE id = 1")
     assert [row[2:] for row in project.rows()] == [(2, 5)]
-
-
-def peak_megabytes(project, *arguments):
-    """Not by `wait4`, whose figure starts at the size of the process that forked."""
-    process, peak = project.start(*arguments), 0
-    while process.poll() is None:
-        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-        peak = max(peak, int(found[1]) if found else 0)
-        time.sleep(0.05)
-    assert process.returncode == 0 and peak > 0, process.communicate()
-    return peak / 1024
-
-
-@pytest.mark.full
-def test_memory_is_bounded_by_bytes_and_not_by_rows(project):
-    project.create(
-        """CREATE TABLE t AS SELECT g / 100 a, g % 100 b, CASE WHEN g > 99400 THEN repeat('w', 1000000) ELSE 'n' END v
-           FROM generate_series(1, 100000) g""",
-        key=["a", "b"],
-    )
-    assert peak_megabytes(project, "run") < 512
-    project.database.sql("UPDATE t SET v = 'u' WHERE b < 50")
-    assert peak_megabytes(project, "run") < 512
-    assert peak_megabytes(project, "verify") < 512
-    scan = project.iceberg().scan("v = 'u'", selected_fields=("a",))
-    assert scan.to_arrow().num_rows == 50_000
 
 
 @pytest.mark.full

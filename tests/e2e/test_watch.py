@@ -200,4 +200,5 @@ def test_a_long_watch_under_writes_and_a_restart_stays_level_and_ends_equal(own_
         f"{next(numbers)} transactions and {len(watch.lines)} commits. Peak MB, open files and files by thirds: {peaks}"
     )
     print(f"Delay: median {statistics.median(delays):.1f} s, worst {max(delays):.1f} s, of {len(delays)}")
+    assert peaks[2][0] < 200, peaks
     assert all(last <= middle * 1.25 + 5 for middle, last in zip(peaks[1], peaks[2], strict=True)), peaks

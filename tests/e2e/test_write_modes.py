@@ -153,7 +153,7 @@ def test_a_folder_of_files_is_swapped_when_its_marker_comes(inbox):
 
     deliver("2025-01-02", f=6, g='"unclosed')
     finish("2025-01-02")
-    assert "until day=2025-01-02/g.csv has been mended" in " ".join(inbox.one("run", code=1)["warnings"])
+    assert "until day=2025-01-02/g.csv has been fixed" in " ".join(inbox.one("run", code=1)["warnings"])
     assert select(inbox, "n", "day = '2025-01-02'") == [(1,), (2,)]
     inbox.drop("day=2025-01-02/g.csv", "n\n7\n")
     finish("2025-01-02")

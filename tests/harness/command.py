@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -47,6 +49,16 @@ class Command:
             process.kill()
         assert process.returncode == code, f"{arguments} ended with {process.returncode}:\n{stdout}\n{stderr}"
         return stdout, stderr
+
+    def peak_megabytes(self, *arguments: object, code: int = 0) -> float:
+        """Not by `wait4`, whose figure starts at the size of the process that forked."""
+        process, peak = self.start(*arguments), 0
+        while process.poll() is None:
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = max(peak, int(found[1]) if found else 0)
+            time.sleep(0.02)
+        assert process.returncode == code and peak > 0, process.communicate()
+        return peak / 1024
 
     def tables(self, *arguments: object, code: int = 0) -> list[Json]:
         return list(json.loads(self.text("--json", *arguments, code=code)[0])["tables"])

@@ -86,14 +86,19 @@ def invoke(binary: str, event: Json, variables: dict[str, str], seconds: float =
 
 @contextmanager
 def meddling(
-    endpoint: str, meddle: Callable[[str, bytes], bool | Json | None], dropped_header: str = ""
+    endpoint: str,
+    meddle: Callable[[str, bytes], bool | Json | None],
+    dropped_header: str = "",
+    before: Callable[[Handler], None] = lambda _: None,
 ) -> Iterator[str]:
     """A proxy that shows `meddle` each request's operation and body before it is sent. If that returns True,
-    the request takes effect and its reply is lost. If it returns an object, that is the reply."""
+    the request takes effect and its reply is lost. If it returns an object, that is the reply.
+    `before` is given the whole request first."""
 
     class Proxy(Handler):
         def forward(self) -> None:
             body = self.body()
+            before(self)
             verdict = meddle(self.headers.get("X-Amz-Target", self.command).split(".")[-1], body)
             if isinstance(verdict, dict):
                 return self.reply(400 if "__type" in verdict else 200, {}, json.dumps(verdict).encode())

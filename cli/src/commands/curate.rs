@@ -20,7 +20,7 @@ pub async fn order(session: &Session, name: &str, command: Command, output: Outp
             format!("back at run {to}. What came later is not loaded again by itself")
         }
         Command::Rollback(to) => format!("back at run {to}. The next run reads what has changed since then again"),
-        _ => "the curated table is made anew".to_owned(),
+        _ => "the curated table is rebuilt".to_owned(),
     };
     output.line(printable(&format!("{}: {done}", table.name)));
     output.problems(&table.name, &run.warnings, None);
@@ -30,7 +30,12 @@ pub async fn order(session: &Session, name: &str, command: Command, output: Outp
 
 pub async fn erase(session: &Session, name: &str, values: &[String], yes: bool, output: Output) -> Result<bool> {
     let table = session.definition.select_one(name)?;
-    let erasure = session.driver(table).erase(values, yes).await.map_err(|error| error.at(&table.name))?;
+    let mut erasure = session.driver(table).erase(values, yes).await.map_err(|error| error.at(&table.name))?;
+    let copies =
+        session.definition.tables.iter().filter(|other| other.id != table.id && other.reads_the_rows_of(table));
+    erasure
+        .warnings
+        .extend(copies.map(|copy| format!("{} is loaded from the same table. Erase the key there too", copy.name)));
     let curated = count(erasure.curated_rows, "curated row");
     let raw = count(erasure.raw_rows, "raw row");
     output.line(printable(&format!("{}: erased {curated} and {raw}", table.name)));
@@ -46,7 +51,7 @@ pub async fn mask(session: &Session, name: &str, yes: bool, output: Output) -> R
     let table = session.definition.select_one(name)?;
     let masking = session.driver(table).mask(yes).await.map_err(|error| error.at(&table.name))?;
     let raw = count(masking.raw_rows, "raw row");
-    output.line(printable(&format!("{}: masked {raw}, and made the curated table anew", table.name)));
+    output.line(printable(&format!("{}: masked {raw}, and rebuilt the curated table", table.name)));
     output.problems(&table.name, &masking.warnings, None);
     output.tables(&[
         json!({"name": table.name, "status": "ok", "raw_rows": masking.raw_rows, "warnings": masking.warnings}),

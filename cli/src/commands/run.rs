@@ -151,7 +151,7 @@ pub fn what_happened(report: &Report) -> String {
     let deletes = (report.rows_deleted > 0).then(|| format!(" ({})", count(report.rows_deleted, "delete")));
     let files =
         (report.inflow.files_loaded > 0).then(|| format!(" from {}", count(report.inflow.files_loaded, "file")));
-    let news = if report.is_new { ", a new table" } else { "" };
+    let news = if report.is_new { ", newly matched by `include`" } else { "" };
     format!(
         "{}{}{} in {:.1} s{news}",
         count(report.rows_extracted, "row"),

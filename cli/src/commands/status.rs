@@ -75,7 +75,11 @@ fn notes(table: &TableStatus) -> Vec<String> {
         (doubts, _) => Some(format!("it awaits a reconcile, because {}", doubts.join("; "))),
     };
     let rest = table.next_try_at.map(|next| {
-        format!("it has failed {} times in a row, so its schedule rests until {}", table.failures, moment(Some(next)))
+        format!(
+            "it has failed {} times in a row, so its next scheduled run waits until {}",
+            table.failures,
+            moment(Some(next))
+        )
     });
     [advice, reconcile, rest].into_iter().flatten().collect()
 }

@@ -181,9 +181,9 @@ mod tests {
 
     #[test]
     fn private_detail_stays_out_of_what_is_logged() {
-        let error = Error::stopped("bad\nvalue").private_detail("id = 7").remedy("Mend it.").at("shop.orders");
-        assert_eq!(error.to_string(), "shop.orders: bad value. Mend it.");
+        let error = Error::stopped("bad\nvalue").private_detail("id = 7").remedy("Fix it.").at("shop.orders");
+        assert_eq!(error.to_string(), "shop.orders: bad value. Fix it.");
         assert!(!format!("{error:?}").contains("id = 7"));
-        assert_eq!(error.for_operator(), "shop.orders: bad value (id = 7). Mend it.");
+        assert_eq!(error.for_operator(), "shop.orders: bad value (id = 7). Fix it.");
     }
 }

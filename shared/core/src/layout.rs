@@ -15,6 +15,7 @@ pub const HANDED_OVER: &str = "config/handed-over.json";
 pub const MANIFESTS: &str = "manifests";
 /// Where files are dropped in a stack's own bucket.
 pub const INBOX: &str = "inbox/";
+pub const SCRATCH: &str = "scratch";
 /// The template names this key too.
 pub const SPARK_SCRIPT: &str = "scratch/spark_extract.py";
 pub const AHEAD: &str = "-ahead";
@@ -49,7 +50,16 @@ pub fn raw_batch_ahead(table: &TableId, earliest: u64, attempt: &str) -> String 
 
 /// Orders for other engines, and other things that last only as long as some work does.
 pub fn scratch(table: &TableId) -> String {
-    folder("scratch", table)
+    folder(SCRATCH, table)
+}
+
+/// What the steps of an unfinished merge have found in the curated table.
+pub fn excerpts(table: &TableId) -> String {
+    format!("{}/excerpts", scratch(table))
+}
+
+pub fn excerpts_for(table: &TableId, batch: u64) -> String {
+    format!("{}/{batch:012}", excerpts(table))
 }
 
 pub fn remote_request(id: &str, part: &str) -> String {

@@ -1,5 +1,6 @@
 //! SQL expressions, on DataFusion. Only the zone processor and the command link this.
 
+mod expansion;
 mod functions;
 
 use std::ops::ControlFlow;
@@ -59,7 +60,9 @@ fn plan(sql: &str, input: &SchemaRef) -> Result<(Arc<dyn PhysicalExpr>, DataType
     let parsed = DFParserBuilder::new(sql).build()?.parse_into_expr()?;
     let logical = SqlToRel::new(&*FUNCTIONS).sql_to_expr(parsed.expr, &schema, &mut PlannerContext::new())?;
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-    let logical = simplifier.simplify(simplifier.coerce(logical, &schema)?)?;
+    let logical = expansion::flatten(simplifier.coerce(logical, &schema)?)?;
+    expansion::check_size(&logical)?;
+    let logical = simplifier.simplify(logical)?;
     let physical = create_physical_expr(&logical, &schema, &ExecutionProps::new())?;
     physical.data_type(input).map(|found| (physical, found))
 }

@@ -1,4 +1,4 @@
-//! The second reading of a file: its cells as Arrow, in the table's types.
+//! A file's cells as Arrow, in the table's types.
 
 use std::sync::Arc;
 
@@ -65,6 +65,15 @@ impl Conversion {
             (identity, Target { column_type: column.column_type.clone(), is_declared, wider: None }, spelling)
         });
         Self { expected: expected.clone(), columns: columns.collect(), schema: schema.arrow() }
+    }
+
+    /// Whether both make the same rows of one file.
+    pub fn gives_the_rows_of(&self, other: &Self) -> bool {
+        let is_alike = |(ours, theirs): (&(String, Target, Spelling), &(String, Target, Spelling))| {
+            let is_spelt_alike = ours.2 == theirs.2 || ours.1.column_type == ColumnType::String;
+            ours.0 == theirs.0 && ours.1 == theirs.1 && is_spelt_alike
+        };
+        self.schema == other.schema && self.columns.iter().zip(&other.columns).all(is_alike)
     }
 
     pub fn convert(&self, mut cells: Cells) -> Result<Converted> {
@@ -221,11 +230,18 @@ impl Builder<'_> {
         for cell in &self.column.cells {
             let row = cell.row as usize;
             let text = self.cells.value(cell);
-            let (value, _) = Value::read(text, cell.kind, self.spelling);
-            if matches!(value, Value::Blank) || self.expected.is_null(text, cell.kind) {
+            if self.expected.is_null(text, cell.kind) {
                 continue;
             }
-            match fit(&value, text) {
+            let fitted = Value::read_then(
+                text,
+                cell.kind,
+                self.spelling,
+                #[inline(always)]
+                |value, _| (!matches!(value, Value::Blank)).then(|| fit(&value, text)),
+            );
+            let Some(fitted) = fitted else { continue };
+            match fitted {
                 Some(value) => {
                     values[row] = value;
                     is_valid.set_bit(row, true);

@@ -265,7 +265,7 @@ impl Target {
             ref other => (other.to_string(), "if it stands for no value, list it in `nulls`"),
         };
         format!(
-            "`{column}` holds {}, which its type, {type_name}, cannot keep. Mend the value; {remedy}; or load the \
+            "`{column}` holds {}, which its type, {type_name}, cannot keep. Fix the value; {remedy}; or load the \
              files as a new table, with another type for the column in `types`",
             excerpt(text)
         )

@@ -18,7 +18,7 @@ impl<'a> Members<'a> {
     pub fn parse(text: &'a str) -> Result<Self, String> {
         serde_json::from_str(text).map_err(|error| match error.is_data() {
             true => "a record is not a JSON object. Write each row as {\"column\": value}".to_owned(),
-            false => format!("the JSON is malformed: {error} of the record. Mend it"),
+            false => format!("the JSON is malformed: {error} of the record. Fix it"),
         })
     }
 
@@ -103,7 +103,7 @@ pub(crate) fn scalar(raw: &str) -> Result<Option<(Kind, Cow<'_, str>)>, String> 
         [b'"', inside @ .., b'"'] if !inside.contains(&b'\\') => (Kind::Text, raw[1..raw.len() - 1].into()),
         [b'"', ..] => {
             let text = serde_json::from_str::<String>(raw);
-            (Kind::Text, text.map_err(|_| "a string holds half of a surrogate pair. Mend it")?.into())
+            (Kind::Text, text.map_err(|_| "a string holds half of a surrogate pair. Fix it")?.into())
         }
         [b'{' | b'[', ..] => (Kind::Text, compact(raw)?.into()),
         _ => (Kind::Literal, raw.into()),

@@ -1,8 +1,8 @@
 //! Readers for dropped files and stream records.
 //!
-//! Every format is first cut into [`Cells`]: values as text, by column. A file is read twice. The [`Survey`] sees all
-//! of it, and finds its columns, their spellings and its bad rows. Only a file that passes is converted to Arrow, so
-//! no type is guessed from a sample, and no file fails half loaded.
+//! Every format is first cut into [`Cells`]: values as text, by column. The [`Survey`] sees all of a file, and finds its
+//! columns, their spellings and its bad rows. Rows that are converted to Arrow meanwhile count only if the whole survey bears
+//! their types out. So no type is decided by a sample, and no file fails half loaded.
 
 mod blocking;
 mod cells;
@@ -23,6 +23,8 @@ mod manifest;
 mod object;
 mod parquet_pages;
 mod parquet_rows;
+mod parquet_widths;
+mod pass;
 mod place;
 mod reader;
 mod select;
@@ -48,6 +50,7 @@ pub use dialect::FileDialect;
 pub use expected::Expected;
 pub use json::{StreamParser, subjects};
 pub use object::{Fingerprint, Object};
+pub use pass::Pass;
 pub use place::Place;
 pub use reader::Reader;
 pub use signature::is_data_file;

@@ -11,7 +11,7 @@ use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FileMetaData, ParquetMetaData};
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 use tidemark_core::ingest::Problem;
 use tidemark_core::schema::ColumnType;
 
@@ -20,6 +20,7 @@ use crate::cells::{Cells, Kind};
 use crate::header::Header;
 use crate::object::Object;
 use crate::parquet_pages::Pages;
+use crate::parquet_widths::most_rows_at_once;
 use crate::{DEEPEST_NESTING, Failure, LONGEST_RECORD, Outcome, too_long};
 
 const MOST_ROWS_AT_ONCE: usize = 8_192;
@@ -45,23 +46,34 @@ fn read_pages(pages: Pages, mut line: u64, block_bytes: usize, send: Sink) -> Ou
         .into());
     }
     let header = Header::new(&metadata.schema().fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>())?;
-    let row_bytes = metadata.metadata().row_groups().iter().map(|group| {
-        let columns = group.columns().iter();
-        let bytes = columns.map(|it| it.unencoded_byte_array_data_bytes().unwrap_or(it.uncompressed_size()));
-        bytes.fold(0, i64::saturating_add) / group.num_rows().max(1) + 16 * group.num_columns() as i64
-    });
-    let rows_at_once = (block_bytes / row_bytes.max().unwrap_or(1).max(1) as usize).clamp(1, MOST_ROWS_AT_ONCE);
-    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pages, metadata);
-    for rows in builder.with_batch_size(rows_at_once).with_offset(line as usize - 1).build().map_err(damaged)? {
-        let rows = rows.and_then(|rows| with_text_keys(&rows)).map_err(damaged)?;
-        let cells = cells(&rows, &header, line)?;
-        line += rows.num_rows() as u64;
-        let wants_more = send(cells, line);
-        if !wants_more {
-            break;
+    let mut rows_before = 0;
+    for (index, group) in metadata.metadata().row_groups().iter().enumerate() {
+        let skipped = (line - 1).saturating_sub(rows_before);
+        rows_before = rows_before.saturating_add(group.num_rows().max(0) as u64);
+        if rows_before < line {
+            continue;
+        }
+        let rows_at_once = (block_bytes / usual_row_bytes(group)).clamp(1, MOST_ROWS_AT_ONCE);
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(pages.clone(), metadata.clone())
+            .with_row_groups(vec![index])
+            .with_batch_size(rows_at_once.min(most_rows_at_once(&pages, group).map_err(damaged)?))
+            .with_offset(skipped as usize);
+        for rows in reader.build().map_err(damaged)? {
+            let rows = rows.and_then(|rows| with_text_keys(&rows)).map_err(damaged)?;
+            let cells = cells(&rows, &header, line)?;
+            line += rows.num_rows() as u64;
+            let wants_more = send(cells, line);
+            if !wants_more {
+                return Ok(());
+            }
         }
     }
     Ok(())
+}
+
+fn usual_row_bytes(group: &RowGroupMetaData) -> usize {
+    let bytes = group.columns().iter().map(|it| it.unencoded_byte_array_data_bytes().unwrap_or(it.uncompressed_size()));
+    (bytes.fold(0, i64::saturating_add) / group.num_rows().max(1) + 16 * group.num_columns() as i64).max(1) as usize
 }
 
 fn metadata(pages: &Pages) -> Result<ArrowReaderMetadata, ParquetError> {

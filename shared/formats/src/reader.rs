@@ -28,12 +28,7 @@ const BLOCKS_AT_ONCE: usize = 4;
 /// In a table with more columns than this, blocks are smaller: a short row still takes a place in each.
 const ROOMY_COLUMNS: usize = 64;
 
-type Blocks<T> = BoxStream<'static, Outcome<(T, Place)>>;
-
-enum Surveyed {
-    Block(Box<Survey>),
-    FirstLetters(&'static Encoding),
-}
+pub(crate) type Blocks<T> = BoxStream<'static, Outcome<(T, Place)>>;
 
 pub struct Reader {
     pub object: Object,
@@ -43,42 +38,13 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Adds to the survey from `place` on, until the file ends or `is_time_up`. Returns whether it has ended.
-    pub async fn survey(
-        &mut self,
-        survey: &mut Survey,
-        place: &mut Place,
-        is_time_up: impl Fn() -> bool,
-    ) -> Outcome<bool> {
-        'reading: loop {
-            let parser = self.parser();
-            let mut blocks = self.work(*place, move |block| match parser.first_letters(&block) {
-                Some(encoding) => Ok(Surveyed::FirstLetters(encoding)),
-                None => Ok(Surveyed::Block(Box::new(Survey::of(&parser.cells(block)?, &parser.expected)))),
-            });
-            while let Some((surveyed, end)) = blocks.try_next().await? {
-                match surveyed {
-                    Surveyed::Block(later) => survey.add(*later, &self.expected)?,
-                    // All before this block is ASCII, so its place is the same in any encoding.
-                    Surveyed::FirstLetters(encoding) => {
-                        self.layout.take_guess(encoding, &self.expected)?;
-                        continue 'reading;
-                    }
-                }
-                *place = end;
-                if is_time_up() {
-                    return Ok(false);
-                }
-            }
-            break;
-        }
-        let mut unhashed = self.object.unhashed();
-        while unhashed.try_next().await?.is_some() {
-            if is_time_up() {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    /// What the file would be found to hold if it ended with its first block. None if that says too little, or is refused.
+    pub async fn sample(&self) -> Outcome<Option<Findings>> {
+        let parser = self.parser();
+        let first = self.blocks(self.layout.start).try_next().await?;
+        let cells =
+            first.filter(|(block, _)| parser.first_letters(block).is_none()).map(|(block, _)| parser.cells(block));
+        Ok(cells.and_then(|cells| self.conclude(Survey::of(&cells.ok()?, &self.expected)).ok()))
     }
 
     pub fn conclude(&self, survey: Survey) -> Result<Findings, Problem> {
@@ -113,7 +79,7 @@ impl Reader {
         self.work(from, move |block| Ok(conversion.convert(parser.cells(block)?)?))
     }
 
-    fn parser(&self) -> Parser {
+    pub(crate) fn parser(&self) -> Parser {
         Parser {
             layout: self.layout.clone(),
             expected: self.expected.clone(),
@@ -121,7 +87,7 @@ impl Reader {
         }
     }
 
-    fn work<T: Send + 'static>(
+    pub(crate) fn work<T: Send + 'static>(
         &self,
         from: Place,
         work: impl Fn(Block) -> Outcome<T> + Send + Sync + 'static,
@@ -165,7 +131,7 @@ impl Reader {
 }
 
 /// Turns one file's blocks into cells.
-struct Parser {
+pub(crate) struct Parser {
     layout: FileDialect,
     expected: Arc<Expected>,
     folders: Vec<(String, Option<String>)>,
@@ -173,7 +139,7 @@ struct Parser {
 
 impl Parser {
     /// The encoding that a block shows, in a file that has been ASCII up to there.
-    fn first_letters(&self, block: &Block) -> Option<&'static Encoding> {
+    pub fn first_letters(&self, block: &Block) -> Option<&'static Encoding> {
         let is_open = self.layout.coding.encoding.is_none() && !self.layout.is_cut_before_decoding();
         match block {
             Block::Text { bytes, .. } if is_open => guess_encoding(bytes),
@@ -181,7 +147,7 @@ impl Parser {
         }
     }
 
-    fn cells(&self, block: Block) -> Outcome<Cells> {
+    pub fn cells(&self, block: Block) -> Outcome<Cells> {
         let mut cells = match block {
             Block::Cells(cells) => cells,
             Block::Text { bytes, start, is_last } => self.cells_of_text(bytes, start, is_last)?,

@@ -62,7 +62,7 @@ pub struct Times {
 }
 
 impl Shape {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(value: &Value, kind: Kind) -> Self {
         match value {
             Value::Blank => Self::Empty,
@@ -103,34 +103,46 @@ impl Shape {
         }
     }
 
-    #[inline]
-    pub fn join(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Empty, shape) | (shape, Self::Empty) => shape,
-            (Self::Boolean, Self::Boolean) => self,
-            (Self::Numbers(a), Self::Numbers(b)) => Self::Numbers(Numbers {
-                whole_digits: a.whole_digits.max(b.whole_digits),
-                scale: a.scale.max(b.scale),
-                has_point: a.has_point | b.has_point,
-                exceeds_long: a.exceeds_long | b.exceeds_long,
-                exceeds_double: a.exceeds_double | b.exceeds_double,
-                has_long_whole_number: a.has_long_whole_number | b.has_long_whole_number,
-                is_unbounded: a.is_unbounded | b.is_unbounded,
-                is_code: a.is_code | b.is_code,
-                may_be_code: a.may_be_code | b.may_be_code,
-                least_scale: a.least_scale.into_iter().chain(b.least_scale).min(),
-                is_padded: a.is_padded | b.is_padded,
-            }),
-            (Self::Times(a), Self::Times(b)) => Self::Times(Times {
-                has_time: a.has_time | b.has_time,
-                exceeds_date: a.exceeds_date | b.exceeds_date,
-                is_zoned: a.is_zoned | b.is_zoned,
-                is_local: a.is_local | b.is_local,
-                is_finer: a.is_finer | b.is_finer,
-                has_short_year: a.has_short_year | b.has_short_year,
-                cannot_start_with_year: a.cannot_start_with_year | b.cannot_start_with_year,
-            }),
-            _ => Self::Text,
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Text)
+    }
+
+    pub fn join(mut self, other: Self) -> Self {
+        self.add(&other);
+        self
+    }
+
+    /// In place, since it is done for each value of a file.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, other: &Self) {
+        match (&mut *self, other) {
+            (Self::Numbers(a), Self::Numbers(b)) => {
+                a.whole_digits = a.whole_digits.max(b.whole_digits);
+                a.scale = a.scale.max(b.scale);
+                a.has_point |= b.has_point;
+                a.exceeds_long |= b.exceeds_long;
+                a.exceeds_double |= b.exceeds_double;
+                a.has_long_whole_number |= b.has_long_whole_number;
+                a.is_unbounded |= b.is_unbounded;
+                a.is_code |= b.is_code;
+                a.may_be_code |= b.may_be_code;
+                a.is_padded |= b.is_padded;
+                if let Some(scale) = b.least_scale {
+                    a.least_scale = Some(a.least_scale.map_or(scale, |least| least.min(scale)));
+                }
+            }
+            (Self::Times(a), Self::Times(b)) => {
+                a.has_time |= b.has_time;
+                a.exceeds_date |= b.exceeds_date;
+                a.is_zoned |= b.is_zoned;
+                a.is_local |= b.is_local;
+                a.is_finer |= b.is_finer;
+                a.has_short_year |= b.has_short_year;
+                a.cannot_start_with_year |= b.cannot_start_with_year;
+            }
+            (_, Self::Empty) | (Self::Boolean, Self::Boolean) => {}
+            (Self::Empty, _) => *self = *other,
+            _ => *self = Self::Text,
         }
     }
 

@@ -144,7 +144,7 @@ fn explain(error: io::Error) -> Failure {
 }
 
 fn not_text(offset: u64, encoding: &str) -> String {
-    format!("the byte at offset {offset} is not {encoding} text. Mend the file, or name its `encoding`")
+    format!("the byte at offset {offset} is not {encoding} text. Fix the file, or name its `encoding`")
 }
 
 /// The encoding of text that names none. It is none for ASCII, which leaves the question open.

@@ -21,6 +21,11 @@ pub type Hash = u128;
 pub type ByHash<T> = HashMap<Hash, T, BuildHasherDefault<Folded>>;
 
 /// Rounds and ranges each fix some bits of one half, so both halves count.
+pub fn fold(hash: Hash) -> u64 {
+    hash as u64 ^ (hash >> 64) as u64
+}
+
+/// Hashes a hash with [`fold`].
 #[derive(Default)]
 pub struct Folded(u64);
 
@@ -34,7 +39,7 @@ impl Hasher for Folded {
     }
 
     fn write_u128(&mut self, hash: Hash) {
-        self.0 = hash as u64 ^ (hash >> 64) as u64;
+        self.0 = fold(hash);
     }
 }
 

@@ -7,9 +7,10 @@ use arrow_array::{ArrayRef, BinaryArray, RecordBatch};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{Field, Schema, SchemaRef};
 use arrow_select::interleave::interleave_record_batch;
+use hashbrown::HashTable;
 use tidemark_core::Result;
 
-use crate::hash::{ByHash, Hash, hash_columns};
+use crate::hash::{Hash, fold, hash_columns};
 use crate::raw::{ROW_HASH, row_hash_field};
 
 /// The schema of entries. An entry stands for a row: its key, if keys are kept, and its hash. It is also
@@ -47,18 +48,16 @@ pub enum Met {
     New,
 }
 
+/// A distinct known row has a slot: a place in each of the lists. Where entries are only hashes, it takes about 35 bytes.
 pub struct KnownRows {
     key: Vec<String>,
-    entries: Vec<RecordBatch>,
-    slot_of: ByHash<usize>,
-    slots: Vec<Slot>,
+    slots: HashTable<u32>,
+    identities: Vec<Hash>,
     unmet: Unmet,
-}
-
-struct Slot {
-    row_hash: Hash,
-    /// Where its entry is: the batch and the row.
-    place: (u32, u32),
+    /// These three stay empty where entries are only hashes. A place is a batch of `entries`, and a row of it.
+    entries: Vec<RecordBatch>,
+    places: Vec<(u32, u32)>,
+    row_hashes: Vec<Hash>,
 }
 
 /// For each distinct known row, how many copies have not been met.
@@ -67,39 +66,45 @@ pub struct Unmet(Vec<u32>);
 
 impl KnownRows {
     pub fn new(key: &[String]) -> Self {
-        Self {
-            key: key.to_vec(),
-            entries: Vec::new(),
-            slot_of: ByHash::default(),
-            slots: Vec::new(),
-            unmet: Unmet::default(),
-        }
+        let (slots, identities, unmet, entries, places, row_hashes) = Default::default();
+        Self { key: key.to_vec(), slots, identities, unmet, entries, places, row_hashes }
     }
 
     pub fn add(&mut self, entries: RecordBatch) -> Result<()> {
         let row_hashes = stored_hashes(&entries)?;
+        let has_keys = entries.num_columns() > 1;
         for (row, identity) in identities(&entries, &self.key, &row_hashes)?.into_iter().enumerate() {
-            let slot = *self.slot_of.entry(identity).or_insert_with(|| {
-                self.slots.push(Slot { row_hash: row_hashes[row], place: (self.entries.len() as u32, row as u32) });
-                self.unmet.0.push(0);
-                self.slots.len() - 1
-            });
-            self.unmet.0[slot] += 1;
+            if let Some(slot) = self.slot_of(identity) {
+                self.unmet.0[slot] += 1;
+                continue;
+            }
+            let slot = self.identities.len() as u32;
+            self.slots.insert_unique(fold(identity), slot, |slot| fold(self.identities[*slot as usize]));
+            self.identities.push(identity);
+            self.unmet.0.push(1);
+            if has_keys {
+                self.places.push((self.entries.len() as u32, row as u32));
+                self.row_hashes.push(row_hashes[row]);
+            }
         }
-        self.entries.push(entries);
+        self.entries.extend(has_keys.then_some(entries));
         Ok(())
+    }
+
+    fn slot_of(&self, identity: Hash) -> Option<usize> {
+        self.slots.find(fold(identity), |slot| self.identities[*slot as usize] == identity).map(|slot| *slot as usize)
     }
 
     /// Without a key, equal rows are counted: the copy after the last known one is new.
     /// With one, a key that is known twice counts as changed, since writing the row once replaces both.
     pub fn meet(&mut self, identity: Hash, row_hash: Hash) -> Met {
-        let Some(&slot) = self.slot_of.get(&identity).filter(|slot| self.unmet.0[**slot] > 0) else { return Met::New };
+        let Some(slot) = self.slot_of(identity).filter(|slot| self.unmet.0[*slot] > 0) else { return Met::New };
         let copies = &mut self.unmet.0[slot];
         if self.key.is_empty() {
             *copies -= 1;
             return Met::Unchanged;
         }
-        if std::mem::take(copies) == 1 && self.slots[slot].row_hash == row_hash { Met::Unchanged } else { Met::Changed }
+        if std::mem::take(copies) == 1 && self.row_hashes[slot] == row_hash { Met::Unchanged } else { Met::Changed }
     }
 
     pub fn save(&self) -> Unmet {
@@ -112,14 +117,17 @@ impl KnownRows {
 
     /// The entries of the rows that have not been met.
     pub fn unmet(&self) -> Result<Option<RecordBatch>> {
-        let copies = |(slot, copies): (&Slot, &u32)| {
-            std::iter::repeat_n((slot.place.0 as usize, slot.place.1 as usize), *copies as usize)
-        };
-        let places: Vec<(usize, usize)> = self.slots.iter().zip(&self.unmet.0).flat_map(copies).collect();
-        if places.is_empty() {
+        let copies = |(slot, copies): (usize, &u32)| std::iter::repeat_n(slot, *copies as usize);
+        let slots: Vec<usize> = self.unmet.0.iter().enumerate().flat_map(copies).collect();
+        if slots.is_empty() {
             return Ok(None);
         }
-        Ok(Some(interleave_record_batch(&self.entries.iter().collect::<Vec<_>>(), &places)?))
+        if self.entries.is_empty() {
+            let hashes = BinaryArray::from_iter_values(slots.iter().map(|slot| self.identities[*slot].to_be_bytes()));
+            return Ok(Some(RecordBatch::try_new(entry_schema(&Schema::empty(), &[])?, vec![Arc::new(hashes)])?));
+        }
+        let places = slots.iter().map(|slot| self.places[*slot]).map(|(batch, row)| (batch as usize, row as usize));
+        Ok(Some(interleave_record_batch(&self.entries.iter().collect::<Vec<_>>(), &places.collect::<Vec<_>>())?))
     }
 }
 

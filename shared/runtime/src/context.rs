@@ -48,6 +48,8 @@ pub struct Meter {
 pub struct Limits {
     /// The rows in the first split of a sync, and the most in a part of a row-hash index.
     pub split_rows: u64,
+    /// How many times larger a part is if the table has no key. Each is then a scan of the table, and holds only hashes.
+    pub keyless_part_factor: u64,
     /// The most rows that a comparison holds in memory.
     pub compared_rows: u64,
     /// A batch is committed once it is this large, so that one invocation can apply it.
@@ -67,6 +69,8 @@ pub struct Limits {
     pub small_file_bytes: u64,
     /// How much of a file is parsed at a time.
     pub block_bytes: usize,
+    /// From this many waiting batches on, those that are alike are applied in one commit.
+    pub joined_from: u64,
     /// Maintenance follows once this many files and snapshots have been added.
     pub maintenance_debt: u64,
     pub most_snapshots: usize,
@@ -85,6 +89,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             split_rows: 400_000,
+            keyless_part_factor: 10,
             compared_rows: 1_000_000,
             batch_bytes: 1 << 30,
             settle_wait: Duration::from_secs(1),
@@ -95,6 +100,7 @@ impl Default for Limits {
             swept_files: 5_000,
             small_file_bytes: 1 << 20,
             block_bytes: 1 << 20,
+            joined_from: 4,
             maintenance_debt: 24,
             most_snapshots: 100,
             longest_pause: chrono::TimeDelta::hours(1),

@@ -6,7 +6,8 @@ use arrow_array::builder::{
     ArrayBuilder, BinaryBuilder, BooleanBuilder, Date32Builder, Decimal128Builder, Float32Builder, Float64Builder,
     Int32Builder, Int64Builder, StringBuilder, TimestampMicrosecondBuilder,
 };
-use arrow_array::{ArrayRef, ListArray};
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BinaryArray, ListArray, StringArray};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, FieldRef};
 use tidemark_core::Result;
@@ -39,29 +40,40 @@ pub enum Builder {
 impl Builder {
     /// It takes no memory until it has a value, since a log is read for hundreds of tables that may have none.
     pub fn new(target: &DataType) -> Self {
+        Self::with_capacity(target, 0, 0)
+    }
+
+    /// With room for a few more values than these, so that it need not grow by copying.
+    fn for_as_many_as(values: &ArrayRef) -> Self {
+        let text = values.as_string_opt::<i32>().map(StringArray::value_data);
+        let bytes = text.or(values.as_binary_opt::<i32>().map(BinaryArray::value_data)).map_or(0, <[u8]>::len);
+        Self::with_capacity(values.data_type(), values.len() * 9 / 8, bytes * 9 / 8)
+    }
+
+    fn with_capacity(target: &DataType, rows: usize, bytes: usize) -> Self {
         match target {
-            DataType::Boolean => Self::Boolean(BooleanBuilder::with_capacity(0)),
-            DataType::Int32 => Self::Int(Int32Builder::with_capacity(0)),
-            DataType::Int64 => Self::Long(Int64Builder::with_capacity(0)),
-            DataType::Float32 => Self::Float(Float32Builder::with_capacity(0)),
-            DataType::Float64 => Self::Double(Float64Builder::with_capacity(0)),
+            DataType::Boolean => Self::Boolean(BooleanBuilder::with_capacity(rows)),
+            DataType::Int32 => Self::Int(Int32Builder::with_capacity(rows)),
+            DataType::Int64 => Self::Long(Int64Builder::with_capacity(rows)),
+            DataType::Float32 => Self::Float(Float32Builder::with_capacity(rows)),
+            DataType::Float64 => Self::Double(Float64Builder::with_capacity(rows)),
             DataType::Decimal128(precision, scale) => Self::Decimal {
-                values: Decimal128Builder::with_capacity(0).with_data_type(target.clone()),
+                values: Decimal128Builder::with_capacity(rows).with_data_type(target.clone()),
                 limit: 10_u128.pow(u32::from(*precision)),
                 scale: i32::from(*scale),
             },
-            DataType::Date32 => Self::Date(Date32Builder::with_capacity(0)),
+            DataType::Date32 => Self::Date(Date32Builder::with_capacity(rows)),
             DataType::Timestamp(_, zone) => {
-                Self::Timestamp(TimestampMicrosecondBuilder::with_capacity(0).with_timezone_opt(zone.clone()))
+                Self::Timestamp(TimestampMicrosecondBuilder::with_capacity(rows).with_timezone_opt(zone.clone()))
             }
-            DataType::Utf8 => Self::Text(StringBuilder::with_capacity(0, 0)),
+            DataType::Utf8 => Self::Text(StringBuilder::with_capacity(rows, bytes)),
             DataType::List(field) => Self::List(Box::new(ListBuilder {
                 elements: Self::new(field.data_type()),
                 field: field.clone(),
                 lengths: Vec::new(),
                 nulls: NullBufferBuilder::new(0),
             })),
-            _ => Self::Binary(BinaryBuilder::with_capacity(0, 0)),
+            _ => Self::Binary(BinaryBuilder::with_capacity(rows, bytes)),
         }
     }
 
@@ -192,12 +204,19 @@ impl RowBuffer {
         self.chunk.end_row(bytes)
     }
 
+    /// A chunk that more are likely to follow.
     pub fn take(&mut self) -> Result<Chunk> {
+        let chunk = self.finish()?;
+        self.builders = chunk.rows.columns().iter().map(Builder::for_as_many_as).collect();
+        Ok(chunk)
+    }
+
+    fn finish(&mut self) -> Result<Chunk> {
         self.chunk.take(self.builders.iter_mut().map(Builder::finish).collect::<Result<_>>()?)
     }
 
     /// The last chunk, unless that would be empty.
     pub fn take_rest(&mut self) -> Result<Option<Chunk>> {
-        (!self.chunk.is_empty()).then(|| self.take()).transpose()
+        (!self.chunk.is_empty()).then(|| self.finish()).transpose()
     }
 }

@@ -73,7 +73,8 @@ impl Changes {
         let fields = description.columns.iter().map(|it| Field::new(&it.name, it.column_type.arrow(None), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let columns = (0..description.columns.len()).collect();
-        let read = Read { columns, schema, rows: Predicate::TRUE, order: None, flag: Some(Predicate::FALSE) };
+        let read =
+            Read { columns, schema, rows: Predicate::TRUE, order: None, flag: Some(Predicate::FALSE), limit: None };
         let buffer = || RowBuffer::new(&read, description, table.out_of_range);
         let place = |name: &String| description.columns.iter().position(|column| column.name == *name);
         Self {
@@ -154,8 +155,8 @@ impl Changes {
     }
 
     fn forget_changes(&mut self) {
-        let _ = self.rows.take();
-        let _ = self.tombstones.take();
+        let _ = self.rows.take_rest();
+        let _ = self.tombstones.take_rest();
         self.stale_keys.clear();
         self.commits.clear();
         self.stale_commits.clear();

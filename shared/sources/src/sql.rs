@@ -107,7 +107,8 @@ impl Statements<'_> {
         if let Some(flag) = &read.flag {
             outputs.push(if self.branches().is_empty() { self.flag(flag)? } else { FLAG.to_owned() });
         }
-        self.select_with(numbered(outputs), &read.rows, read.flag.as_ref(), read.order.as_ref())
+        let sql = self.select_with(numbered(outputs), &read.rows, read.flag.as_ref(), read.order.as_ref())?;
+        Ok(sql + &read.limit.map(|limit| format!(" LIMIT {limit}")).unwrap_or_default())
     }
 
     fn flag(&self, flag: &Predicate) -> Result<String> {

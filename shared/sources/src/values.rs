@@ -90,11 +90,11 @@ impl ChunkBuilder {
                 ValueError::Refused(what) => (what, as_text),
             };
             let error = Error::stopped(format!("column `{name}` holds {what}")).private_detail(self.last_key(&rows));
-            return Err(error.remedy(format!("Mend the row, or {instead}.")));
+            return Err(error.remedy(format!("Fix the row, or {instead}.")));
         }
         self.bytes = 0;
         let flags = self.flags.as_mut().map(BooleanBuilder::finish);
-        Ok(Chunk { rows, flags, values_nulled: std::mem::take(&mut self.values_nulled) })
+        Ok(Chunk { rows, flags, values_nulled: std::mem::take(&mut self.values_nulled), rows_withheld: 0 })
     }
 
     fn last_key(&self, rows: &RecordBatch) -> String {

@@ -39,7 +39,8 @@ pub fn simulate(seed: u64, fencing: Fencing, catalogs: Catalogs) -> Verdict<Summ
         let has_operator = has_operator(seed);
         let hold_log = if has_operator && !faults.one_in(4) { 5 * CHANGE_BYTES } else { 1_000_000 * CHANGE_BYTES };
         let source = source(kinds, hold_log, &faults);
-        let limits = Limits { split_rows: 3 + faults.below(20), compared_rows: 20, ..Limits::default() };
+        let limits =
+            Limits { split_rows: 3 + faults.below(20), keyless_part_factor: 2, compared_rows: 20, ..Limits::default() };
         let server = Server::new(kinds, &faults);
         let stack = Stack::start(&faults, fencing, catalogs, &source, limits, Some(Arc::new(Driver::new(&server))));
         let operator = Operator::new(&stack, &server, kinds);

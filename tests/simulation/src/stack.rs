@@ -49,6 +49,7 @@ impl Stack {
         let lease_delay =
             [None, Some(Duration::from_millis(50)), Some(Duration::from_secs(3_000))][faults.below(3) as usize];
         let limits = Limits { longest_pause: chrono::TimeDelta::minutes(1), lease_delay, ..limits };
+        let limits = Limits { joined_from: 2, ..limits };
         let is_maintained_often = faults.one_in(2);
         let limits =
             if is_maintained_often { Limits { maintenance_debt: 4, most_snapshots: 2, ..limits } } else { limits };
@@ -73,6 +74,9 @@ impl Stack {
             jobs,
             cloud,
         });
+        if faults.one_in(3) {
+            tokio::spawn(stack.clone().merge_in_steps());
+        }
         tokio::spawn(stack.clone().deliver(received));
         if is_maintained_often {
             for table in 0..stack.tables.len() {
@@ -91,6 +95,12 @@ impl Stack {
             });
         }
         stack
+    }
+
+    async fn merge_in_steps(self: Arc<Self>) {
+        for table in &self.tables {
+            self.lake.merge_in_steps(table).await;
+        }
     }
 
     /// Each step is done in an instant, between any two of the jobs' calls.

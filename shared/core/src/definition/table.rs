@@ -105,6 +105,11 @@ impl Table {
         self.catalog.as_ref().map(|catalog| catalog.place())
     }
 
+    /// As a current table and its history may. Names that are spelt differently are taken for different tables.
+    pub fn reads_the_rows_of(&self, other: &Self) -> bool {
+        self.id.source() == other.id.source() && self.ingest.is_none() && self.relation == other.relation
+    }
+
     pub fn is_gone(&self) -> bool {
         self.presence == Presence::Gone
     }

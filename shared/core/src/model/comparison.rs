@@ -55,7 +55,7 @@ impl std::fmt::Display for Reconciled {
         let causes = causes.join("; ");
         write!(
             f,
-            "a reconcile mended {missing} missing, {altered} altered and {extra} extra rows. It ran because {causes}"
+            "a reconcile fixed {missing} missing, {altered} altered and {extra} extra rows. It ran because {causes}"
         )
     }
 }

@@ -140,7 +140,7 @@ impl Fingerprint {
     pub fn doubts(&self, facts: &TableFacts, chosen: Option<&[String]>, explained: &[String]) -> Vec<String> {
         let now = Self::of(facts, chosen);
         if !self.identity.is_empty() && !now.identity.is_empty() && self.identity != now.identity {
-            return vec!["the table was made anew, or another has taken its name".to_owned()];
+            return vec!["the table was recreated, or another has taken its name".to_owned()];
         }
         let mut doubts = Vec::new();
         if self.members != now.members || !ListHash::begins(&self.partitions, &facts.partitions) {

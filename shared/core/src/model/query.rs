@@ -122,8 +122,22 @@ impl Order {
 
     /// From `start`, inclusive, to `end`, exclusive. Adjacent ranges never share or skip a row.
     pub fn between(&self, start: Option<&Position>, end: Option<&Position>) -> Predicate {
+        // With the values that both share spelt as equalities, an index on the next term can bound the scan.
+        if let Some((start, end)) = start.zip(end)
+            && let Some(tied @ 1..) = start.iter().zip(end).take(self.terms.len()).position(|(a, b)| a != b)
+        {
+            let (ties, rest) = self.tied_on(&start[..tied]);
+            return ties.and(rest.at_or_after(&start[tied..])).and(rest.before(&end[tied..]));
+        }
         let bounds = [start.map(|start| self.at_or_after(start)), end.map(|end| self.before(end))];
         Predicate::All(bounds.into_iter().flatten().collect())
+    }
+
+    /// The rows whose leading terms have these values, and the order among them.
+    pub fn tied_on(&self, values: &[Value]) -> (Predicate, Self) {
+        let ties = self.terms.iter().zip(values).map(|(term, value)| Predicate::total(term, Comparison::Equal, value));
+        let terms = self.terms.iter().skip(values.len()).cloned().collect();
+        (Predicate::All(ties.collect()), Self { terms, direction: self.direction })
     }
 
     /// Spelt `a >= x AND (a > x OR …)` and not as a row comparison, which Redshift lacks and NULLs defeat.

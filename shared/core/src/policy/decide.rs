@@ -17,8 +17,8 @@ const ROLLS_BACK_FOR_GOOD: &str = "what later runs loaded leaves the table, and 
 const MATCHES_BY_VALUE: &str = "the table has no key, so rows that are read again can be matched only by their values: \
     one that is unchanged is skipped, and one that has changed since it was loaded is added beside its old version";
 const DOUBLES_RECORDS: &str = "the table is not merged by a key, so a record that is delivered again is added again";
-const ERASES: &str = "the key would be gone for good, and the table would lose its earlier snapshots";
-const MASKS: &str = "the unmasked values would be gone for good, and the table would lose its earlier snapshots";
+const ERASES: &str = "the key would be removed permanently, and the table would lose its earlier snapshots";
+const MASKS: &str = "the unmasked values would be removed permanently, and the table would lose its earlier snapshots";
 
 /// A change of a table's state that has been allowed. Only [`decide`] makes one.
 #[derive(Debug, Clone)]
@@ -164,7 +164,7 @@ fn obey(mode: SyncMode, state: &SyncState, command: &Command) -> Result<Step> {
     let no_replay = || {
         refuse(
             "a stream's records come only when Lambda brings them",
-            "To read some again, run `bookmark reset`, and then make the event source mapping anew with a starting position.",
+            "To read some again, run `bookmark reset`, and then recreate the event source mapping with a starting position.",
         )
     };
     match command {

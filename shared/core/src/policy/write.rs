@@ -106,8 +106,8 @@ impl Keeps {
     /// What an operator must be told, if the table is reloaded under a definition that keeps something else.
     pub fn notice_of_reload_as(self, defined: Self) -> Option<&'static str> {
         (self.has_history() && self != defined).then_some(
-            "the reload drops the table's earlier versions and deleted rows. To undo it, change `write` or `deletes` \
-             back and run `tidemark rebuild`, for as long as `retain` keeps the raw zone",
+            "the reload drops the table's earlier versions and deleted rows. To undo it, change `write`, `deletes` \
+             or `valid_from` back and run `tidemark rebuild`, for as long as `retain` keeps the raw zone",
         )
     }
 }

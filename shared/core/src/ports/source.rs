@@ -197,6 +197,8 @@ pub struct Read {
     pub order: Option<Order>,
     /// Evaluated for each row, as [`Chunk::flags`].
     pub flag: Option<Predicate>,
+    /// The source may stop after this many rows, which are then any of those that were asked for.
+    pub limit: Option<u64>,
 }
 
 /// Some rows: about [`CHUNK_BYTES`] of them, unless a single row is larger.
@@ -206,6 +208,8 @@ pub struct Chunk {
     pub flags: Option<BooleanArray>,
     /// Values that the lake's types cannot hold and that became NULL, by the source's column name.
     pub values_nulled: BTreeMap<String, u64>,
+    /// Rows that the source gave, and that were left out because their key has been erased.
+    pub rows_withheld: u64,
 }
 
 pub const CHUNK_BYTES: usize = 2 << 20;

@@ -41,12 +41,12 @@ impl RowCheck {
                 with the ESCAPE of Redshift's UNLOAD. Set `escape: backslash`, or else `escape: none`"
                 .to_owned(),
             None if !fits && fields.len() == 1 => format!(
-                "the row has 1 field, and the header has {}. Mend it. If it is a note, give its first words as \
+                "the row has 1 field, and the header has {}. Fix it. If it is a note, give its first words as \
                  `footer` or its first character as `comment`",
                 self.width
             ),
             None if !fits => format!(
-                "the row has {} fields, and the header has {}. Mend the row, or check `delimiter` and `skip_rows`",
+                "the row has {} fields, and the header has {}. Fix the row, or check `delimiter` and `skip_rows`",
                 fields.len(),
                 self.width
             ),

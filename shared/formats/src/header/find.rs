@@ -30,10 +30,7 @@ pub fn find_header(lines: &[Line], expected: &Expected) -> Result<Option<(Header
     let line = &lines[index];
     let below = &lines[index + 1..];
     if line.is_broken {
-        return Err(Problem::at(
-            line.number,
-            "the header has a broken quote. Mend it, or set `quoting` or `skip_rows`",
-        ));
+        return Err(Problem::at(line.number, "the header has a broken quote. Fix it, or set `quoting` or `skip_rows`"));
     }
     if let Some(value) = line.telling_value(below).filter(|_| is_guess) {
         return Err(Problem::at(

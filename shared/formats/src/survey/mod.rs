@@ -1,4 +1,4 @@
-//! The first reading of a file: what its columns hold, how they are spelt, and which rows are bad.
+//! The survey of a file: what its columns hold, how they are spelt, and which rows are bad.
 
 mod conclusion;
 mod profile;

@@ -5,8 +5,8 @@ use tidemark_core::ingest::Problem;
 use tidemark_core::schema::ColumnType;
 
 use super::RowProblems;
-use crate::cells::{Cell, Cells, Column};
-use crate::expected::Expected;
+use crate::cells::{Cell, Cells, Column, Kind};
+use crate::expected::{Expected, Target};
 use crate::shape::Shape;
 use crate::value::Value;
 use crate::value::{not_text, text_of_bytes};
@@ -52,52 +52,85 @@ impl ColumnProfile {
         }
         for cell in &column.cells {
             let text = cells.value(cell);
-            let line = || cells.rows[cell.row as usize].line;
-            if expected.is_null(text, cell.kind) || cells.rows[cell.row as usize].problem.is_some() {
+            let row = &cells.rows[cell.row as usize];
+            if expected.is_null(text, cell.kind) || row.problem.is_some() {
                 continue;
             }
             // A spelling that has failed once need not be tried again, unless a type depends on it.
-            if let (None, Some(only)) = (target, profile.shapes.iter().position(|shape| *shape == Shape::Text)) {
-                let shape = &mut profile.shapes[1 - only];
-                if *shape == Shape::Text {
+            if let (None, Some(failed)) = (target, profile.shapes.iter().position(Shape::is_text)) {
+                let shape = &mut profile.shapes[1 - failed];
+                if shape.is_text() {
                     break;
                 }
-                *shape =
-                    shape.join(Shape::of(&Value::read(text, cell.kind, expected.spellings[1 - only]).0, cell.kind));
+                Value::read_then(
+                    text,
+                    cell.kind,
+                    expected.spellings[1 - failed],
+                    #[inline(always)]
+                    |value, _| shape.add(&Shape::of(&value, cell.kind)),
+                );
                 continue;
             }
-            let (first, may_differ) = Value::read(text, cell.kind, expected.spellings[0]);
-            let second = if may_differ { Value::read(text, cell.kind, expected.spellings[1]).0 } else { first };
-            if let Some(target) = target {
-                let fits = target.admits(&first, text, expected.zone);
-                let fits = [fits, if may_differ { target.admits(&second, text, expected.zone) } else { fits }];
-                let problem = || Problem::at(line(), target.misfit(&column.name, text));
-                match fits {
-                    [true, true] => {}
-                    [false, false] => {
-                        problems.note(cell.row, problem);
-                        continue;
+            let is_settled = Value::read_then(
+                text,
+                cell.kind,
+                expected.spellings[0],
+                #[inline(always)]
+                |value, may_differ| {
+                    let is_plain = !may_differ
+                        && !may_start_with_year(&value)
+                        && target.is_none_or(|it| it.admits(&value, text, expected.zone));
+                    if is_plain {
+                        let shape = Shape::of(&value, cell.kind);
+                        profile.shapes[0].add(&shape);
+                        profile.shapes[1].add(&shape);
                     }
-                    [fits_first, _] => {
-                        profile.misfits[usize::from(fits_first)].get_or_insert_with(problem);
-                    }
-                }
-            }
-            if [first, second].iter().any(|value| matches!(value, Value::Time(moment) if moment.may_start_with_year)) {
-                profile.short_date.get_or_insert_with(|| (line(), text.to_owned()));
-            }
-            let shape = Shape::of(&first, cell.kind);
-            let shapes = [shape, if may_differ { Shape::of(&second, cell.kind) } else { shape }];
-            profile.shapes = [0, 1].map(|spelling| profile.shapes[spelling].join(shapes[spelling]));
-            if may_differ && first != second && !shapes.contains(&Shape::Text) {
-                profile.ambiguous.get_or_insert_with(|| (line(), text.to_owned()));
-                profile.has_ambiguous_comma |= text.contains(',');
+                    is_plain
+                },
+            );
+            if !is_settled
+                && let Err(problem) = profile.add_in_both_spellings(text, cell.kind, row.line, target, expected)
+            {
+                problems.note(cell.row, problem);
             }
         }
         if target.is_none() && profile.shapes == [Shape::Text; 2] {
             profile.stray = stray(cells, column, expected);
         }
         profile
+    }
+
+    /// Fails if the value fits the column's type in neither.
+    fn add_in_both_spellings<'a>(
+        &'a mut self,
+        text: &'a str,
+        kind: Kind,
+        line: u64,
+        target: Option<&'a Target>,
+        expected: &Expected,
+    ) -> Result<(), impl FnOnce() -> Problem + use<'a>> {
+        let (first, may_differ) = Value::read(text, kind, expected.spellings[0]);
+        let second = if may_differ { Value::read(text, kind, expected.spellings[1]).0 } else { first };
+        if let Some(target) = target {
+            match [first, second].map(|value| target.admits(&value, text, expected.zone)) {
+                [true, true] => {}
+                [false, false] => return Err(move || Problem::at(line, target.misfit(&self.name, text))),
+                [fits_first, _] => {
+                    self.misfits[usize::from(fits_first)]
+                        .get_or_insert_with(|| Problem::at(line, target.misfit(&self.name, text)));
+                }
+            }
+        }
+        if may_start_with_year(&first) || may_start_with_year(&second) {
+            self.short_date.get_or_insert_with(|| (line, text.to_owned()));
+        }
+        let shapes = [first, second].map(|value| Shape::of(&value, kind));
+        self.shapes = [0, 1].map(|spelling| self.shapes[spelling].join(shapes[spelling]));
+        if may_differ && first != second && !shapes.contains(&Shape::Text) {
+            self.ambiguous.get_or_insert_with(|| (line, text.to_owned()));
+            self.has_ambiguous_comma |= text.contains(',');
+        }
+        Ok(())
     }
 
     pub fn add(&mut self, later: Self) {
@@ -120,6 +153,11 @@ impl ColumnProfile {
             _ => None,
         }
     }
+}
+
+#[inline(always)]
+fn may_start_with_year(value: &Value) -> bool {
+    matches!(value, Value::Time(moment) if moment.may_start_with_year)
 }
 
 /// Such as `n/a`, or `$5`.

@@ -4,6 +4,7 @@ mod bytes;
 mod number;
 mod spelling;
 mod time;
+mod usual;
 
 pub use number::Number;
 pub use spelling::{Aspect, Spelling, SpellingsSeen};
@@ -26,8 +27,24 @@ pub enum Value {
 }
 
 impl Value {
+    /// Gives `then` what [`Value::read`] returns. It is compiled once for each usual spelling, in which most of what it may ask
+    /// of a value is known.
+    #[inline(always)]
+    pub fn read_then<T>(text: &str, kind: Kind, spelling: Spelling, then: impl FnOnce(Self, bool) -> T) -> T {
+        let is_literal = kind == Kind::Literal;
+        if let Some(number) = usual::number(text.as_bytes())
+            && (!number.has_point || is_literal || spelling.mark == DecimalMark::Point)
+        {
+            return then(Self::Number(number), number.has_point && !is_literal);
+        }
+        if let Some(moment) = usual::moment(text.as_bytes()) {
+            return then(Self::Time(moment), false);
+        }
+        let (value, may_differ) = Self::read(text, kind, spelling);
+        then(value, may_differ)
+    }
+
     /// Also says whether another spelling could read the text differently.
-    #[inline]
     pub fn read(text: &str, kind: Kind, spelling: Spelling) -> (Self, bool) {
         let is_bare = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_graphic);
         let text = if is_bare(text.as_bytes().first()) && is_bare(text.as_bytes().last()) { text } else { text.trim() };

@@ -87,8 +87,11 @@ impl Number {
         Some(())
     }
 
+    #[inline]
     pub fn whole_digits(&self) -> u32 {
-        (self.digits.checked_ilog10().map_or(0, |log| log as i32 + 1) - self.scale).max(0) as u32
+        // Dividing 128 bits takes many times as long.
+        let log = u64::try_from(self.digits).map_or_else(|_| self.digits.checked_ilog10(), u64::checked_ilog10);
+        (log.map_or(0, |log| log as i32 + 1) - self.scale).max(0) as u32
     }
 
     /// The number times 10^`scale`, if that is whole and has no more than `precision` digits.
@@ -107,7 +110,13 @@ impl Number {
 
     #[inline]
     pub fn long(&self) -> Option<i64> {
-        self.scaled(19, 0)?.try_into().ok()
+        match (i64::try_from(self.digits), small_power(self.scale)) {
+            (Ok(digits), Some(1)) => Some(if self.is_negative { -digits } else { digits }),
+            (Ok(digits), Some(one)) => {
+                (digits % one == 0).then(|| digits / one * if self.is_negative { -1 } else { 1 })
+            }
+            _ => self.scaled(19, 0)?.try_into().ok(),
+        }
     }
 
     /// The nearest double.
@@ -125,9 +134,10 @@ impl Number {
     /// Whether the nearest double prints as this very number.
     #[inline]
     pub fn fits_double(&self) -> bool {
-        if self.digits < POWERS[DOUBLE_DIGITS as usize] && self.scale.abs() < 200 {
-            return true;
-        }
+        (self.digits < POWERS[DOUBLE_DIGITS as usize] && self.scale.abs() < 200) || self.prints_as_itself()
+    }
+
+    fn prints_as_itself(&self) -> bool {
         let printed = Self::parse(format!("{:e}", self.double()).as_bytes(), DecimalMark::Point);
         printed.is_some_and(|printed| printed.reduced() == self.reduced())
     }
@@ -142,7 +152,11 @@ impl Number {
     /// As in 1.10, where 2.00 is only a whole number.
     #[inline]
     pub fn has_padded_fraction(&self) -> bool {
-        self.scale > 1 && self.digits.is_multiple_of(10) && self.reduced().1 > 0
+        match (i64::try_from(self.digits), small_power(self.scale)) {
+            _ if self.scale <= 1 => false,
+            (Ok(digits), Some(one)) => digits % 10 == 0 && digits % one != 0,
+            _ => self.digits.is_multiple_of(10) && self.reduced().1 > 0,
+        }
     }
 
     fn reduced(&self) -> (u128, i32) {
@@ -168,4 +182,9 @@ const POWERS: [u128; MOST_DIGITS as usize + 1] = {
 
 fn power(exponent: u32) -> Option<u128> {
     POWERS.get(exponent as usize).copied()
+}
+
+#[inline]
+fn small_power(exponent: i32) -> Option<i64> {
+    power(exponent.try_into().ok()?)?.try_into().ok()
 }

@@ -141,6 +141,7 @@ pub async fn try_reading(source: &dyn Source, table: &Table) -> Result<()> {
         description.cursor.iter().cloned().chain(description.key.iter().cloned().map(Term::Column)).collect();
     let order = (!terms.is_empty()).then_some(Order { terms, direction: table.direction });
     let read = Read {
+        limit: None,
         columns: (0..schema.columns.len()).collect(),
         schema: schema.arrow(),
         rows: Predicate::FALSE,

@@ -193,9 +193,9 @@ impl Driver<'_> {
                 self.run(self.start().await, request).await;
             }
         }
-        Err(Error::stopped("the comparison gets nowhere, since doubt keeps arising or each sync fills an invocation")
+        Err(Error::stopped("the comparison makes no progress, since the source keeps changing in ways that restart it, or each sync fills an invocation")
             .remedy(format!(
-                "`tidemark status {}` names any doubt. On a stack, --here gives it more time.",
+                "`tidemark status {}` names any such change. On a stack, --here gives it more time.",
                 self.table.id
             )))
     }

@@ -22,7 +22,8 @@ use tidemark_runtime::records::{CURATED, STATE};
 use super::plan::orphans;
 use super::remote::RemoteRequest;
 use crate::curate::position::is_ours;
-use crate::run::curated::{CuratedTables, is_adopted};
+use crate::run::adoption::is_adopted;
+use crate::run::curated::CuratedTables;
 use crate::run::log::usual_log_name;
 
 /// What there is of a table.

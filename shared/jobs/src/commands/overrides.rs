@@ -37,7 +37,7 @@ pub async fn skip(context: &Context, table: &Table, state: &mut SyncState, batch
     let is_staged = checkpoint.staged && batch > checkpoint.hidden_until;
     if record.replacement().is_some() || record.is_held_back || is_staged || is_built_on(&record) {
         return Err(Error::invalid(format!("batch {batch} is a part of a load, or later batches build on it"))
-            .remedy("Release it, or mend the source.")
+            .remedy("Release it, or fix the source.")
             .or_reload());
     }
     state.overrides.undone.push((batch, batch));

@@ -232,7 +232,7 @@ impl Planner<'_> {
                 Migration::FromRawZone => (PlannedAction::Rebuild, "the raw zone"),
                 Migration::FromSource => (PlannedAction::Reread, "the source"),
             };
-            let reason = format!("it is made anew from {origin} in {place}, and the old table is left alone");
+            let reason = format!("it is rebuilt from {origin} in {place}, and the old table is left alone");
             return Ok(Some(Forecast::new(action, reason)));
         }
         if position.starts_rebuild {

@@ -167,7 +167,7 @@ impl RemoteRequest {
 /// A request that has been answered is gone, so a task that comes twice finds nothing.
 pub async fn handle(context: &Context, connector: &dyn Connector, id: &str, budget: &Budget) -> Result<()> {
     if !is_id(id) {
-        return Err(Error::invalid("the task names no errand"));
+        return Err(Error::invalid("the task names no request"));
     }
     let request = layout::remote_request(id, "request");
     let Some(bytes) = context.objects.get(&request).await? else { return Ok(()) };

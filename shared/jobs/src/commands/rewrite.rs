@@ -18,8 +18,9 @@ use tidemark_runtime::{Budget, Context};
 
 use crate::curate::orphans::{batch_of, unused_hash_indexes};
 use crate::curate::position::ApplyPosition;
+use crate::run::adoption::check_not_adopted;
 use crate::run::begin::OpenRun;
-use crate::run::curated::{CuratedTables, check_not_adopted};
+use crate::run::curated::CuratedTables;
 
 const LEASE_PATIENCE: Duration = Duration::from_secs(60);
 const MOST_CONFLICTS: u32 = 5;
@@ -85,10 +86,12 @@ pub fn erase_curated<'f>(context: &'f Context, table: &'f Table, erased: &'f Era
                 return Err(Error::stopped("the curated table has not moved to its new `catalog` yet")
                     .remedy("Run `tidemark run`, and give the command again."));
             }
-            let Some(version) = position.version else { return Ok(0) };
-            let rows = context.curated(table).erase(&version, erased, context.clock.now()).await?;
+            let rows = match &position.version {
+                Some(version) => context.curated(table).erase(version, erased, context.clock.now()).await?,
+                None => Some(0),
+            };
             if let Some(rows) = rows {
-                return Ok(rows);
+                return context.curated(table).delete_excerpts().await.map(|()| rows);
             }
         }
         Err(Error::busy("others keep committing to the curated table first").remedy("Give the command again."))

@@ -223,7 +223,9 @@ impl Selftest<'_> {
     /// Returns why no query was made, if none was.
     async fn query(&self, is_merged: bool) -> Result<Option<String>> {
         let Some(athena) = self.context.services.athena.as_ref().filter(|_| is_merged) else {
-            return Ok(Some("it needs the merged table, and a stack with Athena=true".to_owned()));
+            return Ok(Some(
+                if is_merged { "it needs a stack with Athena=true" } else { "it needs the merge to pass" }.to_owned(),
+            ));
         };
         let mut name = self.table.catalog_name();
         if let Some(catalog) = &self.definition.catalog {

@@ -219,7 +219,7 @@ fn advice(health: Health, table: &Table, is_deployed: bool) -> Option<String> {
             format!("its schedule is not being kept. Try `tidemark run {id}`, and `tidemark dead-letters list`")
         }
         Health::Paused => format!("`tidemark bookmark resume {id}` lets its bookmark advance"),
-        Health::Drifted => format!("`tidemark verify {id} --repair` mends the rows that differ"),
+        Health::Drifted => format!("`tidemark verify {id} --repair` fixes the rows that differ"),
         Health::Gone => format!("the source no longer has it. It keeps its rows until `tidemark drop {id}`"),
         Health::Quarantined => format!("`tidemark quarantine list {id}` shows what was refused"),
         Health::Ok | Health::Busy | Health::Failed => return None,

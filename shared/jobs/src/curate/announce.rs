@@ -5,7 +5,7 @@ use tidemark_core::batch::Batch;
 use tidemark_core::definition::Table;
 use tidemark_core::metric::Metric;
 use tidemark_core::ports::Event;
-use tidemark_core::receipt::BatchOutcome;
+use tidemark_core::receipt::{BatchOutcome, Receipt};
 use tidemark_core::stored::FORMAT_VERSION;
 use tidemark_core::{Result, TableId, layout};
 use tidemark_lake::curated::Version;
@@ -13,9 +13,14 @@ use tidemark_runtime::Context;
 
 use super::open_lineage::run_events;
 
-pub async fn commit(context: &Context, defined: &Table, version: &Version, batch: &Batch) -> Result<()> {
+pub async fn commit(
+    context: &Context,
+    defined: &Table,
+    version: &Version,
+    batch: &Batch,
+    receipt: &Receipt,
+) -> Result<()> {
     let table = &batch.table;
-    let receipt = &version.checkpoint.receipt;
     let url = |key: String| context.objects.url(&key);
     let detail = json!({
         "batch": batch.sequence,

@@ -10,7 +10,8 @@ use tidemark_runtime::{Budget, Context};
 use super::orphans;
 use super::position::ApplyPosition;
 use super::retention::{Expirer, Maintained};
-use crate::run::curated::{CuratedTables, check_not_adopted};
+use crate::run::adoption::check_not_adopted;
+use crate::run::curated::CuratedTables;
 
 /// What compaction gets through in a second, with room to spare.
 const COMPACTED_BYTES_A_SECOND: u64 = 2 << 20;
@@ -22,7 +23,8 @@ pub fn maintain<'f>(context: &'f Context, table: &'f Table) -> BoxFuture<'f, Res
         check_not_adopted(context, table).await?;
         let budget = Budget::new(context, None);
         let mut done = Maintained::default();
-        for _ in 0..MOST_CONFLICTS {
+        let mut conflicts = 0;
+        while conflicts < MOST_CONFLICTS {
             let position = ApplyPosition::read(context, table).await?;
             if position.awaits_restore() {
                 return Err(
@@ -30,8 +32,12 @@ pub fn maintain<'f>(context: &'f Context, table: &'f Table) -> BoxFuture<'f, Res
                 );
             }
             let Some(version) = position.version else { return Ok(done) };
-            if let Some(maintained) = maintain_curated(context, table, &version, &budget, true).await? {
-                done.curated = maintained;
+            let Some(maintained) = maintain_curated(context, table, &version, &budget, true).await? else {
+                conflicts += 1;
+                continue;
+            };
+            done.curated += maintained;
+            if !maintained.has_files_to_compact {
                 return tidy(context, table, &version, &budget, &mut done).await.map(|_| done);
             }
         }
@@ -42,6 +48,7 @@ pub fn maintain<'f>(context: &'f Context, table: &'f Table) -> BoxFuture<'f, Res
 pub fn is_due(context: &Context, version: &Version, seen: &CuratedState) -> bool {
     seen.is_due_for_maintenance(context.clock.now())
         || version.checkpoint.maintenance_debt >= context.limits.maintenance_debt
+        || version.checkpoint.has_files_to_compact
 }
 
 /// Returns whether there was anything to do. A failure is noted, and holds up no batch.
@@ -92,7 +99,7 @@ async fn maintain_curated(
         now: context.clock.now(),
         snapshot_life: table.curation.retain.snapshots,
         most_snapshots: context.limits.most_snapshots,
-        compacted_bytes: budget.slice().num_seconds().unsigned_abs() * COMPACTED_BYTES_A_SECOND,
+        compacted_bytes: budget.slice().num_seconds().unsigned_abs().max(1) * COMPACTED_BYTES_A_SECOND,
         is_thorough,
     };
     context.curated(table).maintain(version, settings).await

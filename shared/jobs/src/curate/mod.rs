@@ -2,9 +2,11 @@
 
 pub(crate) mod announce;
 pub(crate) mod athena;
+mod joining;
 pub(crate) mod keys;
 pub mod lineage;
 pub mod maintain;
+mod merge;
 pub(crate) mod migration;
 pub mod open_lineage;
 pub(crate) mod orphans;

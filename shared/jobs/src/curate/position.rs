@@ -65,7 +65,7 @@ impl ApplyPosition {
             return Err(Error::stopped(cause).remedy("Give `catalog` another `namespace`, or drop that table there."));
         }
         let stop = |cause: &str| {
-            let remedy = format!("Undo that, or run `tidemark rebuild {table}` to make it anew from the raw zone.");
+            let remedy = format!("Undo that, or run `tidemark rebuild {table}` to recreate it from the raw zone.");
             Err(Error::stopped(format!("the curated table {cause}")).remedy(remedy).or_reload())
         };
         // A reload that has not reached the table yet starts it anew, whatever has become of it.

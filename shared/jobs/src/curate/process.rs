@@ -20,11 +20,13 @@ use tidemark_runtime::read_ahead::Absent;
 use tidemark_runtime::records::{BATCHES, CURATED, RECEIPTS, RUNS, STATE, numbered, record};
 use tidemark_runtime::{Budget, Context, manifest};
 
+use super::merge::{Merge, Tried, too_slow};
 use super::migration::{self, Migration};
 use super::position::ApplyPosition;
 use super::rebuild::rebuild_in_place_of_restore;
-use super::{announce, athena, maintain};
-use crate::run::curated::{CuratedTables, check_not_adopted};
+use super::{announce, athena, joining, maintain};
+use crate::run::adoption::check_not_adopted;
+use crate::run::curated::CuratedTables;
 use crate::run::leased::report_failure;
 use crate::run::transition::advised;
 
@@ -40,8 +42,9 @@ pub async fn handle(
     published: Option<u64>,
     budget: &Budget,
 ) -> Result<u64> {
-    let waiting = Processor { context, table, published, budget }.apply_batches().await?;
-    if waiting > 0 {
+    let Left { batches: waiting, has_files_to_compact } =
+        Processor { context, table, published, budget }.apply_batches().await?;
+    if waiting > 0 || has_files_to_compact {
         let pause = table.scaling.athena_above.map_or(Duration::ZERO, |_| athena::PATIENCE);
         context.continue_after(Job::Process, task, pause).await?;
     }
@@ -51,7 +54,20 @@ pub async fn handle(
 
 /// Returns how many batches are still waiting.
 pub async fn apply_batches(context: &Context, table: &Table, budget: &Budget) -> Result<u64> {
-    Processor { context, table, published: None, budget }.apply_batches().await
+    Processor { context, table, published: None, budget }.apply_batches().await.map(|left| left.batches)
+}
+
+/// What is left for a later invocation.
+#[derive(Default)]
+struct Left {
+    batches: u64,
+    has_files_to_compact: bool,
+}
+
+impl Left {
+    fn batches(batches: u64) -> Self {
+        Self { batches, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +79,7 @@ struct Processor<'a> {
 }
 
 impl Processor<'_> {
-    fn apply_batches<'f>(self) -> BoxFuture<'f, Result<u64>>
+    fn apply_batches<'f>(self) -> BoxFuture<'f, Result<Left>>
     where
         Self: 'f,
     {
@@ -78,13 +94,10 @@ impl Processor<'_> {
             let last_run = ahead.records(&table.id).state().await.ok().flatten().map_or(0, |state| state.epoch);
             let mut seen = recorded.clone();
             let known_error = recorded.error.clone();
-            let outcome =
-                budget.job(self.apply(last_run, &mut seen, &mut recorded).boxed()).await.and_then(|waiting| {
-                    waiting.ok_or_else(|| {
-                        Error::stopped("applying a batch takes longer than one invocation")
-                            .remedy("Raise the stack's TimeoutSeconds or MemoryMb.")
-                    })
-                });
+            let outcome = budget
+                .job(self.apply(last_run, &mut seen, &mut recorded).boxed())
+                .await
+                .and_then(|left| left.ok_or_else(too_slow));
             let outcome = advised(context, table, outcome).await;
             let failure = outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::Transient);
             seen.error = failure.map(Error::for_operator);
@@ -106,7 +119,7 @@ impl Processor<'_> {
     }
 
     /// `recorded` is the last of `seen` that has been stored.
-    async fn apply(self, last_run: u64, seen: &mut CuratedState, recorded: &mut CuratedState) -> Result<u64> {
+    async fn apply(self, last_run: u64, seen: &mut CuratedState, recorded: &mut CuratedState) -> Result<Left> {
         let Self { context, table, published, budget } = self;
         check_not_adopted(context, table).await?;
         let curated = context.curated(table);
@@ -120,12 +133,14 @@ impl Processor<'_> {
         let mut last_tried = None;
         let mut may_maintain = true;
         let mut has_delegated = false;
+        let mut has_worked = false;
+        let mut may_join = true;
         loop {
             let position = ApplyPosition::of(context, table, seen, version).await?;
             if position.must_move {
                 // The scheduler's sweep starts a reload that is due.
                 if migration::begin(context, table).await? == Migration::FromSource {
-                    return Ok(0);
+                    return Ok(Left::default());
                 }
                 version = curated.load().await?;
                 continue;
@@ -144,19 +159,26 @@ impl Processor<'_> {
                 let is_ours = std::mem::take(&mut has_delegated);
                 let Some(has_succeeded) = athena::outcome(context, table, current, delegation, is_ours, budget).await?
                 else {
-                    return Ok(position.batches_waiting().max(1));
+                    return Ok(Left::batches(position.batches_waiting().max(1)));
                 };
                 (version, may_maintain) =
                     curated.end_delegation(current, &records.batch(delegation.batch).await?, has_succeeded).await?;
                 continue;
             }
-            let has_time =
-                may_maintain && !position.awaits_restore() && !position.starts_rebuild && !budget.is_half_spent();
+            // A compaction would give an unfinished merge new files to search, and take its time.
+            let unfinished =
+                seen.long_merges.unfinished.filter(|last| (position.next..=position.state.sequence).contains(last));
+            let has_time = may_maintain
+                && unfinished.is_none()
+                && !position.awaits_restore()
+                && !position.starts_rebuild
+                && !budget.is_half_spent();
             if let Some(current) = position.version.as_ref().filter(|_| has_time) {
                 let was_due = maintain::if_due(context, table, current, budget, seen).await;
                 if was_due {
                     version = curated.load().await?;
                     may_maintain = false;
+                    has_worked = true;
                     continue;
                 }
             }
@@ -164,17 +186,25 @@ impl Processor<'_> {
                 position.check_recipe(table)?;
             }
             if position.batches_waiting() == 0 || (last_tried.is_some() && budget.is_half_spent()) {
-                return Ok(position.batches_waiting());
+                // A compaction that fails is left to the sweep, like other maintenance.
+                let is_cut_short = position.version.as_ref().is_some_and(|it| it.checkpoint.has_files_to_compact);
+                let has_files_to_compact = is_cut_short && has_worked && seen.upkeep_error.is_none();
+                return Ok(Left { batches: position.batches_waiting(), has_files_to_compact });
             }
             conflicts = if last_tried == Some(position.next) { conflicts + 1 } else { 0 };
             last_tried = Some(position.next);
             if conflicts == MOST_CONFLICTS {
                 return Err(Error::transient("another engine keeps committing to the curated table first"));
             }
-            let batch = records.batch(position.next).await?;
+            let most_joined = if may_join { seen.long_merges.most_joined.unwrap_or(u64::MAX) } else { 1 };
+            // The steps of a merge must all be for the same batches, though more arrive.
+            let last = unfinished.unwrap_or(u64::MAX).min(position.next.saturating_add(most_joined - 1));
+            let mut joined = joining::next_batches(context, table, &position, last).await?;
+            let last_batch = joined.remove(joined.len() - 1);
+            let batch = joining::join(&joined, &last_batch);
             tracing::debug!(table = %table.id, batch = batch.sequence, op = ?batch.op, is_rebuild = position.starts_rebuild, "applying");
-            if published != Some(batch.sequence) {
-                manifest::ensure_published(context, &table.id, batch.sequence).await?;
+            for sequence in (position.next..=batch.sequence).filter(|sequence| published != Some(*sequence)) {
+                manifest::ensure_published(context, &table.id, sequence).await?;
             }
             let request = ApplyRequest {
                 batch: &batch,
@@ -185,6 +215,8 @@ impl Processor<'_> {
                 latest: &position.state.sync_state.schema,
                 last_batch: position.state.sequence,
                 earlier: &earlier_files(context, table, &batch).await?,
+                joined: &joined,
+                excerpts: None,
             };
             if position.version.as_ref().is_some_and(|current| current.lacks_snapshot_for(&request)) {
                 rebuild_in_place_of_restore(context, table).await?;
@@ -197,14 +229,27 @@ impl Processor<'_> {
                 (version, has_delegated) = curated.delegate(current, &batch).await?;
                 continue;
             }
-            (version, may_maintain) = curated.apply(position.version.as_ref(), &request).await?;
+            let merge = Merge { curated: &curated, request, budget, follows_other_work: has_worked };
+            has_worked = true;
+            (version, may_maintain) = match merge.attempt(position.version.as_ref(), &mut seen.long_merges).await {
+                Ok(Tried::Ended { version, has_committed }) => (*version, has_committed),
+                Ok(Tried::OutOfTime) => return Ok(Left::batches(position.batches_waiting())),
+                // One at a time, the batches before the one at fault get through, and the error names that one.
+                Err(error) if !joined.is_empty() && error.kind() == ErrorKind::Stopped => {
+                    may_join = false;
+                    (curated.load().await?, false)
+                }
+                Err(error) => return Err(error),
+            };
             if let Some(ours) = version.as_ref().filter(|_| may_maintain) {
                 seen.error = None;
                 // A batch that has been committed meanwhile has an event of its own.
                 let is_last =
                     ours.checkpoint.sequence == position.state.sequence && batch.sequence == position.state.sequence;
                 if is_last && seen.maintained_at.is_some() && !maintain::is_due(context, ours, seen) {
-                    return take_note(context, table, ours, Some(&batch), seen, recorded).await.map(|()| 0);
+                    return take_note(context, table, ours, Some(&last_batch), seen, recorded)
+                        .await
+                        .map(|()| Left::default());
                 }
             }
         }
@@ -230,9 +275,19 @@ async fn take_note(
     };
     next.set_table(table.catalog_place(), version.uuid());
     if let Some(batch) = unannounced {
-        announce::commit(context, table, version, batch).await?;
-        let records = [record(numbered(RECEIPTS, batch.sequence), &checkpoint.receipt)?, record(CURATED, &next)?];
-        context.state.write(&table.id, &records.map(|record| (record, Expect::Anything))).await?;
+        let mut records = Vec::new();
+        for receipt in &checkpoint.joined {
+            // It has expired if another processor has announced it long ago.
+            let Some(earlier) = context.records(&table.id).get(&numbered(BATCHES, receipt.batch)).await? else {
+                continue;
+            };
+            announce::commit(context, table, version, &earlier, receipt).await?;
+            records.push((record(numbered(RECEIPTS, receipt.batch), receipt)?, Expect::Anything));
+        }
+        announce::commit(context, table, version, batch, &checkpoint.receipt).await?;
+        records.push((record(numbered(RECEIPTS, batch.sequence), &checkpoint.receipt)?, Expect::Anything));
+        records.push((record(CURATED, &next)?, Expect::Anything));
+        context.state.write(&table.id, &records).await?;
         *recorded = next.clone();
     }
     *seen = next;

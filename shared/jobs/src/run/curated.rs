@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use tidemark_core::definition::{ExternalCatalog, Table};
 use tidemark_core::state::{CuratedState, SyncState};
-use tidemark_core::{Error, Result, TableId, layout};
+use tidemark_core::{Result, TableId};
 use tidemark_lake::catalog::{IcebergCatalog, PointerCatalog, RestCatalog};
 use tidemark_lake::curated::{Curated, Version};
 use tidemark_runtime::Context;
@@ -41,8 +41,8 @@ pub fn is_elsewhere(table: &Table, seen: &CuratedState, found: Option<&Version>)
     seen.is_in_another_catalog(table.catalog_place().as_deref()) && found.map(Version::uuid) != seen.table_uuid
 }
 
-/// What a run can learn from its curated table.
-pub enum Loaded {
+/// Where a run can find the rows that were loaded before it.
+pub enum EarlierRows {
     Table(Box<Version>),
     /// There is no table, or the raw zone has all that it holds.
     RawZoneOnly,
@@ -50,7 +50,7 @@ pub enum Loaded {
     OutOfReach,
 }
 
-impl Loaded {
+impl EarlierRows {
     pub async fn of(context: &Context, table: &Table, state: &SyncState) -> Result<Self> {
         let records = context.records(&table.id);
         let seen = records.curated().await?;
@@ -68,18 +68,4 @@ impl Loaded {
             Self::RawZoneOnly | Self::OutOfReach => None,
         }
     }
-}
-
-/// The stack that has adopted a lake goes on with the same tables, where those are in a REST catalog.
-pub async fn is_adopted(context: &Context) -> Result<bool> {
-    Ok(!context.services.is_deployed && context.objects.get(layout::HANDED_OVER).await?.is_some())
-}
-
-pub async fn check_not_adopted(context: &Context, table: &Table) -> Result<()> {
-    if table.catalog.is_none() || !is_adopted(context).await? {
-        return Ok(());
-    }
-    let marker = context.objects.url(layout::HANDED_OVER);
-    Err(Error::stopped("a stack has adopted this lake, and its curated tables")
-        .remedy(format!("Use --stack. If that stack is not to carry on, delete it, and then {marker}.")))
 }

@@ -45,7 +45,7 @@ pub fn check_accepted(table: &Table, state: &mut SyncState, run: &Run) -> Result
     if doubt.setbacks > MOST_SETBACKS && run.action.is_sync() {
         let causes = doubt.causes.join("; ");
         return Err(Error::stopped(format!(
-            "the reconcile gets nowhere, since doubt keeps arising or each sync fills an invocation: {causes}"
+            "the reconcile makes no progress, since the source keeps changing in ways that restart it, or each sync fills an invocation: {causes}"
         ))
         .remedy(format!(
             "Remove the cause, and run `tidemark verify {id} --repair`. On a stack, --here gives that more time."
@@ -54,9 +54,12 @@ pub fn check_accepted(table: &Table, state: &mut SyncState, run: &Run) -> Result
     if doubt.is_accepted || table.on_doubt == OnDoubt::Reconcile || !run.action.is_sync() {
         return Ok(());
     }
-    Err(Error::stopped(format!("the table is in doubt, and has `on_doubt: stop`: {}", doubt.causes.join("; ")))
-        .remedy(format!("`tidemark verify {id}` shows what differs, and `tidemark verify {id} --repair` mends it."))
-        .or_reload())
+    Err(Error::stopped(format!(
+        "the table may differ from its source, and has `on_doubt: stop`: {}",
+        doubt.causes.join("; ")
+    ))
+    .remedy(format!("`tidemark verify {id}` shows what differs, and `tidemark verify {id} --repair` fixes it."))
+    .or_reload())
 }
 
 /// For a run that is being sealed. `was_loading` says that it has worked on a first load or a reload.

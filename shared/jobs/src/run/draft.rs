@@ -69,17 +69,22 @@ impl Draft {
         RawWriter::new(&self.objects, format!("{}/part-{:05}.parquet", self.folder, self.writers_made), schema)
     }
 
-    /// Only this makes a file appear, and it is never raced against the clock. So a split that is given up
+    /// Only this and [`Draft::finish_apart`] make a file appear, and they are never raced against the clock. So a split that is given up
     /// leaves nothing in the folder of a batch that is committed.
     pub async fn add(&mut self, writer: RawWriter) -> Result<()> {
+        let file = self.finish_apart(writer).await?;
+        self.files.extend(file);
+        Ok(())
+    }
+
+    /// The caller must add the file to `files`, or delete it, before the batch is committed.
+    pub async fn finish_apart(&mut self, writer: RawWriter) -> Result<Option<RawFile>> {
         if !writer.is_empty() {
             self.leased_objects().await?;
         }
-        if let Some(file) = writer.finish().await? {
-            self.keys.push(file.key.clone());
-            self.files.push(file);
-        }
-        Ok(())
+        let file = writer.finish().await?;
+        self.keys.extend(file.iter().map(|file| file.key.clone()));
+        Ok(file)
     }
 
     /// Notes an object that is of no use unless the run commits.

@@ -8,7 +8,7 @@ use tidemark_core::{Error, Result};
 use tidemark_lake::curated::NewRows;
 
 use super::begin::OpenRun;
-use super::curated::{CuratedTables, Loaded};
+use super::curated::{CuratedTables, EarlierRows};
 use super::outcome::RowsRead;
 
 /// Returns how many rows a TRUNCATE takes out of the table.
@@ -62,10 +62,10 @@ async fn count_in_lake(
     let records = context.records(&open.table.id);
     let curated = context.curated(open.table);
     let stored = open.stored();
-    let loaded = Loaded::of(context, open.table, &stored.sync_state).await?;
+    let loaded = EarlierRows::of(context, open.table, &stored.sync_state).await?;
     // A reload is how such a table moves, and the old one keeps its rows.
     let is_reload = replaced_from.is_some() && !rows.truncates;
-    if matches!(loaded, Loaded::OutOfReach) && !is_reload && !stored.sync_state.requests.allow_deletes {
+    if matches!(loaded, EarlierRows::OutOfReach) && !is_reload && !stored.sync_state.requests.allow_deletes {
         return Err(Error::stopped(
             "the run deletes many rows, which cannot be weighed against a table that has not moved",
         )

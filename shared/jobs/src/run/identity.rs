@@ -148,6 +148,7 @@ fn check_no_new_mask(
     let Some(name) = now.masks.keys().find(|name| !before.masks.contains_key(*name) && matters(name)) else {
         return Ok(());
     };
-    let remedy = format!("Run `tidemark mask {} --yes` to mask them in every zone, for good; or remove it.", table.id);
+    let remedy =
+        format!("Run `tidemark mask {} --yes` to mask them permanently in every zone, or remove the mask.", table.id);
     Err(Error::stopped(format!("`{name}` has a new `mask`, and its stored values are still readable")).remedy(remedy))
 }

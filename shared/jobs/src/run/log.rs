@@ -9,24 +9,17 @@ use tidemark_core::policy::Cause;
 use tidemark_core::ports::{Connector, Log};
 use tidemark_core::run::Run;
 use tidemark_core::state::SyncState;
-use tidemark_core::{Error, Result, TableId, layout};
+use tidemark_core::{Result, TableId};
 use tidemark_runtime::Context;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::adoption::check_slot_not_adopted;
 use super::doubt;
 use super::transition::transition;
 
 /// What is created in the database is named after the source and the lake, so that two lakes never share a slot.
 pub async fn open_log(context: &Context, connector: &dyn Connector, connection: &Connection) -> Result<Box<dyn Log>> {
-    // Were both to read one slot, each would confirm it past the other.
-    if !context.services.is_deployed
-        && connection.has_slot()
-        && context.objects.get(layout::HANDED_OVER).await?.is_some()
-    {
-        let marker = context.objects.url(layout::HANDED_OVER);
-        return Err(Error::stopped("a stack has adopted this lake, and its replication slot")
-            .remedy(format!("Use --stack. If that stack is not to carry on, delete it, and then {marker}.")));
-    }
+    check_slot_not_adopted(context, connection).await?;
     connector.open_log(connection, &log_name(context, connection)).await
 }
 

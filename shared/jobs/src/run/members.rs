@@ -47,7 +47,7 @@ pub fn follow_members(
                 Some(DoubtCause::of_member(name, "it can be read again"))
             }
             (Ok(digest), Some(Some(was))) => {
-                (*digest != was).then(|| DoubtCause::of_member(name, "it was altered, emptied or made anew"))
+                (*digest != was).then(|| DoubtCause::of_member(name, "it was altered, truncated or recreated"))
             }
         };
         doubt::raise(state, run, cause);

@@ -1,5 +1,6 @@
 //! What every run shares: its one beginning, its one seal, and the guards between them.
 
+pub mod adoption;
 pub mod begin;
 pub mod curated;
 pub mod delete_marker;

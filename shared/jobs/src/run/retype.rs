@@ -7,7 +7,7 @@ use tidemark_core::state::{SyncIdentity, SyncState};
 use tidemark_core::{Error, Result};
 use tidemark_runtime::Context;
 
-use super::curated::{CuratedTables, Loaded};
+use super::curated::{CuratedTables, EarlierRows};
 use super::doubt;
 
 /// Has the stored schema take the new types, and returns those columns. One that is left as it is stops the run later,
@@ -72,8 +72,8 @@ async fn keeps_every_value(context: &Context, table: &Table, known: &Column, fou
     let curated = context.curated(table);
     let records = context.records(&table.id);
     let stored = records.state().await?.unwrap_or_default();
-    let version = match Loaded::of(context, table, &stored.sync_state).await? {
-        Loaded::OutOfReach => return Ok(false),
+    let version = match EarlierRows::of(context, table, &stored.sync_state).await? {
+        EarlierRows::OutOfReach => return Ok(false),
         loaded => loaded.into_version(),
     };
     let applied = match &version {

@@ -200,7 +200,7 @@ impl Audit {
             reader.run.outcome = Outcome::Partial;
         } else if self.goal != Goal::Extract {
             return Err(Error::stopped(format!("the table cannot be verified: {cause}"))
-                .remedy("Run `tidemark run` first. If that stops for doubt, add --repair."));
+                .remedy("Run `tidemark run` first. If `on_doubt: stop` stops that, add --repair."));
         } else if reader.precedes_comparison {
             let what = if verify.doubt.is_some() { "the reconcile" } else { "a scheduled comparison" };
             reader.run.warnings.push(format!("{what} is put off: {cause}"));
@@ -309,7 +309,7 @@ fn record(reader: &mut QueryReader<'_>, plan: &ComparisonPlan) {
         tracing::warn!(table = %id, drift, is_repaired, "rows differ from the source");
         run.warnings.push(match is_repaired {
             true => format!("{drift} rows differed from the source, and were repaired"),
-            false => format!("{drift} rows differ from the source. `tidemark verify {id} --repair` mends them"),
+            false => format!("{drift} rows differ from the source. `tidemark verify {id} --repair` fixes them"),
         });
     }
     // A row that was mended may yet go to the quarantine, and leave its old version in place.

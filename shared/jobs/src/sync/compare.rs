@@ -226,7 +226,7 @@ impl<'a> Sides<'a> {
                     if let Some(members) = &members {
                         rows = filter_record_batch(&rows, &Snapshot::of_members(&rows, members)?)?;
                     }
-                    Ok(Chunk { rows, flags: None, values_nulled: BTreeMap::new() })
+                    Ok(Chunk { rows, flags: None, values_nulled: BTreeMap::new(), rows_withheld: 0 })
                 };
                 rows.map(chunk).boxed()
             }

@@ -138,7 +138,7 @@ impl<'a> Capture<'a> {
             let claim = claim?;
             let Failures { count, last } = claim.state.health.failures;
             if self.is_frequent && count > 1 && last.is_some_and(|last| context.clock.now() - last < LONGEST_IDLE) {
-                return Err(Error::busy("the table keeps failing, and rests"));
+                return Err(Error::busy("the table keeps failing, and waits before its next try"));
             }
             if needs_own_run(context, table, &claim.state) {
                 return Ok(None);

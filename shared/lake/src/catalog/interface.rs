@@ -19,6 +19,31 @@ pub enum CatalogKind {
     S3Tables,
 }
 
+impl CatalogKind {
+    /// Whether a table's folder is the lake's own. Otherwise the catalog chooses it, by creating the table empty.
+    pub fn keeps_files_in_lake(self) -> bool {
+        match self {
+            Self::Pointer => true,
+            Self::Rest | Self::S3Tables => false,
+        }
+    }
+
+    /// Whether it checks only where the branches stand, so that each commit must move one.
+    pub fn fences_only_snapshots(self) -> bool {
+        match self {
+            Self::Pointer => false,
+            Self::Rest | Self::S3Tables => true,
+        }
+    }
+
+    pub fn maintains_tables(self) -> bool {
+        match self {
+            Self::Pointer | Self::Rest => false,
+            Self::S3Tables => true,
+        }
+    }
+}
+
 #[async_trait]
 pub trait IcebergCatalog: Send + Sync {
     fn kind(&self) -> CatalogKind;

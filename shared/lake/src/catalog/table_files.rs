@@ -5,7 +5,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use bytes::Bytes;
 use tidemark_core::ports::{ObjectStore, Upload};
-use tidemark_core::{Error, Result, Timestamp};
+use tidemark_core::{Error, Result, Timestamp, layout};
 
 use crate::Objects;
 
@@ -44,6 +44,10 @@ impl ObjectStore for TableFiles {
     }
 
     fn key_of<'a>(&self, url: &'a str) -> Result<&'a str> {
+        // The excerpts of a merge are read as if they were the table's files.
+        if let Some(key) = self.lake.key_of(url).ok().filter(|key| key.split('/').next() == Some(layout::SCRATCH)) {
+            return Ok(key);
+        }
         // Anything else would be taken for a key of the lake.
         if is_url(url) { Ok(url) } else { Err(Error::stopped(format!("the table's file {url} has no URL"))) }
     }

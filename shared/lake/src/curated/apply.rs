@@ -6,15 +6,14 @@ use futures::FutureExt;
 use std::collections::HashSet;
 use tidemark_core::definition::Rule;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{PrimitiveType, Type};
 use roaring::RoaringTreemap;
+use tidemark_core::Result;
 use tidemark_core::batch::Batch;
 use tidemark_core::definition::Curation;
 use tidemark_core::ports::Expressions;
-use tidemark_core::receipt::Counts;
 use tidemark_core::state::BatchOverrides;
-use tidemark_core::{Error, Result};
 
 use super::carry_over::CarryOver;
 use super::changes::Changes;
@@ -24,11 +23,12 @@ use super::evolve::CommitBase;
 use super::files::{self, File, LiveFile, SnapshotFiles};
 use super::locate::{Held, Located};
 use super::quality::Validator;
+use super::receipts::reconcile;
 use super::request::ApplyRequest;
 use super::snapshot::{Purpose, SnapshotDraft};
 use super::writer::DataWriter;
 use super::{Curated, Version, alerts, history, scan, tombstone_index};
-use crate::catalog::{CatalogKind, STAGING_BRANCH};
+use crate::catalog::STAGING_BRANCH;
 use crate::convert::convert_rows;
 use crate::curated::attempt::Attempt;
 use crate::error::explain;
@@ -44,7 +44,7 @@ enum Stamps {
 impl Curated {
     pub async fn apply(&self, current: Option<&Version>, request: &ApplyRequest<'_>) -> Result<Committed> {
         let mut reserved = None;
-        if current.is_none() && self.catalog.kind() != CatalogKind::Pointer {
+        if current.is_none() && !self.catalog.kind().keeps_files_in_lake() {
             let wanted = self.commit_base(None, None, request)?.0.metadata;
             match self.catalog.reserve(&self.table.catalog_name(), &wanted).await? {
                 Some(table) if self.is_reserved(&table) => {
@@ -55,17 +55,18 @@ impl Curated {
         }
         let base = current.or(reserved.as_ref());
         let mut attempt = self.attempt(base);
-        let has_no_effect = request.overrides.is_undone(request.batch.sequence) || request.batch.restores().is_some();
-        let mut prepared = match current.filter(|_| has_no_effect && !request.rebuilds(current)) {
+        let mut prepared = match current.filter(|_| !request.has_effect(current)) {
             Some(current) => self.pass_over(current, request, &mut attempt).await,
             None => {
                 let objects = ReadCache::over(base.map_or(&self.objects, Version::objects));
                 Self { objects, ..self.clone() }.prepare(current, reserved.as_ref(), request, &mut attempt).await
             }
         };
-        if let Ok((_, Checkpoint { receipt, snapshot_id, staged, .. })) = &mut prepared {
-            receipt.snapshot_id = snapshot_id.to_string();
-            receipt.is_visible = !*staged;
+        if let Ok((_, Checkpoint { receipt, joined, snapshot_id, staged, .. })) = &mut prepared {
+            for receipt in joined.iter_mut().chain([receipt]) {
+                receipt.snapshot_id = snapshot_id.to_string();
+                receipt.is_visible = !*staged;
+            }
         }
         self.commit(base, prepared, attempt).await
     }
@@ -82,6 +83,8 @@ impl Curated {
             latest: batch.schema(),
             last_batch: 0,
             earlier: &[],
+            joined: &[],
+            excerpts: None,
         };
         Validator::new(self, &request).conditions(&self.commit_base(None, None, &request)?.1.outputs).map(|_| ())
     }
@@ -133,17 +136,16 @@ impl Curated {
         // Telling a change log's current rows takes a scan, so that is done only where all of them matter.
         let needs_all =
             ends_replacement || request.curation.checks.iter().any(|check| matches!(check.rule, Rule::Unique(_)));
-        let current_rows = match keeps.is_change_log() && needs_all {
-            true => Some(
+        let stand_ins = match request.excerpts {
+            Some(excerpts) => Some(excerpts.as_files(objects, &held_files.data).await?),
+            None if keeps.is_change_log() && needs_all => Some(
                 change_log::current(objects, held_files.data.clone(), &commit_base.layout.inner, &batch.key).await?,
             ),
-            false => None,
+            None => None,
         };
-        let held = Held {
-            files: current_rows.as_ref().unwrap_or(&held_files.data),
-            tombstone_index: &checkpoint.tombstone_index,
-            layout: &commit_base.layout,
-        };
+        let searched_files = stand_ins.as_ref().unwrap_or(&held_files.data);
+        let held =
+            Held { files: searched_files, tombstone_index: &checkpoint.tombstone_index, layout: &commit_base.layout };
         let mut located = validator.locate_valid_rows(&mut changes, &held).await?;
         let mut writer = DataWriter::new(objects, &commit_base.layout)?;
         let lost = located.skipped.clone();
@@ -180,7 +182,10 @@ impl Curated {
             }
         }
         let written = writer.finish(attempt).await?;
-        reconcile(&changes, &located, &mut checkpoint.receipt.rows).await?;
+        if let Some(excerpts) = request.excerpts {
+            located.removed = excerpts.trace_back(objects, searched_files, &located.removed).await?;
+        }
+        reconcile(&changes, &located, request.joined, &mut checkpoint).await?;
         checkpoint.receipt.rows.removed = checkpoint.receipt.rows.removed.saturating_sub(carried);
         if request.replaces_partitions && batch.replacement().is_none() {
             checkpoint.receipt.alerts =
@@ -199,6 +204,7 @@ impl Curated {
             || has_new_schema
             || was_staged != checkpoint.staged
             || batch.replacement().is_some()
+            || !request.joined.is_empty()
         {
             let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Batch, added, removed };
             builder = draft.add_to(builder, &mut checkpoint, objects, attempt).await?;
@@ -255,6 +261,7 @@ impl Curated {
         attempt: &mut Attempt,
     ) -> Result<HashSet<String>> {
         let mut emptied = HashSet::new();
+        let mut writes = Vec::new();
         for live in &held_files.data {
             match located.removed.get(live.path()).filter(|positions| !positions.is_empty()) {
                 Some(positions) if positions.len() == live.rows() => {
@@ -262,11 +269,12 @@ impl Curated {
                 }
                 Some(positions) => {
                     let key = attempt.new_key("data", "deletes.parquet");
-                    added.push(files::write_deletes(&self.objects, key, live, positions).await?);
+                    writes.push(files::write_deletes(&self.objects, key, live, positions));
                 }
                 None => {}
             }
         }
+        added.extend(stream::iter(writes).buffered(files::READS_AT_ONCE).try_collect::<Vec<_>>().await?);
         added.retain(|it| !emptied.contains(it.file.file_path()));
         Ok(held_files.with_their_deletes(emptied))
     }
@@ -278,28 +286,4 @@ pub(super) fn publish(
 ) -> Result<iceberg::spec::TableMetadataBuilder> {
     let builder = builder.remove_ref(STAGING_BRANCH).set_current_schema(layout.schema.schema_id());
     builder.and_then(|builder| builder.set_default_partition_spec(layout.spec.spec_id())).map_err(explain)
-}
-
-/// Accounts for every row that was extracted. `written` has been counted as the rows went by.
-async fn reconcile(changes: &Changes<'_>, located: &Located, counts: &mut Counts) -> Result<()> {
-    let batch = changes.batch;
-    let mut passed_over = &located.skipped - &changes.filtered - &changes.rejected;
-    if batch.deletes() > 0 && !passed_over.is_empty() {
-        passed_over -= changes.tombstones().await?;
-    }
-    counts.tombstones = batch.deletes();
-    counts.filtered = changes.filtered.len();
-    counts.quarantined = changes.rejected.len();
-    counts.passed_over = passed_over.len();
-    counts.removed = located.removed.values().map(RoaringTreemap::len).sum();
-    let accounted = counts.written + counts.tombstones + counts.filtered + counts.quarantined + counts.passed_over;
-    if accounted != counts.extracted {
-        return Err(Error::stopped(format!(
-            "batch {} has {accounted} rows, and not {}",
-            batch.sequence, counts.extracted
-        ))
-        .remedy("Its files were changed. Restore them.")
-        .or_reload());
-    }
-    Ok(())
 }

@@ -27,6 +27,9 @@ pub struct Checkpoint {
     pub sequence: u64,
     pub batch_id: String,
     pub receipt: Receipt,
+    /// Those of the batches before it that came in the same commit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub joined: Vec<Receipt>,
     /// Our last snapshot, and its sequence number.
     pub(super) snapshot_id: i64,
     pub(super) snapshot_sequence: i64,
@@ -52,6 +55,9 @@ pub struct Checkpoint {
     #[serde(rename = "litter")]
     pub maintenance_debt: u64,
     pub(super) expired: u64,
+    /// Whether the last compaction left some for want of time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_files_to_compact: bool,
     /// A merge that Athena may be running, and the last batch whose merge there failed.
     pub delegation: Option<Delegation>,
     pub(super) taken_back: u64,

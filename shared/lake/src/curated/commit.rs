@@ -10,7 +10,7 @@ use super::checkpoint::{Checkpoint, PROPERTY};
 use super::snapshot::{Purpose, SnapshotDraft};
 use super::write_schema::built;
 use super::{Curated, Version};
-use crate::catalog::{CatalogKind, Commit, CommitOutcome};
+use crate::catalog::{Commit, CommitOutcome};
 use crate::discard;
 
 /// The table as it is after a try, and whether that try committed. If not, another writer came first.
@@ -58,19 +58,20 @@ impl Curated {
         prepared: Result<Prepared>,
         attempt: &mut Attempt,
     ) -> Result<TableMetadata> {
-        let (builder, mut checkpoint) = match current.filter(|_| self.catalog.kind() != CatalogKind::Pointer) {
+        let (builder, mut checkpoint) = match current.filter(|_| self.catalog.kind().fences_only_snapshots()) {
             Some(current) => with_new_snapshot(current, prepared?, attempt).await?,
             None => prepared?,
         };
         if self.is_maintained_by_service(&checkpoint) {
             checkpoint.maintenance_debt = 0;
+            checkpoint.has_files_to_compact = false;
         }
         built(builder.set_properties(HashMap::from([(PROPERTY.to_owned(), stored::encode(&checkpoint)?)])))
     }
 
     /// S3 Tables does nothing for a replacement that is being gathered, and expires no snapshot while its branch exists.
     pub(super) fn is_maintained_by_service(&self, checkpoint: &Checkpoint) -> bool {
-        self.catalog.kind() == CatalogKind::S3Tables && !checkpoint.staged
+        self.catalog.kind().maintains_tables() && !checkpoint.staged
     }
 }
 

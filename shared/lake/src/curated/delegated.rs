@@ -17,7 +17,6 @@ use super::files::{self, File};
 use super::snapshot::{Purpose, SnapshotDraft};
 use super::write_schema::{WriteSchema, built};
 use super::{ApplyRequest, Curated, Version, locate};
-use crate::catalog::CatalogKind;
 use crate::curated::attempt::Attempt;
 use crate::error::explain;
 use crate::raw::{self, DELETED, OWN_FIELD_IDS};
@@ -43,7 +42,7 @@ impl Curated {
         let is_next =
             !checkpoint.staged && !request.rebuilds(Some(current)) && !request.overrides.is_undone(batch.sequence);
         // The source would be a table over files in the lake, which only the lake's own catalog can hold.
-        let is_in_lake = self.catalog.kind() == CatalogKind::Pointer;
+        let is_in_lake = self.catalog.kind().keeps_files_in_lake();
         if !is_in_lake || !is_plain_batch || !is_plain_table || !is_next || checkpoint.taken_back == batch.sequence {
             return Ok(false);
         }
@@ -81,6 +80,7 @@ impl Curated {
         }
         checkpoint.sequence = batch.sequence;
         checkpoint.batch_id = batch.id.clone();
+        checkpoint.joined.clear();
         // Athena writes many small files.
         checkpoint.maintenance_debt += 1 + batch.files.len() as u64;
         // A snapshot that names the batch, for a rollback to find.

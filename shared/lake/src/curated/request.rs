@@ -7,9 +7,11 @@ use tidemark_core::state::BatchOverrides;
 
 use super::attempt::Attempt;
 use super::checkpoint::Checkpoint;
+use super::excerpts::Excerpts;
 use super::version::Version;
 
 /// A batch, and all else that decides how it is applied.
+#[derive(Clone, Copy)]
 pub struct ApplyRequest<'a> {
     pub batch: &'a Batch,
     pub curation: &'a Curation,
@@ -21,12 +23,22 @@ pub struct ApplyRequest<'a> {
     pub last_batch: u64,
     /// For the last batch of a replacement of a table that keeps its past: the files of the batches before it.
     pub earlier: &'a [RawFile],
+    /// If `batch` has the rows of several: those that are joined to the last, whose number it has.
+    pub joined: &'a [Batch],
+    /// For a merge in steps: what they have found in the version that it is applied to.
+    pub excerpts: Option<&'a Excerpts>,
 }
 
 impl ApplyRequest<'_> {
     /// Whether the batch is the first of a rebuild.
     pub(super) fn rebuilds(&self, current: Option<&Version>) -> bool {
         self.overrides.rebuilt_by > current.map_or(0, |current| current.checkpoint.rebuilt_by)
+    }
+
+    /// False for a batch that is skipped, or that only takes the table back to an earlier snapshot.
+    pub fn has_effect(&self, current: Option<&Version>) -> bool {
+        let brings_no_rows = self.overrides.is_undone(self.batch.sequence) || self.batch.restores().is_some();
+        !brings_no_rows || self.rebuilds(current)
     }
 
     /// Whether the table would take the batch's row groups as they are, and those are not needlessly small.
@@ -49,6 +61,6 @@ impl ApplyRequest<'_> {
         }
         let rows = Counts { extracted: self.batch.rows(), ..Counts::default() };
         let receipt = Receipt { batch: *sequence, id: attempt.id.clone(), rows, ..Receipt::default() };
-        Checkpoint { sequence: *sequence, batch_id: id.clone(), receipt, ..checkpoint }
+        Checkpoint { sequence: *sequence, batch_id: id.clone(), receipt, joined: Vec::new(), ..checkpoint }
     }
 }

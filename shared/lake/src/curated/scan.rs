@@ -5,14 +5,17 @@ use std::sync::Arc;
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use arrow_select::filter::filter_record_batch;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::file::metadata::RowGroupMetaData;
 use roaring::RoaringTreemap;
 use tidemark_core::{Error, Result};
+use tokio::sync::mpsc;
 
 use super::changes::Placed;
 use super::files::{LiveFile, open};
-use crate::parquet_file::{Bounds, Match, ParquetReader};
+use super::interest::Interest;
+use crate::parquet_file::{Match, ParquetReader};
 use crate::{Objects, Rows};
 
 pub fn rows(objects: &Objects, files: Vec<LiveFile>, schema: SchemaRef) -> Rows {
@@ -97,12 +100,6 @@ pub async fn picked(
     Ok(stream::iter(groups).map(read).try_flatten().boxed())
 }
 
-/// Rows outside these bounds of a column are of no interest.
-pub struct Interest {
-    pub field_id: i32,
-    pub bounds: Bounds,
-}
-
 /// Calls `visit` with some rows of a file and the position of the first. Deleted rows are among them.
 pub async fn visit_file(
     objects: &Objects,
@@ -111,19 +108,10 @@ pub async fn visit_file(
     interest: Option<&Interest>,
     visit: impl FnMut(&RecordBatch, u64) -> Result<()>,
 ) -> Result<()> {
-    let file_bounds = |Interest { field_id, .. }: &Interest| {
-        let lower = live.file.lower_bounds().get(field_id)?;
-        let upper = live.file.upper_bounds().get(field_id)?;
-        Some(Bounds { lower: lower.clone(), upper: upper.clone() })
-    };
-    if live.deleted.len() == live.file.record_count() || is_dull(interest, file_bounds) {
+    if live.deleted.len() == live.file.record_count() || interest.is_some_and(|it| it.rules_out_file(&live.file)) {
         return Ok(());
     }
     visit_groups(&open(objects, &live.file).await?, schema, Match::ById, interest, visit).await
-}
-
-fn is_dull(interest: Option<&Interest>, bounds: impl Fn(&Interest) -> Option<Bounds>) -> bool {
-    interest.is_some_and(|interest| bounds(interest).is_some_and(|held| !held.may_overlap(&interest.bounds)))
 }
 
 pub async fn visit_groups(
@@ -133,17 +121,41 @@ pub async fn visit_groups(
     interest: Option<&Interest>,
     mut visit: impl FnMut(&RecordBatch, u64) -> Result<()>,
 ) -> Result<()> {
-    let mut position = 0;
+    let mut groups = Vec::new();
+    let mut first = 0;
     for (index, group) in reader.row_groups().iter().enumerate() {
-        if is_dull(interest, |interest| Bounds::of([group], interest.field_id, interest.bounds.lower.data_type())) {
-            position += group.num_rows() as u64;
-            continue;
-        }
-        let mut batches = reader.read_group(index, schema.clone(), matching)?;
-        while let Some(rows) = batches.try_next().await? {
-            visit(&rows, position)?;
-            position += rows.num_rows() as u64;
-        }
+        groups.extend(interest.is_none_or(|it| !it.rules_out_group(group)).then_some((index, first)));
+        first += group.num_rows() as u64;
+    }
+    let has_several = groups.len() > 1;
+    let reader = reader.clone();
+    let schema = schema.clone();
+    let read = move |(group, mut next): (usize, u64)| {
+        Ok::<_, Error>(reader.read_group(group, schema.clone(), matching)?.map_ok(move |rows| {
+            let first = next;
+            next += rows.num_rows() as u64;
+            (rows, first)
+        }))
+    };
+    let all = stream::iter(groups).map(read).try_flatten().boxed();
+    let mut all = if has_several { read_ahead(all) } else { all };
+    while let Some((rows, first)) = all.try_next().await? {
+        visit(&rows, first)?;
     }
     Ok(())
+}
+
+/// Fetches and decodes on a task of its own, which ends when the stream is dropped.
+fn read_ahead<T: Send + 'static>(mut items: BoxStream<'static, Result<T>>) -> BoxStream<'static, Result<T>> {
+    const ITEMS_AHEAD: usize = 4;
+    let (sender, mut receiver) = mpsc::channel(ITEMS_AHEAD);
+    let task = tokio::spawn(async move {
+        while let Some(item) = items.next().await
+            && sender.send(item).await.is_ok()
+        {}
+    });
+    // Without this, a task that has panicked would pass for the end of the rows.
+    let failure = stream::once(task)
+        .filter_map(|end| async { end.err().map(|_| Err(Error::transient("a reader was cut short"))) });
+    stream::poll_fn(move |context| receiver.poll_recv(context)).chain(failure).boxed()
 }

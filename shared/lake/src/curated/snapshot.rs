@@ -22,12 +22,14 @@ use crate::error::explain;
 /// In a snapshot's summary: the last batch that it holds, and whether it holds only a part of a load.
 pub const BATCH: &str = "tidemark.batch";
 pub const STAGED: &str = "tidemark.staged";
+/// In the summary of a snapshot of joined batches: the first. No snapshot shows the table between that and the last.
+pub const FIRST_BATCH: &str = "tidemark.first_batch";
 /// In the summary of an erasure's snapshot. Earlier ones may hold what it has erased.
 pub const ERASURE: &str = "tidemark.erasure";
 /// A manifest with half as many is not worth merging.
 const ENTRIES_IN_A_MANIFEST: usize = 2_000;
 /// The crate's writers need a file system, so each file passes through this one in memory.
-const SCRATCH: &str = "memory://scratch.avro";
+const IN_MEMORY: &str = "memory://scratch.avro";
 /// Tells the manifest writer that an entry takes its snapshot's sequence number.
 const INHERITED_SEQUENCE: i64 = -1;
 
@@ -79,7 +81,7 @@ impl SnapshotDraft<'_> {
         }
         let scratch = FileIO::new_with_memory();
         let list = async {
-            let mut list = ManifestListWriter::v2(scratch.new_output(SCRATCH)?.writer().await?, id, parent, sequence);
+            let mut list = ManifestListWriter::v2(scratch.new_output(IN_MEMORY)?.writer().await?, id, parent, sequence);
             list.add_manifests(manifests.into_iter())?;
             list.close().await
         };
@@ -151,7 +153,7 @@ impl SnapshotDraft<'_> {
         is_deletes: bool,
         entries: &[ManifestEntry],
     ) -> iceberg::Result<ManifestFile> {
-        let output = scratch.new_output(SCRATCH)?;
+        let output = scratch.new_output(IN_MEMORY)?;
         let schema = self.layout.schema.clone();
         let builder = ManifestWriterBuilder::new(output, Some(snapshot_id), schema, spec.as_ref().clone());
         let mut writer = if is_deletes { builder.build_v2_deletes() } else { builder.build_v2_data() };
@@ -197,6 +199,7 @@ impl SnapshotDraft<'_> {
             properties.extend(total.map(|total| (format!("total-{name}"), total.to_string())));
         }
         properties.insert(BATCH.to_owned(), checkpoint.sequence.to_string());
+        properties.extend(checkpoint.joined.first().map(|first| (FIRST_BATCH.to_owned(), first.batch.to_string())));
         properties.extend(checkpoint.staged.then(|| (STAGED.to_owned(), true.to_string())));
         properties.extend((self.purpose == Purpose::Erasure).then(|| (ERASURE.to_owned(), true.to_string())));
         let adds = |content| self.added.iter().any(|it| it.file.content_type() == content);
@@ -219,6 +222,6 @@ fn new_snapshot_id() -> i64 {
 /// Moves the scratch file to the lake, and returns its URL.
 async fn store(scratch: &FileIO, objects: &Objects, attempt: &mut Attempt) -> Result<String> {
     let key = attempt.new_manifest_key();
-    objects.put(&key, scratch.new_input(SCRATCH).map_err(explain)?.read().await.map_err(explain)?).await?;
+    objects.put(&key, scratch.new_input(IN_MEMORY).map_err(explain)?.read().await.map_err(explain)?).await?;
     Ok(objects.url(&key))
 }

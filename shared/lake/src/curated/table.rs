@@ -6,7 +6,7 @@ use super::attempt::Attempt;
 use super::checkpoint::Checkpoint;
 use super::version::Version;
 use crate::Objects;
-use crate::catalog::{CatalogKind, IcebergCatalog, LoadedTable};
+use crate::catalog::{IcebergCatalog, LoadedTable};
 use crate::error::moved_on;
 
 /// The place of one curated table, whether or not it exists yet.
@@ -37,7 +37,7 @@ impl Curated {
     }
 
     pub(super) fn attempt(&self, current: Option<&Version>) -> Attempt {
-        match current.filter(|_| self.catalog.kind() != CatalogKind::Pointer) {
+        match current.filter(|_| !self.catalog.kind().keeps_files_in_lake()) {
             Some(current) => Attempt::outside_lake(&current.table.metadata),
             None => Attempt::new(&self.table),
         }
@@ -46,7 +46,7 @@ impl Curated {
     /// Whether it only waits for its first commit. In Iceberg's format 1, a table with rows has no sequence number either.
     pub(super) fn is_reserved(&self, table: &LoadedTable) -> bool {
         let is_empty = table.metadata.last_sequence_number() == 0 && table.metadata.snapshots().len() == 0;
-        self.catalog.kind() != CatalogKind::Pointer && is_empty
+        !self.catalog.kind().keeps_files_in_lake() && is_empty
     }
 
     pub(super) fn version_of(&self, table: Option<LoadedTable>) -> Result<Option<Version>> {

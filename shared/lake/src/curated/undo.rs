@@ -8,7 +8,7 @@ use tidemark_core::{Error, Result};
 use super::apply::publish;
 use super::commit::Prepared;
 use super::request::ApplyRequest;
-use super::snapshot::{BATCH, ERASURE, Purpose, STAGED, SnapshotDraft};
+use super::snapshot::{BATCH, ERASURE, FIRST_BATCH, Purpose, STAGED, SnapshotDraft};
 use super::{Curated, Version};
 use crate::curated::attempt::Attempt;
 use crate::error::explain;
@@ -31,11 +31,19 @@ impl Version {
         !is_rebuilt && request.batch.restores().is_some_and(|earlier| self.snapshot_after(earlier).is_none())
     }
 
+    /// The id of its snapshot, unless that has expired.
+    pub(super) fn last_erasure(&self) -> Option<i64> {
+        self.ancestry().find(|it| it.summary().additional_properties.contains_key(ERASURE)).map(|it| it.snapshot_id())
+    }
+
     /// With the last batch that it holds.
     pub(super) fn snapshot_after(&self, batch: u64) -> Option<(&SnapshotRef, u64)> {
         let noted = |snapshot: &SnapshotRef, name: &str| snapshot.summary().additional_properties.get(name).cloned();
         let mut ours = self.ancestry().filter_map(|snapshot| Some((snapshot, noted(snapshot, BATCH)?.parse().ok()?)));
-        let (snapshot, held) = ours.find(|(snapshot, held)| *held <= batch || noted(snapshot, ERASURE).is_some())?;
+        let first =
+            |snapshot, last: u64| noted(snapshot, FIRST_BATCH).and_then(|first| first.parse().ok()).unwrap_or(last);
+        let (snapshot, held) =
+            ours.find(|(snapshot, held)| first(snapshot, *held) <= batch || noted(snapshot, ERASURE).is_some())?;
         let then = snapshot.schema(&self.table.metadata).ok()?;
         let now = self.table.metadata.current_schema();
         let is_readable = then.as_struct().fields().iter().all(|field| now.field_by_id(field.id).is_some());

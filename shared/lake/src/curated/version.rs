@@ -49,7 +49,7 @@ impl Version {
             return Ok(self.table.metadata.clone());
         }
         Err(Error::stopped("another engine has changed the curated table's format version")
-            .remedy("Rename it, then make it anew with `tidemark rebuild TABLE`."))
+            .remedy("Rename it, then recreate it with `tidemark rebuild TABLE`."))
     }
 
     pub(super) fn head(&self) -> Option<&SnapshotRef> {
@@ -87,6 +87,6 @@ impl Version {
         ];
         let setting = differences.iter().find(|(differs, _)| *differs).map_or("`schema_changes`", |(_, name)| name);
         Err(Error::stopped(format!("{setting} has changed since the curated table was made"))
-            .remedy(format!("Change it back, or run `tidemark rebuild {table}` to make it anew from the raw zone.")))
+            .remedy(format!("Change it back, or run `tidemark rebuild {table}` to recreate it from the raw zone.")))
     }
 }

@@ -1,23 +1,25 @@
 //! Writes data files, each of one partition, in bounded memory.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
-use arrow_array::{RecordBatch, UInt32Array};
-use arrow_select::take::take_record_batch;
+use arrow_array::RecordBatch;
+use futures::TryStreamExt;
 use iceberg::spec::{Struct, Transform};
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 use tidemark_core::batch::RawFile;
 use tidemark_core::{Error, Result};
 
 use super::attempt::Attempt;
 use super::files::{self, File};
 use super::partition;
+use super::partition_buffer::PartitionBuffer;
+use super::spill::Spill;
 use super::write_schema::WriteSchema;
 use crate::parquet_file::{Match, ParquetReader, ParquetWriter, Splicer, Written, conform};
-use crate::{Objects, schema};
+use crate::{Objects, discard, schema};
 
 pub const TARGET_FILE_BYTES: u64 = 256 << 20;
-/// Rows wait in memory, up to this much, until their partition has enough for a row group.
+/// Rows wait in memory, up to this much, so that each partition gets many at a time. Those from a spill get twice the room.
 const WAITING_BYTES: usize = 64 << 20;
 /// Each holds the part that it is uploading.
 const MOST_OPEN_FILES: usize = 4;
@@ -30,8 +32,11 @@ pub struct DataWriter<'a> {
     inner: arrow_schema::SchemaRef,
     outer: arrow_schema::SchemaRef,
     terms: Vec<(usize, Transform)>,
-    /// With their size.
-    waiting: IndexMap<Struct, (Vec<RecordBatch>, usize)>,
+    /// All that have had a row. A partition's place here is its number.
+    partitions: IndexSet<Struct>,
+    with_files: HashSet<usize>,
+    waiting: PartitionBuffer,
+    spill: Option<Spill>,
     /// The one that was last written to comes last.
     open: VecDeque<(Struct, ParquetWriter)>,
     written: Vec<File>,
@@ -51,8 +56,8 @@ impl<'a> DataWriter<'a> {
             Ok((place, field.transform))
         };
         let terms = layout.spec.fields().iter().map(term).collect::<Result<_>>()?;
-        let (waiting, open, written) = Default::default();
-        Ok(Self { objects, layout, inner, outer, terms, waiting, open, written })
+        let (partitions, with_files, waiting, spill, open, written) = Default::default();
+        Ok(Self { objects, layout, inner, outer, terms, partitions, with_files, waiting, spill, open, written })
     }
 
     /// `rows` have inner names. Columns that they lack are NULL.
@@ -63,26 +68,69 @@ impl<'a> DataWriter<'a> {
         let rows = conform(rows, &self.inner, Match::ByName)?;
         let rows = RecordBatch::try_new(self.outer.clone(), rows.columns().to_vec())?;
         if self.terms.is_empty() {
-            return self.send(Struct::empty(), vec![rows], attempt).await;
+            return self.send(Struct::empty(), [Ok(rows)], attempt).await;
         }
-        for (partition, places) in partition::split(&rows, &self.terms)? {
-            let some = take_record_batch(&rows, &UInt32Array::from(places))?;
-            let (waiting, bytes) = self.waiting.entry(partition).or_default();
-            *bytes += some.get_array_memory_size();
-            waiting.push(some);
+        self.hold(rows)?;
+        if self.waiting.bytes > WAITING_BYTES {
+            self.send_or_spill_waiting(attempt).await?;
         }
-        if self.waiting.len() > MOST_PARTITIONS {
+        Ok(())
+    }
+
+    fn hold(&mut self, rows: RecordBatch) -> Result<()> {
+        let numbered = |(partition, places)| (self.partitions.insert_full(partition).0, places);
+        let split = partition::split(&rows, &self.terms)?.into_iter().map(numbered).collect();
+        self.waiting.add(rows, split);
+        if self.partitions.len() > MOST_PARTITIONS {
             return Err(Error::stopped(format!("one batch has rows of more than {MOST_PARTITIONS} partitions"))
                 .remedy("Make `partition_by` coarser, and run `tidemark rebuild`."));
         }
-        while self.waiting.values().map(|(_, bytes)| bytes).sum::<usize>() > WAITING_BYTES
-            && let Some((partition, largest)) = self.waiting.iter_mut().max_by_key(|(_, (_, bytes))| *bytes)
-        {
-            let partition = partition.clone();
-            let (rows, _) = std::mem::take(largest);
-            self.send(partition, rows, attempt).await?;
+        Ok(())
+    }
+
+    /// A partition's rows are spilled if they would otherwise make one of many small files.
+    async fn send_or_spill_waiting(&mut self, attempt: &mut Attempt) -> Result<()> {
+        let waiting = std::mem::take(&mut self.waiting);
+        let is_sent = |number: &usize| {
+            let is_first = !self.with_files.contains(number) && !waiting.is_scattered() && self.spill.is_none();
+            is_first || self.is_open(*number) || waiting.bytes_of(*number) > WAITING_BYTES / (MOST_OPEN_FILES + 1)
+        };
+        let (sent, spilled): (Vec<usize>, Vec<usize>) = waiting.partitions().into_iter().partition(is_sent);
+        self.send_all(&waiting, sent, attempt).await?;
+        if spilled.is_empty() {
+            return Ok(());
+        }
+        let spill = match &mut self.spill {
+            Some(spill) => spill,
+            none => {
+                none.insert(Spill::create(self.objects, attempt.new_key("data", "parquet"), self.outer.clone()).await?)
+            }
+        };
+        spill.add(&waiting, &spilled).await
+    }
+
+    async fn send_waiting(&mut self, attempt: &mut Attempt) -> Result<()> {
+        let waiting = std::mem::take(&mut self.waiting);
+        self.send_all(&waiting, waiting.partitions(), attempt).await
+    }
+
+    async fn send_all(
+        &mut self,
+        waiting: &PartitionBuffer,
+        mut numbers: Vec<usize>,
+        attempt: &mut Attempt,
+    ) -> Result<()> {
+        // The files that are open come first, before others close them.
+        numbers.sort_by_key(|number| !self.is_open(*number));
+        for number in numbers {
+            self.with_files.insert(number);
+            self.send(self.partitions[number].clone(), waiting.rows_of(&[number]), attempt).await?;
         }
         Ok(())
+    }
+
+    fn is_open(&self, number: usize) -> bool {
+        self.open.iter().any(|(open, _)| *open == self.partitions[number])
     }
 
     /// Takes every row of raw files that Tidemark wrote, into a table that has no partitions.
@@ -112,14 +160,19 @@ impl<'a> DataWriter<'a> {
         Ok(rows)
     }
 
-    async fn send(&mut self, partition: Struct, rows: Vec<RecordBatch>, attempt: &mut Attempt) -> Result<()> {
+    async fn send(
+        &mut self,
+        partition: Struct,
+        rows: impl IntoIterator<Item = Result<RecordBatch>>,
+        attempt: &mut Attempt,
+    ) -> Result<()> {
         let place = self.open.iter().position(|(open, _)| *open == partition);
         let mut file = match place.and_then(|place| self.open.remove(place)) {
             Some((_, file)) => file,
             None => ParquetWriter::create(self.objects, attempt.new_key("data", "parquet"), self.outer.clone()).await?,
         };
-        for rows in &rows {
-            file.write(rows).await?;
+        for rows in rows {
+            file.write(&rows?).await?;
         }
         if !self.terms.is_empty() {
             file.flush().await?;
@@ -151,10 +204,22 @@ impl<'a> DataWriter<'a> {
     }
 
     pub async fn finish(mut self, attempt: &mut Attempt) -> Result<Vec<File>> {
-        let mut waiting: Vec<_> = std::mem::take(&mut self.waiting).into_iter().filter(|(_, it)| it.1 > 0).collect();
-        waiting.sort_by_key(|(partition, _)| self.open.iter().all(|(open, _)| open != partition));
-        for (partition, (rows, _)) in waiting {
-            self.send(partition, rows, attempt).await?;
+        if self.spill.is_some() {
+            self.send_or_spill_waiting(attempt).await?;
+        }
+        self.send_waiting(attempt).await?;
+        if let Some(spill) = self.spill.take() {
+            let key = spill.key.clone();
+            for mut bucket in spill.into_buckets(self.objects).await? {
+                while let Some(rows) = bucket.try_next().await? {
+                    self.hold(rows)?;
+                    if self.waiting.bytes > 2 * WAITING_BYTES {
+                        self.send_waiting(attempt).await?;
+                    }
+                }
+                self.send_waiting(attempt).await?;
+            }
+            discard(self.objects, [key]).await;
         }
         self.close_all_but(0).await.map(|()| self.written)
     }

@@ -1,15 +1,24 @@
 //! Parquet files in the object store, written and read in bounded memory.
 
 mod bounds;
+mod column;
+mod compression;
+mod memory;
+mod output;
+mod pieces;
+mod plain_bytes;
 mod read;
 mod splice;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use bounds::Bounds;
+pub use output::Written;
 pub use read::{Match, ParquetReader, Rows, conform};
 pub use splice::Splicer;
 use tidemark_core::Error;
-pub use write::{ParquetWriter, Written};
+pub use write::ParquetWriter;
 
 const FORMAT_VERSION_KEY: &str = "tidemark.format_version";
 
@@ -24,4 +33,8 @@ fn explain(error: parquet::errors::ParquetError, key: &str) -> Error {
         }
         other => failure(&other),
     }
+}
+
+fn unencodable(error: parquet::errors::ParquetError) -> Error {
+    Error::stopped("rows could not be written as Parquet").private_detail(error)
 }

@@ -4,73 +4,64 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, SchemaRef};
 use futures::TryStreamExt;
-use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Encoding;
-use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescPtr;
 use tidemark_core::Result;
 
-use super::write::{Sink, encoder, properties, unencodable};
-use super::{Match, ParquetReader, Written};
+use super::column::{ColumnWriter, WholeNumbers};
+use super::output::{Output, RowGroupWriter, chunk_result};
+use super::{Match, ParquetReader, Written, unencodable};
 use crate::Objects;
 
 pub struct Splicer {
-    file: SerializedFileWriter<Vec<u8>>,
-    encoders: ArrowRowGroupWriterFactory,
-    sink: Sink,
-    /// The same fields, as the sources name them and as the new file does. Each has one leaf.
+    output: Output,
+    columns: Vec<ColumnWriter>,
+    /// The new file's fields, as the sources name them. Each has one leaf.
     sought: SchemaRef,
-    schema: SchemaRef,
 }
 
 impl Splicer {
     pub async fn create(objects: &Objects, key: String, sought: SchemaRef, schema: SchemaRef) -> Result<Self> {
-        let (file, encoders) = encoder(schema.clone(), properties())?.into_serialized_writer().map_err(unencodable)?;
-        Ok(Self { file, encoders, sink: Sink::open(objects, key).await?, sought, schema })
+        let columns = schema.fields().iter().map(|field| ColumnWriter::new(field, WholeNumbers::Plain)).collect();
+        Ok(Self { output: Output::open(objects, key, &schema).await?, columns, sought })
     }
 
     pub async fn append(&mut self, source: &ParquetReader, group: usize) -> Result<()> {
         let fields = self.sought.fields();
         let chunks: Vec<_> = fields.iter().map(|field| copyable(source, group, field)).collect();
         let decoded: Vec<usize> = (0..fields.len()).filter(|column| chunks[*column].is_none()).collect();
-        let mut encoders = self.encoders.create_column_writers(0).map_err(unencodable)?;
         if !decoded.is_empty() {
             let mut all = source.read_group(group, Arc::new(self.sought.project(&decoded)?), Match::ByName)?;
             while let Some(rows) = all.try_next().await? {
                 for (column, values) in decoded.iter().zip(rows.columns()) {
-                    let leaves = compute_leaves(self.schema.field(*column), values).map_err(unencodable)?;
-                    leaves.iter().try_for_each(|leaf| encoders[*column].write(leaf)).map_err(unencodable)?;
+                    self.columns[*column].write(values).map_err(unencodable)?;
                 }
             }
         }
 
         let mut copied = source.chunk_bytes(chunks.iter().flatten().copied()).await?.into_iter();
-        let columns = self.file.schema_descr().columns().to_vec();
-        let rows = source.row_groups()[group].num_rows();
-        let write = || {
-            let mut writer = self.file.next_row_group()?;
-            for ((chunk, encoder), column) in chunks.into_iter().zip(encoders).zip(columns) {
+        let columns = self.columns.iter_mut().zip(self.output.leaves().to_vec());
+        let rows = source.row_groups()[group].num_rows() as u64;
+        let fill = |group: &mut RowGroupWriter| {
+            for (chunk, (writer, leaf)) in chunks.into_iter().zip(columns) {
                 match chunk.and_then(|chunk| Some((chunk, copied.next()?))) {
-                    Some((chunk, bytes)) => writer.append_column(&bytes, described(chunk, column, rows)?)?,
-                    None => encoder.close()?.append_to_row_group(&mut writer)?,
+                    Some((chunk, bytes)) => group.append_column(&bytes, chunk_result(described(chunk, leaf)?, rows))?,
+                    None => writer.end_chunk(group)?,
                 }
             }
-            writer.close()
+            Ok(())
         };
-        write().map_err(unencodable)?;
-        self.sink.take(self.file.inner_mut()).await
+        self.output.add_row_group(fill).await
     }
 
     pub fn uploaded(&self) -> u64 {
-        self.sink.bytes
+        self.output.uploaded
     }
 
-    pub async fn finish(mut self) -> Result<Written> {
-        let metadata = self.file.finish().map_err(unencodable)?;
-        self.sink.finish(self.file.inner_mut(), metadata).await
+    pub async fn finish(self) -> Result<Written> {
+        self.output.finish().await
     }
 }
 
@@ -87,8 +78,8 @@ fn copyable<'a>(source: &'a ParquetReader, group: usize, wanted: &Field) -> Opti
 }
 
 /// The chunk as one of another column, with its first page at the start of its bytes.
-fn described(chunk: &ColumnChunkMetaData, column: ColumnDescPtr, rows: i64) -> ParquetResult<ColumnCloseResult> {
-    let (start, bytes_written) = chunk.byte_range();
+fn described(chunk: &ColumnChunkMetaData, column: ColumnDescPtr) -> ParquetResult<ColumnChunkMetaData> {
+    let (start, _) = chunk.byte_range();
     let mut metadata = ColumnChunkMetaData::builder(column)
         .set_compression(chunk.compression())
         .set_encodings_mask(*chunk.encodings_mask())
@@ -101,15 +92,5 @@ fn described(chunk: &ColumnChunkMetaData, column: ColumnDescPtr, rows: i64) -> P
     if let Some(statistics) = chunk.statistics() {
         metadata = metadata.set_statistics(statistics.clone());
     }
-    let bloom_filter = None;
-    let column_index = None;
-    let offset_index = None;
-    Ok(ColumnCloseResult {
-        bytes_written,
-        rows_written: rows as u64,
-        metadata: metadata.build()?,
-        bloom_filter,
-        column_index,
-        offset_index,
-    })
+    metadata.build()
 }

@@ -5,15 +5,16 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use tidemark_core::definition::{Connection, Engine};
 use tidemark_core::error::with_sources;
 use tidemark_core::{Error, Result};
 use tokio::task::AbortHandle;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::{Host, SslMode, SslNegotiation};
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::copy_buffers::{CopyBuffers, Layer};
 use super::errors::{explain, explain_login};
 use crate::idle::{self, IdleConnections};
 use crate::login::{Login, Roots, address, is_loopback};
@@ -25,7 +26,7 @@ pub struct Server {
     pub(super) config: Config,
     pub(super) roots: Option<Arc<Roots>>,
     pub(super) patience: Duration,
-    tls: MakeRustlsConnect,
+    tls: Option<MakeRustlsConnect>,
     address: String,
     kind: idle::Kind,
 }
@@ -50,13 +51,20 @@ impl Server {
         if let Some(password) = login.password {
             config.password(password);
         }
-        config.ssl_mode(if roots.is_some() { SslMode::Require } else { SslMode::Disable });
+        let has_host_names =
+            matches!(config.get_hosts(), [_, ..]) && config.get_hosts().iter().all(|it| matches!(it, Host::Tcp(_)));
+        match &roots {
+            Some(_) => config.ssl_mode(SslMode::Require),
+            // Nothing is encrypted or asked of the server. This has the driver pass the socket to our `Layer` at once.
+            None if has_host_names => config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct),
+            None => config.ssl_mode(SslMode::Disable),
+        };
         config.application_name(APPLICATION_NAME).keepalives_idle(Duration::from_secs(60));
-        let trusted = roots.as_ref().map_or_else(|| Arc::new(RootCertStore::empty()), |roots| roots.store.clone());
         let versions = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()
             .map_err(|error| Error::stopped(format!("TLS cannot be set up: {error}")))?;
-        let tls = MakeRustlsConnect::new(versions.with_root_certificates(trusted).with_no_client_auth());
+        let trusting = |roots: &Arc<Roots>| versions.with_root_certificates(roots.store.clone()).with_no_client_auth();
+        let tls = roots.as_ref().map(trusting).map(MakeRustlsConnect::new);
         Ok(Self { config, roots, patience: login.patience, tls, address, kind })
     }
 
@@ -72,7 +80,8 @@ impl Server {
     }
 
     pub async fn is_answering(&self) -> bool {
-        let outcome = tokio::time::timeout(self.patience, self.config.connect(self.tls.clone())).await;
+        let layer = Layer { tls: self.tls.clone(), buffers: CopyBuffers::default() };
+        let outcome = tokio::time::timeout(self.patience, self.config.connect(layer)).await;
         outcome.is_ok_and(|outcome| outcome.err().is_none_or(|error| error.as_db_error().is_some()))
     }
 
@@ -81,20 +90,23 @@ impl Server {
     }
 
     pub async fn connect(&self) -> Result<Link> {
+        let copy_buffers = CopyBuffers::default();
+        let layer = Layer { tls: self.tls.clone(), buffers: copy_buffers.clone() };
         // The driver's own timeout covers the socket, but not a server that accepts and then says nothing.
-        let outcome = tokio::time::timeout(self.patience, self.config.connect(self.tls.clone())).await;
+        let outcome = tokio::time::timeout(self.patience, self.config.connect(layer)).await;
         let (client, connection) = match outcome {
             Ok(Ok(connected)) => connected,
             Ok(Err(error)) => return Err(explain_login(Some(error), &self.address)),
             Err(_) => return Err(explain_login(None, &self.address)),
         };
         // A failure of the connection reaches us through the query that it ends.
-        Ok(Link { client, driver: tokio::spawn(connection).abort_handle() })
+        Ok(Link { client, copy_buffers, driver: tokio::spawn(connection).abort_handle() })
     }
 }
 
 pub struct Link {
     client: Client,
+    pub(super) copy_buffers: CopyBuffers,
     driver: AbortHandle,
 }
 

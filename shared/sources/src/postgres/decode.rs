@@ -1,7 +1,7 @@
 //! PostgreSQL's binary values, appended straight to Arrow builders.
 
 use super::types::Wire;
-use crate::builder::{Builder, MALFORMED};
+use crate::builder::{Builder, ListBuilder, MALFORMED};
 use crate::text::{MISNUMBERED_ARRAY, NESTED_ARRAY, utf8};
 use crate::values::ValueError;
 
@@ -38,7 +38,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn decode(wire: &Wire, builder: &mut Builder, bytes: &[u8]) -> Result<(), ValueError> {
     match (builder, wire) {
         (Builder::Boolean(values), _) => values.append_value(exactly(bytes)? != [0]),
@@ -69,11 +69,17 @@ pub fn decode(wire: &Wire, builder: &mut Builder, bytes: &[u8]) -> Result<(), Va
         (Builder::Text(values), _) => values.append_value(utf8(bytes)?),
         (Builder::Binary(values), _) => values.append_value(bytes),
         (Builder::List(list), _) => {
-            let element = if let Wire::Array(element) = wire { element } else { wire };
-            return list.append(elements(bytes), |builder, bytes| decode(element, builder, bytes));
+            return decode_list(wire, list, bytes);
         }
     }
     Ok(())
+}
+
+/// Apart from [`decode`], which could not be inlined if it called itself.
+#[inline(never)]
+fn decode_list(wire: &Wire, list: &mut ListBuilder, bytes: &[u8]) -> Result<(), ValueError> {
+    let element = if let Wire::Array(element) = wire { element } else { wire };
+    list.append(elements(bytes), |builder, bytes| decode(element, builder, bytes))
 }
 
 fn elements(bytes: &[u8]) -> Result<Vec<Option<&[u8]>>, ValueError> {

@@ -20,7 +20,7 @@ pub fn explain(error: tokio_postgres::Error) -> Error {
         ("55P03", _) => Error::transient(said).remedy("A change of schema holds the table; the next run tries again."),
         ("26000", _) => Error::transient("a column was given a new type as the run began"),
 ("22021", _) => Error::stopped("the table has text that is not UTF-8").private_detail(message)
-    .remedy("Mend the value, leave its column out with `columns`, or read it with `convert_from` in a `query`."),
+    .remedy("Fix the value, leave its column out with `columns`, or read it with `convert_from` in a `query`."),
 (_, "08" | "40" | "53" | "57" | "58") => Error::transient(said),
         (_, "42") => {
             Error::stopped(said).remedy(refusal.hint().unwrap_or("Check the table's entry in the definition."))

@@ -3,6 +3,7 @@
 mod catalog;
 mod connect;
 mod copy;
+mod copy_buffers;
 mod decode;
 mod describe;
 mod dialect;
@@ -221,9 +222,9 @@ impl Source for PostgresTable {
         let decoder = copy::Decoder::new(wires, RowBuffer::new(read, &view.info.description, self.table.out_of_range));
 
         let link = self.take_link(&view).await?;
+        let busy = Link::busy(link.clone());
         let messages = link.copy_out(&format!("COPY ({sql}) TO STDOUT (FORMAT binary)")).await.map_err(explain)?;
         let idle = self.idle.clone();
-        let busy = Link::busy(link);
-        Ok(decoder.stream(messages, move || lock(&idle).push(busy.done())))
+        Ok(decoder.stream(messages, link.copy_buffers.clone(), move || lock(&idle).push(busy.done())))
     }
 }

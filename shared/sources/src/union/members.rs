@@ -80,6 +80,7 @@ async fn examine(engines: &Engines, member: &Table) -> Result<(Arc<Description>,
     let description = source.description();
     let schema = TableSchema::default().follow(&description.columns, true)?.arrow();
     let read = Read {
+        limit: None,
         columns: (0..description.columns.len()).collect(),
         schema,
         rows: Predicate::FALSE,

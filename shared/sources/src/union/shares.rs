@@ -48,7 +48,7 @@ impl Subscription {
             is_cut_short |= share.is_cut_short;
             doubts.extend(share.doubts.iter().map(|cause| DoubtCause::of_member(member, &cause.text)));
             doubts.extend(share.truncated_at.map(|_| DoubtCause::of_member(member, "it was truncated")));
-            if let Some(Chunk { rows, flags, values_nulled }) = share.changes {
+            if let Some(Chunk { rows, flags, values_nulled, .. }) = share.changes {
                 changes.deleted.extend(flags.iter().flat_map(|flags| flags.values()));
                 add_counts(&mut changes.values_nulled, &values_nulled);
                 changes.rows.push(self.widen(&rows, member)?);
@@ -97,13 +97,16 @@ impl Subscription {
         }
         let rows = concat_batches(&self.schema, &rows)?;
         if !self.keeps_every_change {
-            return Ok((Some(Chunk { rows, flags: Some(deleted.into()), values_nulled }), commits));
+            return Ok((Some(Chunk { rows, flags: Some(deleted.into()), values_nulled, rows_withheld: 0 }), commits));
         }
         let mut order: Vec<usize> = (0..commits.len()).collect();
         order.sort_by_key(|row| commits[*row].serial);
         let flags: BooleanArray = order.iter().map(|row| Some(deleted[*row])).collect();
         let rows = take_record_batch(&rows, &UInt32Array::from_iter_values(order.iter().map(|row| *row as u32)))?;
-        Ok((Some(Chunk { rows, flags: Some(flags), values_nulled }), order.iter().map(|row| commits[*row]).collect()))
+        Ok((
+            Some(Chunk { rows, flags: Some(flags), values_nulled, rows_withheld: 0 }),
+            order.iter().map(|row| commits[*row]).collect(),
+        ))
     }
 }
 

@@ -86,6 +86,7 @@ impl Follower {
     pub fn share(&mut self) -> Share {
         let (rows, deletes): (Vec<Row>, Vec<bool>) = self.changes.drain(..).unzip();
         let changes = (!rows.is_empty()).then(|| Chunk {
+            rows_withheld: 0,
             rows: self.record_batch(&rows),
             flags: Some(BooleanArray::from(deletes)),
             values_nulled: Default::default(),

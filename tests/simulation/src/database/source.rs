@@ -106,7 +106,8 @@ impl Source for Session {
     }
 
     async fn read(&self, read: &Read) -> Result<Chunks> {
-        let rows = self.select(&read.rows, read.order.as_ref()).await?;
+        let mut rows = self.select(&read.rows, read.order.as_ref()).await?;
+        rows.truncate(read.limit.map_or(usize::MAX, |limit| limit as usize));
         self.note_times(&rows);
         let description = self.description();
         let columns = &description.columns;
@@ -117,6 +118,7 @@ impl Source for Session {
                 rows: RecordBatch::try_new(read.schema.clone(), read.columns.iter().map(column).collect()).unwrap(),
                 flags: read.flag.as_ref().map(flags).map(BooleanArray::from),
                 values_nulled: Default::default(),
+                rows_withheld: 0,
             }
         };
         let chunks: Vec<Chunk> = rows.chunks(CHUNK_ROWS).map(chunk).collect();

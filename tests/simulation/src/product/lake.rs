@@ -15,6 +15,9 @@ use tidemark_core::{Result, TableId, layout, stored};
 use tidemark_jobs::{Context, CuratedTables};
 use tidemark_lake::curated::{Curated, MaintenanceSettings};
 
+use tidemark_core::state::{CuratedState, LongMerges};
+use tidemark_runtime::records::CURATED;
+
 use super::Placement;
 use crate::cloud::{Cloud, Contents};
 use crate::rest_catalog::{RestTable, TABLE_FILES};
@@ -52,6 +55,16 @@ pub struct Lake {
 }
 
 impl Lake {
+    /// Before the table's first run: as if one of its merges had outlasted an invocation.
+    pub async fn merge_in_steps(&self, table: &TableId) {
+        let long_merges = LongMerges { are_in_steps: true, ..LongMerges::default() };
+        self.context
+            .records(table)
+            .overwrite(CURATED, &CuratedState { long_merges, ..CuratedState::default() })
+            .await
+            .unwrap();
+    }
+
     /// `ports` are those of `cloud`.
     pub fn new(cloud: Cloud, ports: Ports, placement: Arc<Placement>) -> Self {
         Self { cloud, context: Context::new(ports), placement }
@@ -191,7 +204,8 @@ impl Lake {
                 format!("batch {sequence} lacks its manifest")
             })?;
             let in_folder = contents.objects.keys().filter(|key| key.starts_with(&batch.folder));
-            let is_exact = in_folder.eq(batch.files.iter().map(|file| &file.key));
+            let listed: std::collections::BTreeSet<&String> = batch.files.iter().map(|file| &file.key).collect();
+            let is_exact = listed.len() == batch.files.len() && in_folder.eq(listed);
             ensure(is_exact, || format!("batch {sequence} has other files"))?;
             let location = (!batch.files.is_empty()).then(|| format!("s3://lake/{}/", batch.folder));
             let partition = contents.partitions.get(&(table.catalog_name(), sequence.to_string()));

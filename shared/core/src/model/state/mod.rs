@@ -8,7 +8,7 @@ mod sync;
 mod verify;
 
 pub use identity::{RowSelection, SyncIdentity};
-pub use records::{CuratedState, Expiry, FormerTable, RegisteredState, ScheduleState};
+pub use records::{CuratedState, Expiry, FormerTable, LongMerges, RegisteredState, ScheduleState};
 pub use requests::{Backfill, BatchOverrides, Requests};
 pub use resume::{Checksum, FanOut, KeyRange, Resume, Stage, SyncKind, Unload};
 use serde::{Deserialize, Serialize};

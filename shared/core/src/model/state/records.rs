@@ -34,6 +34,20 @@ pub struct CuratedState {
     pub catalog: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub former_tables: Vec<FormerTable>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub long_merges: LongMerges,
+}
+
+/// What has been learnt from merges that ran out of time. If it is lost, it is learnt again.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LongMerges {
+    /// Once one has outlasted a whole invocation, all are done in steps.
+    pub are_in_steps: bool,
+    /// The last batch of the one that the next invocation goes on with.
+    pub unfinished: Option<u64>,
+    /// How many batches may be joined, until none is left waiting.
+    pub most_joined: Option<u64>,
 }
 
 /// A curated table that was left behind when `catalog` changed.

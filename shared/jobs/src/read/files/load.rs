@@ -12,6 +12,7 @@ use tidemark_formats::{Failure, FileDialect, Findings, Fingerprint, Object, Outc
 use tidemark_runtime::Budget;
 
 use super::gather::{REQUESTS_AT_ONCE, Wanted};
+use super::provisional::{Ahead, Provisional};
 use super::table_format::TableFormats;
 use crate::run::ingest::delivery::Delivery;
 use crate::run::ingest::ledger::{Entry, PartialFile, Refusal, Stage};
@@ -42,6 +43,7 @@ pub struct Passed {
     pub is_begun: bool,
     /// With the contract as this file leaves it.
     pub expected: Arc<Expected>,
+    pub provisional: Option<Provisional>,
 }
 
 enum Surveyed {
@@ -69,36 +71,47 @@ impl Loader<'_, '_> {
         let mut passed = Vec::new();
         let mut done = 0;
         let mut held_bytes = 0;
-        let mut rows = 0;
+        let mut ahead = Ahead::default();
         while let Some((object, held, is_reread)) = objects.next().await {
             held_bytes += if object.is_held() { object.file.bytes } else { 0 };
             let file = object.file.clone();
+            let mut provisional = None;
             let begin = async {
                 held?;
                 let layout = FileDialect::detect(&object, typing.expected()).await?;
                 if layout.is_parquet() {
                     table_formats.check(self.inbox.as_ref(), &file.name).await?;
                 }
-                let reading = OpenFile { place: layout.start, reader: self.reader(object, layout, &typing), is_reread };
-                self.survey(reading, Survey::default(), &mut typing).await
+                let mut reading =
+                    OpenFile { place: layout.start, reader: self.reader(object, layout, &typing), is_reread };
+                let mut survey = Survey::default();
+                provisional = self.write_provisionally(&mut reading, &mut survey, &typing, ahead).await?;
+                self.survey(reading, survey, &mut typing).await
             };
-            let outcome = begin.await;
+            let mut outcome = begin.await;
+            match &mut outcome {
+                Ok(Surveyed::Passed(file)) => file.provisional = provisional,
+                _ => self.discard(provisional).await?,
+            }
             match self.unless_failed(&file, outcome).await? {
                 Some(Surveyed::Passed(file)) => {
-                    rows += file.findings.rows;
+                    ahead.files += 1;
+                    ahead.rows += file.findings.rows;
+                    ahead.bytes += file.provisional.as_ref().map_or(0, |provisional| provisional.file.bytes);
                     passed.push((done, *file));
                 }
                 // Only one file is partly read at a time, and those before it come first.
                 Some(Surveyed::Unfinished(_)) if !passed.is_empty() => break,
                 Some(Surveyed::Unfinished(partial_file)) => {
                     self.delivery.ledger.keep_partial_file(*partial_file);
-                    return Ok(done + 1);
+                    done += 1;
+                    break;
                 }
                 Some(Surveyed::Settled) | None => {}
             }
             done += 1;
             if held_bytes >= HELD_BYTES
-                || rows >= self.delivery.table.batch_rows
+                || self.delivery.would_be_full(ahead.rows, ahead.bytes)
                 || self.budget.has_spent_percent(SURVEY_PERCENT)
             {
                 break;
@@ -107,16 +120,19 @@ impl Loader<'_, '_> {
         drop(objects);
 
         self.delivery.settle_schema(&typing)?;
+        let mut stopped_at = None;
         for (loaded, (index, file)) in passed.into_iter().enumerate() {
-            if loaded > 0 && self.is_full() {
-                return Ok(index);
+            // Rows that have been written take no more time.
+            let is_full = if file.provisional.is_some() { self.delivery.is_batch_full() } else { self.is_full() };
+            stopped_at = stopped_at.or((loaded > 0 && is_full).then_some(index));
+            if stopped_at.is_some() {
+                self.discard(file.provisional).await?;
+                continue;
             }
             self.load_file(file).await?;
-            if self.delivery.ledger.has_partial_file() {
-                return Ok(index + 1);
-            }
+            stopped_at = self.delivery.ledger.has_partial_file().then_some(index + 1);
         }
-        Ok(done)
+        Ok(stopped_at.unwrap_or(done))
     }
 
     pub async fn resume(
@@ -134,6 +150,7 @@ impl Loader<'_, '_> {
                         reading,
                         findings,
                         is_begun: true,
+                        provisional: None,
                         expected: typing.expected().clone(),
                     }))
                 })
@@ -157,7 +174,11 @@ impl Loader<'_, '_> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.delivery.is_batch_full() || self.budget.is_half_spent()
+        self.is_full_with(0, 0)
+    }
+
+    pub fn is_full_with(&self, more_rows: u64, more_bytes: u64) -> bool {
+        self.delivery.would_be_full(more_rows, more_bytes) || self.budget.is_half_spent()
     }
 
     async fn survey(&mut self, mut reading: OpenFile, mut survey: Survey, typing: &mut Typing) -> Outcome<Surveyed> {
@@ -185,6 +206,7 @@ impl Loader<'_, '_> {
             reading,
             findings,
             is_begun: false,
+            provisional: None,
             expected: typing.expected().clone(),
         })))
     }

@@ -2,7 +2,9 @@
 
 pub mod gather;
 pub mod load;
+mod one_pass;
 pub mod partitions;
+mod provisional;
 pub mod rows;
 pub mod scan;
 pub mod table_format;

@@ -1,4 +1,4 @@
-//! The second reading of a file: its rows go to the batch, and its entry to the ledger.
+//! Loads a file that has passed its survey: its rows go to the batch, and its entry to the ledger.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +12,19 @@ use tidemark_formats::Reject;
 use tidemark_formats::{Conversion, Failure, Findings, Outcome};
 
 use super::load::{Loader, Passed};
+use super::provisional::Provisional;
 use crate::run::ingest::ledger::{BadRows, Entry, Loaded, Stage, Stamp};
 
 impl Loader<'_, '_> {
-    pub async fn load_file(&mut self, passed: Passed) -> Result<()> {
+    pub async fn load_file(&mut self, mut passed: Passed) -> Result<()> {
         let file = passed.reading.reader.object.file.clone();
         let is_held = passed.reading.reader.object.is_held();
         if !is_held {
             self.delivery.end_raw_file().await?;
         }
-        let outcome = self.write_rows(passed).await;
+        let mut provisional = passed.provisional.take();
+        let outcome = self.write_rows(passed, &mut provisional).await;
+        self.discard(provisional).await?;
         match &outcome {
             Ok(()) => {}
             Err(_) if !is_held => self.delivery.abandon_raw_file(),
@@ -34,7 +37,12 @@ impl Loader<'_, '_> {
         self.unless_failed(&file, outcome).await.map(|_| ())
     }
 
-    async fn write_rows(&mut self, Passed { mut reading, findings, is_begun, expected }: Passed) -> Outcome<()> {
+    /// Takes `provisional` if its rows have joined the batch.
+    async fn write_rows(
+        &mut self,
+        Passed { mut reading, findings, is_begun, expected, .. }: Passed,
+        provisional: &mut Option<Provisional>,
+    ) -> Outcome<()> {
         let file = reading.reader.object.file.clone();
         let fingerprint = reading.reader.object.fingerprint();
         let known = self.delivery.ledger.get(&file.name).await?;
@@ -52,19 +60,25 @@ impl Loader<'_, '_> {
         };
 
         let conversion = Conversion::new(&reading.reader.expected, &self.delivery.schema, &findings);
+        let schema = self.delivery.schema.arrow();
+        let kept = provisional.as_ref().filter(|it| it.is_borne_out(&conversion, &schema, loaded.stamp));
+        let is_kept = kept.is_some();
+        let (kept_rows, kept_bytes) = kept.map_or((0, 0), |kept| (kept.rows_read, kept.file.bytes));
+        loaded.rows += kept_rows;
+        reading.place = kept.map_or(reading.place, |kept| kept.end);
+        let mut is_complete = !is_kept || reading.place.is_end() || !self.is_full_with(kept_rows, kept_bytes);
         let mut blocks = reading.reader.convert(conversion, reading.place);
-        let mut is_complete = true;
-        while let Some((converted, end)) = blocks.try_next().await? {
+        while is_complete && let Some((converted, end)) = blocks.try_next().await? {
             loaded.rows += converted.rows.num_rows() as u64;
             self.reject_rows(&file.name, &mut loaded, &converted.rejects).await?;
             self.delivery.write(converted, Some((&file.name, loaded.stamp))).await?;
             reading.place = end;
-            if !end.is_end() && !reading.reader.object.is_held() && self.is_full() {
-                is_complete = false;
-                break;
-            }
+            is_complete = end.is_end() || reading.reader.object.is_held() || !self.is_full_with(kept_rows, kept_bytes);
         }
 
+        if let Some(kept) = provisional.take_if(|_| is_kept) {
+            self.delivery.adopt_raw_file(kept.file, kept.rows_read);
+        }
         self.delivery.adopt_contract(&expected);
         if is_complete {
             loaded.fingerprint = Some(fingerprint);
@@ -131,6 +145,11 @@ impl Loader<'_, '_> {
         if let Some(BadRows { count, first, .. }) = &loaded.bad_rows {
             delivery.warn(format!("{name}: {count} of its rows are in quarantine; the first, {first}"));
         }
+    }
+
+    /// What [`Loader::stamp`] gives a new file, if so many others get theirs first.
+    pub fn stamp_to_come(&self, file: &FileInfo, others: u64) -> Stamp {
+        Stamp { time: file.arrived_at.trunc_subsecs(0), number: self.delivery.ingest.last_number + others + 1 }
     }
 
     /// A version keeps the stamp that it was first given. A new one never ranks below the one before it.

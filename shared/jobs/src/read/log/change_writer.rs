@@ -87,7 +87,7 @@ impl<'a> ChangeWriter<'a> {
             self.bytes_written = 0;
             self.is_truncated = true;
         }
-        if let Some(Chunk { rows, flags, values_nulled }) = share.changes {
+        if let Some(Chunk { rows, flags, values_nulled, .. }) = share.changes {
             add_counts(&mut run.values_nulled, &values_nulled);
             let deleted =
                 flags.map_or_else(|| BooleanBuffer::new_unset(rows.num_rows()), |flags| flags.values().clone());
@@ -148,8 +148,9 @@ impl<'a> ChangeWriter<'a> {
         for some in keys.chunks(KEYS_IN_A_QUERY) {
             let columns = (0..self.schema.columns.len()).collect();
             let rows = Predicate::Any(some.iter().map(|key| self.has_key(key)).collect());
-            let mut chunks =
-                source.read(&Read { columns, schema: self.schema.arrow(), rows, order: None, flag: None }).await?;
+            let mut chunks = source
+                .read(&Read { columns, schema: self.schema.arrow(), rows, order: None, flag: None, limit: None })
+                .await?;
             while let Some(Chunk { rows, values_nulled, .. }) = chunks.try_next().await? {
                 add_counts(&mut run.values_nulled, &values_nulled);
                 let keys = hash_columns(&rows, &self.key)?;

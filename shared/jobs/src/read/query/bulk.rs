@@ -13,6 +13,7 @@ use tidemark_lake::raw::RawWriter;
 use tokio::task::JoinHandle;
 
 use super::backfill::backfill_rows;
+use super::dense_keys::{are_dense, key_after};
 use super::reader::QueryReader;
 use super::snapshot::{Counts, Snapshot};
 use crate::run::draft::Draft;
@@ -26,6 +27,7 @@ struct Split {
 /// A split that is being read. Dropping it stops the read.
 struct SplitTask {
     task: JoinHandle<Result<Split>>,
+    start: Option<Position>,
     end: Option<Position>,
     size: u64,
     started: tokio::time::Instant,
@@ -60,35 +62,50 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
     let mut next_start = reader.resume.resume_at.clone();
     let mut has_next = true;
     let mut rows_planned = 0;
-    loop {
+    let mut has_dense_keys = false;
+    // A split that has been read. Its file is finished once its connection has the next to read.
+    let mut unfinished: Option<RawWriter> = None;
+    let outcome = loop {
         let has_room = running.len() < reader.table.connection.connections && rows_planned < reader.row_allowance();
         if has_next && has_room && !reader.is_batch_full(draft) {
             let size = reader.resume.split_rows.min(reader.row_allowance() - rows_planned);
-            let Some(end) = reader.step(cut(reader, next_start.as_ref(), size)).await? else {
-                return reader.shrink_splits(size).map(|()| false);
+            let cutting = async {
+                match next_start.as_ref().filter(|_| has_dense_keys).and_then(|start| key_after(reader, start, size)) {
+                    Some(key) => first_from(reader, &key).await,
+                    None => cut(reader, next_start.as_ref(), size).await,
+                }
+            };
+            let Some(end) = reader.step(cutting).await? else {
+                break reader.shrink_splits(size).map(|()| false);
             };
             let range = split(reader, next_start.as_ref(), end.as_ref().or(reader.range_end.as_ref()));
             let task = tokio::spawn(read_split(snapshot.clone(), range, Some(draft.writer(&snapshot.schema))));
-            next_start = end.clone();
+            let start = std::mem::replace(&mut next_start, end.clone());
             has_next = end.is_some();
             rows_planned += size;
-            running.push_back(SplitTask { task, end, size, started: tokio::time::Instant::now() });
+            running.push_back(SplitTask { task, start, end, size, started: tokio::time::Instant::now() });
             continue;
         }
 
+        if let Some(writer) = unfinished.take() {
+            draft.add(writer).await?;
+        }
         // Pieces are kept in order, so that one position says how far the stage has got.
         let Some(mut oldest) = running.pop_front() else { return Ok(!has_next) };
         let joined = async { (&mut oldest.task).await.map_err(|_| Error::transient("a reader was cut short"))? };
         let Some(split) = reader.step(joined).await? else {
             return reader.shrink_splits(oldest.size).map(|()| false);
         };
-        if let Some(writer) = split.writer {
-            draft.add(writer).await?;
-        }
+        unfinished = split.writer;
+        has_dense_keys = are_dense(oldest.start.as_ref(), oldest.end.as_ref(), split.counts.rows);
         split.counts.add_to(reader.run);
         reader.resume.checksum.add(split.checksum.rows, split.checksum.sum);
         reader.advance(oldest.end.take(), oldest.size, oldest.started.elapsed());
+    };
+    if let Some(writer) = unfinished {
+        draft.add(writer).await?;
     }
+    outcome
 }
 
 fn order(reader: &QueryReader) -> Order {
@@ -106,6 +123,16 @@ pub async fn cut(reader: &QueryReader<'_>, start: Option<&Position>, size: u64) 
     let must_be_small = reader.resume.split_rows.min(reader.table.batch_rows) < reader.context.limits.split_rows;
     let is_total = must_be_small || !snapshot.key.is_empty() || snapshot.cursor.terms.is_empty();
     snapshot.split_end(if is_total { &order } else { &snapshot.cursor }, rows, start, size).await
+}
+
+/// The first key from this one on, within the range that is being read.
+async fn first_from(reader: &QueryReader<'_>, key: &Position) -> Result<Option<Position>> {
+    let order = order(reader);
+    reader
+        .snapshot
+        .source
+        .nth(&order, &order.at_or_after(key).and(order.between(None, reader.range_end.as_ref())), 0)
+        .await
 }
 
 pub fn split(reader: &QueryReader, start: Option<&Position>, end: Option<&Position>) -> Predicate {

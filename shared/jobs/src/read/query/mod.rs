@@ -2,6 +2,7 @@
 
 pub mod backfill;
 pub mod bulk;
+mod dense_keys;
 pub mod fan_out;
 pub mod member_watermarks;
 pub mod overlap;

@@ -7,6 +7,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_select::filter::filter_record_batch;
 use futures::TryStreamExt;
 use tidemark_core::bookmark::Position;
+use tidemark_core::ports::Read;
 use tidemark_core::query::Predicate;
 use tidemark_core::state::Stage;
 use tidemark_core::{Error, Result};
@@ -50,7 +51,11 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
 }
 
 fn split_rows(reader: &QueryReader) -> u64 {
-    reader.resume.split_rows.min(reader.context.limits.split_rows).min(reader.table.batch_rows)
+    (reader.resume.split_rows.min(reader.context.limits.split_rows) * part_factor(reader)).min(reader.table.batch_rows)
+}
+
+fn part_factor(reader: &QueryReader) -> u64 {
+    if reader.snapshot.key.is_empty() { reader.context.limits.keyless_part_factor } else { 1 }
 }
 
 /// The next part, with as many after it as fill no more than half a part. Parts that have shrunk are thus joined.
@@ -88,6 +93,8 @@ struct Range {
     /// Keys that this run has found new in an old part's range. If the source's order changes, as it can with an
     /// upgrade of its collations, such a key is missed in another range without having been deleted.
     arrived: HashSet<Hash>,
+    /// Whether it has proved to be more than one split. Until then it is read without being sized first.
+    is_large: bool,
     splits_read: usize,
     /// What takes the old parts' place.
     parts: Vec<Part>,
@@ -101,6 +108,8 @@ struct Split {
     /// The entries of the rows that stay open.
     entries: Vec<RecordBatch>,
     has_changes: bool,
+    /// Whether it was to be all of the range, and that has more rows than a split may.
+    is_cut_off: bool,
 }
 
 impl Range {
@@ -113,7 +122,12 @@ impl Range {
         }
         let old_columns = old.first().filter(|old| hashes_hold(snapshot, old)).map(|old| old.columns.clone());
         let end = old.last().and_then(|old| old.until.clone());
-        Ok(Self { window, end, old, old_columns, key, known, arrived, splits_read: 0, parts: Vec::new() })
+        // A run that stopped past the last part has seen that range go on, and may have much of it left.
+        let goes_on = reader.resume.resume_at.is_some() && !reader.has_advanced;
+        let table_rows = snapshot.source.description().traits.estimated_rows.unwrap_or(0);
+        let is_large_table = window == Predicate::TRUE && table_rows > split_rows(reader);
+        let is_large = old.is_empty() && (goes_on || is_large_table);
+        Ok(Self { window, end, old, old_columns, key, known, arrived, is_large, splits_read: 0, parts: Vec::new() })
     }
 
     /// Returns whether the range was read to its end.
@@ -122,11 +136,23 @@ impl Range {
             let size = split_rows(reader);
             let started = tokio::time::Instant::now();
             let saved = self.known.save();
+            let unscaled_size = size.div_ceil(part_factor(reader));
             let writer = draft.writer(&reader.snapshot.schema);
             let Some(mut split) = reader.step(self.read_split(reader, size, writer)).await? else {
                 self.known.restore(saved);
-                return reader.shrink_splits(size).map(|()| false);
+                return reader.shrink_splits(unscaled_size).map(|()| false);
             };
+            // Only the larger splits of a table with no key are read again for the sake of the batch's size.
+            let batches = split.writer.uploaded() / reader.context.limits.batch_bytes;
+            let is_too_wide = batches > 0 && part_factor(reader) > 1 && unscaled_size > 1;
+            if is_too_wide {
+                reader.resume.split_rows = (unscaled_size / (batches + 1)).max(1);
+            }
+            if is_too_wide || split.is_cut_off {
+                self.known.restore(saved);
+                self.is_large = true;
+                continue;
+            }
             let is_last = split.end.is_none();
             if is_last && let Some(mut gone) = self.known.unmet()? {
                 split.has_changes = true;
@@ -155,7 +181,7 @@ impl Range {
                 [old] if is_untouched && old.columns == columns => self.parts.push(old.clone()),
                 _ => self.write_part(reader, draft, until.clone(), columns, &split.entries).await?,
             }
-            reader.advance(until, size, started.elapsed());
+            reader.advance(until, unscaled_size, started.elapsed());
             self.splits_read += 1;
             if is_last {
                 return Ok(true);
@@ -202,17 +228,28 @@ impl Range {
         let start = reader.resume.resume_at.as_ref();
         let in_range = self.window.clone().and(order.between(None, self.end.as_ref()));
         // A range that has outgrown one part is cut into half-full ones, which have room to grow.
-        let fits = self.splits_read == 0 && snapshot.split_end(&order, in_range.clone(), start, size).await?.is_none();
-        let end =
-            if fits { None } else { snapshot.split_end(&order, in_range.clone(), start, size.div_ceil(2)).await? };
+        let end = match self.is_large {
+            true => snapshot.split_end(&order, in_range.clone(), start, size.div_ceil(2)).await?,
+            false => None,
+        };
         let rows = in_range.and(order.between(start, end.as_ref()));
         let stays_open = reader.resume.candidate_watermark().map(|candidate| snapshot.cursor.open(Some(candidate)));
 
-        let mut split = Split { end, writer, counts: Counts::default(), entries: Vec::new(), has_changes: false };
+        let mut split = Split {
+            end,
+            writer,
+            counts: Counts::default(),
+            entries: Vec::new(),
+            has_changes: false,
+            is_cut_off: false,
+        };
         let columns = snapshot.schema.names();
         let mut keys_met = HashSet::new();
-        let mut chunks = snapshot.read(&snapshot.all_columns(rows, stays_open)).await?;
+        let limit = (!self.is_large).then_some(size + 1);
+        let mut rows_given = 0;
+        let mut chunks = snapshot.read(&Read { limit, ..snapshot.all_columns(rows, stays_open) }).await?;
         while let Some(chunk) = chunks.try_next().await? {
+            rows_given += chunk.rows.num_rows() as u64 + chunk.rows_withheld;
             split.counts.add(&chunk);
             let hashes = hash_columns(&chunk.rows, &columns)?;
             let old_hashes = match &self.old_columns {
@@ -246,6 +283,7 @@ impl Range {
             split.has_changes |= changed.num_rows() > 0 || open.num_rows() < hashes.len();
             split.entries.push(open);
         }
+        split.is_cut_off = limit.is_some_and(|limit| rows_given >= limit);
         Ok(split)
     }
 }

@@ -122,7 +122,7 @@ async fn copy(
 }
 
 fn out_of_range() -> Error {
-    Error::stopped("a row has a time that no partition can hold").remedy("Mend it, or leave it out with `filter`.")
+    Error::stopped("a row has a time that no partition can hold").remedy("Fix it, or leave it out with `filter`.")
 }
 
 /// For each term: nothing for NULL, a value, or the start and the end of a period.

@@ -89,7 +89,7 @@ impl Snapshot {
         let repeats = !self.unique_keys && self.identity.row_match.merges() && !self.cursor.terms.is_empty();
         let columns = (0..self.schema.columns.len()).collect();
         let order = repeats.then(|| self.cursor.clone());
-        Read { columns, schema: self.schema.arrow(), rows, order, flag }
+        Read { columns, schema: self.schema.arrow(), rows, order, flag, limit: None }
     }
 
     /// Where a split of about `size` rows that starts at `start` ends, or none if it takes all the rest.
@@ -103,10 +103,30 @@ impl Snapshot {
     ) -> Result<Option<Position>> {
         match start {
             Some(start) if start.len() >= order.terms.len() => {
+                if let Some(end) = self.split_end_among_ties(order, &rows, start, size).await? {
+                    return Ok(Some(end));
+                }
                 self.source.nth(order, &rows.and(order.after(start)), size.saturating_sub(1)).await
             }
             _ => self.source.nth(order, &rows.and(order.between(start, None)), size).await,
         }
+    }
+
+    /// The same, if that many rows tie with `start` on all but the key. An index on the key finds it at once, where the
+    /// general query would go through all of the ties for each split.
+    async fn split_end_among_ties(
+        &self,
+        order: &Order,
+        rows: &Predicate,
+        start: &Position,
+        size: u64,
+    ) -> Result<Option<Position>> {
+        let key = self.key_order().terms;
+        let Some(tied @ 1..) = order.terms.iter().position(|term| key.contains(term)) else { return Ok(None) };
+        let (ties, by_key) = order.tied_on(&start[..tied]);
+        let rows = rows.clone().and(ties).and(by_key.after(&start[tied..]));
+        let end = self.source.nth(&by_key, &rows, size.saturating_sub(1)).await?;
+        Ok(end.map(|end| [&start[..tied], &end].concat()))
     }
 
     /// Which rows of a union are of a member that `members` holds for. It asks nothing else of a row.

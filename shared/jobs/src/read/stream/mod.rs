@@ -53,7 +53,7 @@ async fn load(
     passed_over: &mut BTreeSet<SourceTable>,
 ) -> Result<()> {
     let fresh = advance(&mut delivery.ingest.offsets, records).map_err(|error| {
-        error.remedy(format!("If the topic was made anew, run `tidemark bookmark reset {}`.", delivery.table.id))
+        error.remedy(format!("If the topic was recreated, run `tidemark bookmark reset {}`.", delivery.table.id))
     })?;
     if let Some(last) = fresh.last().filter(|_| !delivery.sync_state.requests.paused) {
         delivery.sync_state.bookmark.position =

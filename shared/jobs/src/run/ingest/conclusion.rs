@@ -56,7 +56,7 @@ impl Delivery<'_> {
     /// Its partition would be published without its rows.
     async fn has_refused_file(&mut self) -> Result<bool> {
         let Some(name) = self.ledger.first_refused().await? else { return Ok(false) };
-        self.warn(format!("no partition is replaced until {name} has been mended or deleted"));
+        self.warn(format!("no partition is replaced until {name} has been fixed or deleted"));
         Ok(true)
     }
 

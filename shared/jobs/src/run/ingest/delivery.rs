@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::filter::filter_record_batch;
+use tidemark_core::batch::RawFile;
 use tidemark_core::definition::{IngestSpec, Mask, Table};
 use tidemark_core::ingest::{FILE, FILE_NUMBER, FILE_TIME, IngestState, PROVENANCE, Problem};
 use tidemark_core::names::identity as column_identity;
@@ -183,16 +184,30 @@ impl<'a> Delivery<'a> {
     }
 
     pub fn is_batch_full(&self) -> bool {
-        let bytes = self.draft.bytes() + self.writer.as_ref().map_or(0, RawWriter::uploaded);
-        self.run.rows_read >= self.table.batch_rows || bytes >= self.context.limits.batch_bytes || self.gaps.is_full()
+        self.would_be_full(0, 0)
     }
 
-    pub async fn write(
+    pub fn would_be_full(&self, more_rows: u64, more_bytes: u64) -> bool {
+        let bytes = more_bytes + self.draft.bytes() + self.writer.as_ref().map_or(0, RawWriter::uploaded);
+        self.run.rows_read + more_rows >= self.table.batch_rows
+            || bytes >= self.context.limits.batch_bytes
+            || self.gaps.is_full()
+    }
+
+    pub async fn write(&mut self, converted: Converted, file: Option<(&str, Stamp)>) -> Result<()> {
+        self.run.rows_read += converted.rows.num_rows() as u64;
+        let mut writer = self.writer.take().unwrap_or_else(|| self.new_raw_file());
+        let outcome = self.write_to(&mut writer, converted, file).await;
+        self.writer = Some(writer).filter(|writer| !writer.is_empty());
+        outcome
+    }
+
+    pub async fn write_to(
         &mut self,
+        writer: &mut RawWriter,
         Converted { rows, mut deleted, mut incomplete, logged_deletes, .. }: Converted,
         file: Option<(&str, Stamp)>,
     ) -> Result<()> {
-        self.run.rows_read += rows.num_rows() as u64;
         self.context.meter.rows_read.fetch_add(rows.num_rows() as u64, std::sync::atomic::Ordering::Relaxed);
         if let Some(marker) = &self.identity.selection.delete_marker
             && let Some(column) = self.column(marker.column()).and_then(|column| rows.column_by_name(&column.name))
@@ -218,7 +233,7 @@ impl<'a> Delivery<'a> {
             deleted = deleted.iter().zip(kept.values()).filter(|(_, is_kept)| *is_kept).map(|it| it.0).collect();
             rows = filter_record_batch(&rows, &kept)?;
         }
-        self.writer().write(&rows, deleted).await
+        writer.write(&rows, deleted).await
     }
 
     /// Writes the one tombstone that takes all rows of a file's version out of an `append` table.
@@ -228,6 +243,20 @@ impl<'a> Delivery<'a> {
 
     fn writer(&mut self) -> &mut RawWriter {
         self.writer.get_or_insert_with(|| self.draft.writer(&self.schema))
+    }
+
+    pub fn new_raw_file(&mut self) -> RawWriter {
+        self.draft.writer(&self.schema)
+    }
+
+    pub async fn finish_apart(&mut self, writer: RawWriter) -> Result<Option<RawFile>> {
+        self.draft.finish_apart(writer).await
+    }
+
+    /// Takes a file from [`Delivery::finish_apart`] into the batch.
+    pub fn adopt_raw_file(&mut self, file: RawFile, rows_read: u64) {
+        self.run.rows_read += rows_read;
+        self.draft.files.push(file);
     }
 
     pub async fn end_raw_file(&mut self) -> Result<()> {

@@ -8,7 +8,7 @@ use tidemark_lake::unchanged::GapFiller;
 
 use super::delivery::Delivery;
 use super::gaps::Gaps;
-use crate::run::curated::{CuratedTables, Loaded};
+use crate::run::curated::{CuratedTables, EarlierRows};
 
 impl Delivery<'_> {
     /// Returns the rows that are left out because the table lacks their values, each with its file if it had one.
@@ -37,7 +37,7 @@ impl Delivery<'_> {
     async fn add_stored_rows(&mut self, filler: &mut GapFiller<'_>) -> Result<()> {
         let records = self.context.records(&self.table.id);
         let curated = self.context.curated(self.table);
-        let version = Loaded::of(self.context, self.table, &self.sync_state).await?.into_version();
+        let version = EarlierRows::of(self.context, self.table, &self.sync_state).await?.into_version();
         let first = match version.filter(|it| self.has_every_row(it) && filler.is_served_by(it)) {
             Some(version) => {
                 filler.add_curated(&curated, &version).await?;

@@ -106,7 +106,16 @@ impl Redactor {
         }
         let Some(kept) = self.others(&rows)? else { return Ok((Chunk { rows, ..chunk }, None)) };
         let flags = chunk.flags.map(|flags| filter(&flags, &kept)).transpose()?.map(|flags| flags.as_boolean().clone());
-        Ok((Chunk { rows: filter_record_batch(&rows, &kept)?, flags, values_nulled: chunk.values_nulled }, Some(kept)))
+        let rows_withheld = chunk.rows_withheld + kept.false_count() as u64;
+        Ok((
+            Chunk {
+                rows: filter_record_batch(&rows, &kept)?,
+                flags,
+                values_nulled: chunk.values_nulled,
+                rows_withheld,
+            },
+            Some(kept),
+        ))
     }
 }
 
@@ -223,8 +232,12 @@ impl RedactedLog {
             share.changes = Some(chunk);
         }
         if let Some(stale) = &mut share.stale {
-            let (chunk, kept) =
-                apply(Chunk { rows: stale.tombstones.clone(), flags: None, values_nulled: Default::default() })?;
+            let (chunk, kept) = apply(Chunk {
+                rows: stale.tombstones.clone(),
+                flags: None,
+                values_nulled: Default::default(),
+                rows_withheld: 0,
+            })?;
             retain(&mut stale.keys, kept.as_ref());
             retain(&mut stale.commits, kept.as_ref());
             stale.tombstones = chunk.rows;

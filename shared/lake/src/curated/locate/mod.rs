@@ -1,11 +1,14 @@
 //! Works out which rows of a table a batch removes, and which of its own rows it must not add.
 
 mod located;
+mod matched_by;
 mod ordered;
 mod overwritten;
 mod search;
 
+use iceberg::spec::Schema;
 pub use located::{Held, Located};
+pub use matched_by::MatchedBy;
 use search::Search;
 use tidemark_core::Result;
 use tidemark_core::batch::Batch;
@@ -50,6 +53,18 @@ pub fn is_merged_by_key(batch: &Batch) -> bool {
 pub fn meets_the_table(batch: &Batch) -> bool {
     let removes_rows = is_merged_by_key(batch) || batch.deletes() > 0 || !batch.overwritten_partitions().is_empty();
     batch.rows() > 0 && (removes_rows || batch.is_redelivery)
+}
+
+/// None unless one hash tells which rows of the table [`locate`] can have any use for.
+pub fn matched_by(batch: &Batch, table: &Schema) -> Option<MatchedBy> {
+    let needs_other_rows =
+        !batch.overwritten_partitions().is_empty() || (batch.is_redelivery && batch.row_match.appends());
+    match Removal::of(batch) {
+        _ if needs_other_rows || !meets_the_table(batch) => None,
+        Removal::None | Removal::ByFile => None,
+        Removal::ByKey | Removal::ByOrdering => Some(MatchedBy::Key(batch.key.clone())),
+        Removal::ByRowHash => Some(MatchedBy::row_hash(batch, table)),
+    }
 }
 
 pub async fn locate(changes: &Changes<'_>, held: &Held<'_>) -> Result<Located> {

@@ -7,7 +7,7 @@ use tidemark_core::batch::RawFile;
 
 use super::Located;
 use super::search::Search;
-use crate::curated::scan::{Interest, visit_groups};
+use crate::curated::scan::visit_groups;
 use crate::hash::{ByHash, Hash, hash_columns};
 use crate::parquet_file::{Match, ParquetReader, conform};
 use crate::schema;
@@ -45,10 +45,7 @@ impl Search<'_> {
         // The tombstone index has the field ids of the batches, and not those of the table.
         let leading = self.batch.schema().columns.iter().find(|column| Some(&column.name) == key.first());
         let interest = self.interest().await?;
-        let in_tombstone_index = interest
-            .as_ref()
-            .zip(leading)
-            .map(|(it, column)| Interest { field_id: column.id, bounds: it.bounds.clone() });
+        let in_tombstone_index = interest.as_ref().zip(leading).map(|(it, column)| it.with_field_id(column.id));
         let wanted = schema::arrow(self.schema, Some(&columns));
         for file in tombstone_index {
             let reader = ParquetReader::open(self.objects, &file.key, file.bytes).await?;

@@ -14,11 +14,12 @@ use tidemark_core::batch::Batch;
 use tidemark_core::ingest::FILE_NUMBER;
 
 use super::located::Located;
+use super::matched_by::MatchedBy;
 use crate::curated::files::LiveFile;
-use crate::curated::scan::{Interest, visit_file};
+use crate::curated::interest::Interest;
+use crate::curated::scan::visit_file;
 use crate::hash::{ByHash, Hash, Round, hash_columns};
 use crate::known::stored_hashes;
-use crate::parquet_file::{Bounds, ParquetReader};
 use crate::raw::{self, ROW_HASH};
 use crate::{Objects, schema};
 
@@ -61,10 +62,8 @@ impl Search<'_> {
         })
         .await?;
         let field = self.schema.field_by_name(FILE_NUMBER);
-        let interest = field.zip(gone.first().zip(gone.last())).map(|(field, (first, last))| Interest {
-            field_id: field.id,
-            bounds: Bounds { lower: Datum::long(*first), upper: Datum::long(*last) },
-        });
+        let interest =
+            field.and_then(|field| Interest::in_values(field.id, gone.iter().copied().map(Datum::long).collect()));
         let by_number = |rows: &RecordBatch| Ok(numbers(rows).into_iter().map(|number| (0, number)).collect());
         self.visit_table(&column, interest, by_number, |_, number, path, position| {
             if gone.contains(&number) {
@@ -143,16 +142,8 @@ impl Search<'_> {
 
     /// The hash that each row of the table had in the raw zone, and the columns that give it.
     fn row_hashes(&self) -> (Vec<String>, impl Fn(&RecordBatch) -> Described<()>) {
-        let is_stored = self.schema.field_by_name(ROW_HASH).is_some();
-        let columns = if is_stored {
-            vec![ROW_HASH.to_owned()]
-        } else {
-            self.batch.row_match.compared_names(self.batch.schema())
-        };
-        (columns.clone(), move |rows: &RecordBatch| {
-            let hashes = if is_stored { stored_hashes(rows)? } else { hash_columns(rows, &columns)? };
-            Ok(hashes.into_iter().map(|hash| (hash, ())).collect())
-        })
+        let by = MatchedBy::row_hash(self.batch, self.schema);
+        (by.columns(), move |rows: &RecordBatch| Ok(by.of_table(rows)?.into_iter().map(|hash| (hash, ())).collect()))
     }
 
     /// `visit` gets what `describe` gives for each row of this round, and its position.
@@ -189,11 +180,12 @@ impl Search<'_> {
         for live in self.files {
             // Positions only rise, and walking the deleted ones beside them is far quicker than looking each up.
             let mut deleted = live.deleted.iter().peekable();
+            let path = live.path();
             visit_file(self.objects, live, &schema, interest.as_ref(), |rows, first| {
                 while deleted.next_if(|position| *position < first).is_some() {}
                 for ((hash, more), position) in describe(rows)?.into_iter().zip(first..) {
                     if deleted.next_if_eq(&position).is_none() && self.round.has(hash) {
-                        visit(hash, more, live.file.file_path(), position);
+                        visit(hash, more, path, position);
                     }
                 }
                 Ok(())
@@ -203,18 +195,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// The range of the first key column in the batch. Bounds say nothing about NULL, so with one there is no range.
     pub async fn interest(&self) -> Result<Option<Interest>> {
-        let column = self.batch.schema().columns.iter().find(|column| Some(&column.name) == self.batch.key.first());
-        let field = column.and_then(|column| self.schema.as_struct().field_by_name(&column.name));
-        let (Some(column), Some(field)) = (column, field) else { return Ok(None) };
-        let mut groups = Vec::new();
-        for file in &self.batch.files {
-            groups.extend_from_slice(ParquetReader::open(self.objects, &file.key, file.bytes).await?.row_groups());
-        }
-        let null_count = |group| Bounds::chunk(group, column.id)?.statistics()?.null_count_opt();
-        let has_no_null = groups.iter().all(|group| null_count(group) == Some(0));
-        let bounds = field.field_type.as_primitive_type().and_then(|of| Bounds::of(&groups, column.id, of));
-        Ok(bounds.filter(|_| has_no_null).map(|bounds| Interest { field_id: field.id, bounds }))
+        Interest::in_keys(self.objects, self.batch, self.schema).await
     }
 }

@@ -18,26 +18,37 @@ const TINY_BYTES: u64 = 1 << 20;
 /// A file is rewritten once one row in this many is deleted.
 const DELETED_SHARE: u64 = 5;
 
-/// Returns the files to add, and the paths of those that they replace.
+pub struct Compaction {
+    pub added: Vec<File>,
+    /// By path.
+    pub removed: HashSet<String>,
+    /// Whether more files were worth rewriting than `most_bytes` allowed.
+    pub is_cut_short: bool,
+}
+
 pub async fn compact(
     objects: &Objects,
     layout: &WriteSchema,
     held_files: &SnapshotFiles,
     most_bytes: u64,
     attempt: &mut Attempt,
-) -> Result<(Vec<File>, HashSet<String>)> {
+) -> Result<Compaction> {
     let mut added = Vec::new();
     let mut rewritten = HashSet::new();
     let mut bytes = 0;
+    let mut is_cut_short = false;
     let mut partitions: IndexMap<_, Vec<&LiveFile>> = IndexMap::new();
     held_files.data.iter().for_each(|it| partitions.entry((it.spec_id, it.file.partition())).or_default().push(it));
     for files in partitions.into_values().filter(|_| layout.whole_schema().is_ok()) {
         let mut chosen = choose(files);
-        chosen.retain(|live| {
-            let has_room = bytes < most_bytes;
-            bytes += live.file.file_size_in_bytes();
-            has_room
-        });
+        let mut taken = 0;
+        // A small file that is rewritten alone would be chosen again.
+        while taken < chosen.len() && (bytes < most_bytes || (taken == 1 && !is_sparse(chosen[0]))) {
+            bytes += chosen[taken].file.file_size_in_bytes();
+            taken += 1;
+        }
+        is_cut_short |= taken < chosen.len();
+        chosen.truncate(taken);
         if chosen.is_empty() {
             continue;
         }
@@ -61,7 +72,7 @@ pub async fn compact(
             removed.extend(several.into_iter().cloned());
         }
     }
-    Ok((added, removed))
+    Ok(Compaction { added, removed, is_cut_short })
 }
 
 pub async fn rewrite(
@@ -102,6 +113,9 @@ fn choose(files: Vec<&LiveFile>) -> Vec<&LiveFile> {
         }
         smaller += size;
     }
-    let is_sparse = |live: &&LiveFile| live.deleted.len() * DELETED_SHARE >= live.file.record_count();
     files.into_iter().filter(|live| size(live) <= largest_joined || is_sparse(live)).collect()
+}
+
+fn is_sparse(live: &LiveFile) -> bool {
+    live.deleted.len() * DELETED_SHARE >= live.file.record_count()
 }

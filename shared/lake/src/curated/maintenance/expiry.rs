@@ -13,7 +13,7 @@ use iceberg::spec::{ManifestFile, PartitionField, SnapshotRef, TableMetadata, Ta
 use tidemark_core::{Error, Result, Timestamp, layout};
 
 use super::MaintenanceSettings;
-use crate::catalog::{CatalogKind, LoadedTable, VERSION_HINT};
+use crate::catalog::{LoadedTable, VERSION_HINT};
 use crate::curated::attempt::Attempt;
 use crate::curated::files::{self, READS_AT_ONCE};
 use crate::curated::snapshot::STAGED;
@@ -74,7 +74,7 @@ impl Curated {
         let tombstones = self.attempt(Some(current)).tombstone_folder(&self.table);
         let mut listed = self.objects.list_dated(&tombstones).await?;
         listed.retain(|(key, _)| key.rsplit_once('/').is_some_and(|(folder, _)| folder == tombstones));
-        if self.catalog.kind() == CatalogKind::Pointer {
+        if self.catalog.kind().keeps_files_in_lake() {
             listed.extend(self.objects.list_dated(&layout::curated(&self.table)).await?);
         }
         listed.retain(|(key, written)| {
@@ -85,7 +85,7 @@ impl Curated {
 
     /// Those that a version needs and that are ours to delete once a later one does not.
     pub(super) async fn deletable(&self, version: &Version) -> Result<HashSet<String>> {
-        if self.catalog.kind() == CatalogKind::S3Tables {
+        if self.catalog.kind().maintains_tables() {
             return Ok(version.checkpoint.tombstone_index.iter().map(|file| file.key.clone()).collect());
         }
         match self.needed(version).await {
@@ -107,7 +107,7 @@ impl Curated {
         while let Some(entries) = all.try_next().await? {
             urls.extend(entries.iter().map(|entry| entry.file_path().to_owned()));
         }
-        if self.catalog.kind() == CatalogKind::Pointer {
+        if self.catalog.kind().keeps_files_in_lake() {
             urls.extend(
                 metadata.metadata_log().iter().map(|earlier| &earlier.metadata_file).chain([location]).cloned(),
             );

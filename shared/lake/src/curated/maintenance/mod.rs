@@ -9,6 +9,7 @@ mod relocation;
 mod settings;
 
 use crate::error::explain;
+use compaction::Compaction;
 use serde::Serialize;
 pub use settings::MaintenanceSettings;
 use tidemark_core::Result;
@@ -24,6 +25,17 @@ pub struct MaintenanceCounts {
     pub files_compacted: u64,
     pub snapshots_expired: u64,
     pub objects_deleted: u64,
+    #[serde(skip)]
+    pub has_files_to_compact: bool,
+}
+
+impl std::ops::AddAssign for MaintenanceCounts {
+    fn add_assign(&mut self, later: Self) {
+        self.files_compacted += later.files_compacted;
+        self.snapshots_expired += later.snapshots_expired;
+        self.objects_deleted += later.objects_deleted;
+        self.has_files_to_compact = later.has_files_to_compact;
+    }
 }
 
 impl Curated {
@@ -42,13 +54,14 @@ impl Curated {
             || current.checkpoint.expired + expiring.len() as u64 >= settings.most_snapshots as u64;
         let mut listed = if sweeps { self.list_collectable(current, settings.now).await? } else { Vec::new() };
         // With no listing, a snapshot's files are found only through it, so it stays until they are looked for.
-        if kind == CatalogKind::Rest && !sweeps {
+        let finds_files_by_snapshot = !kind.keeps_files_in_lake() && !kind.maintains_tables();
+        if finds_files_by_snapshot && !sweeps {
             expiring.clear();
         }
-        if kind == CatalogKind::Rest && !expiring.is_empty() {
+        if finds_files_by_snapshot && !expiring.is_empty() {
             listed.extend(self.deletable(current).await?);
         }
-        let obsolete_specs = match expiring.is_empty() || kind != CatalogKind::Pointer {
+        let obsolete_specs = match expiring.is_empty() || !kind.keeps_files_in_lake() {
             true => Vec::new(),
             false => self.obsolete_specs(current, &expiring).await?,
         };
@@ -92,10 +105,12 @@ impl Curated {
             return Ok((builder, checkpoint));
         }
         let held_files = files::of_snapshot(objects, base).await?;
-        let (added, removed) =
+        let Compaction { added, removed, is_cut_short } =
             compaction::compact(objects, layout, &held_files, settings.compacted_bytes, attempt).await?;
         maintained.files_compacted = removed.len() as u64;
         checkpoint.maintenance_debt = 0;
+        checkpoint.has_files_to_compact = is_cut_short;
+        maintained.has_files_to_compact = is_cut_short;
         let has_many_manifests = files::manifests(objects, base).await?.len() > 4 + held_files.data.len() / 500;
         if !removed.is_empty() || has_many_manifests {
             let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Maintenance, added, removed };

@@ -9,6 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
+use tidemark_core::batch::Batch;
 use tidemark_core::definition::{Check, OnFailure, Rule};
 use tidemark_core::receipt::{Finding, Receipt};
 use tidemark_core::schema::Column;
@@ -206,6 +207,18 @@ impl<'a> Validator<'a> {
         Ok(unmatched)
     }
 
+    /// Whether a check compares the batch with rows of the table that it does not replace.
+    pub fn reads_all_rows(&self, columns: &[Column]) -> Result<bool> {
+        for (_, check) in self.checks() {
+            if let Rule::Unique(labels) = &check.rule
+                && !has_the_merged_key(&unique_names(labels, columns)?, self.request.batch)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Of rows that share a value, the table's or else the first one passes.
     async fn check_uniqueness(&mut self, changes: &Changes<'_>, held: &Held<'_>, located: &Located) -> Result<()> {
         for (index, check) in self.checks() {
@@ -213,10 +226,9 @@ impl<'a> Validator<'a> {
             let batch = changes.batch;
             let columns = &changes.transformer.outputs;
             let keeps = self.request.curation.recipe.keeps;
-            let name = |label: &String| Ok(columns[place_of(columns, label, "unique")?].name.clone());
-            let names = labels.iter().map(name).collect::<Result<Vec<_>>>()?;
+            let names = unique_names(labels, columns)?;
             // A merge hides a key that comes twice. In a log, those are its versions.
-            let is_key = is_merged_by_key(batch) && batch.key.iter().all(|it| names.contains(it));
+            let is_key = has_the_merged_key(&names, batch);
             let is_log = batch.sync_state.identity().is_some_and(|it| it.strategy.reads_log()) || batch.deletes() > 0;
             let skipped = if is_key && !is_log { &RoaringTreemap::new() } else { &located.skipped };
             let wanted: Vec<String> = names.iter().cloned().chain(history::end_column(keeps)).collect();
@@ -306,6 +318,14 @@ impl<'a> Validator<'a> {
             None => Ok(()),
         }
     }
+}
+
+fn unique_names(labels: &[String], columns: &[Column]) -> Result<Vec<String>> {
+    labels.iter().map(|label| Ok(columns[place_of(columns, label, "unique")?].name.clone())).collect()
+}
+
+fn has_the_merged_key(names: &[String], batch: &Batch) -> bool {
+    is_merged_by_key(batch) && batch.key.iter().all(|it| names.contains(it))
 }
 
 /// None for a row with a NULL among the columns.

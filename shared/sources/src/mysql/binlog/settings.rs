@@ -58,7 +58,7 @@ impl Settings {
             return Ok(Self { filters: [kept, ignored], ..settings });
         }
         Err(Error::stopped(format!("`strategy: cdc` needs {}", unmet.join(", ")))
-            .remedy("See to that, or use `strategy: cursor` or `hash`."))
+            .remedy("Set that up, or use `strategy: cursor` or `hash`."))
     }
 
     pub fn get(&self, name: &str) -> &str {

@@ -14,8 +14,12 @@ use crate::postgres::connect::{APPLICATION_NAME, Server};
 /// Values print as they do for a query.
 const OPTIONS: &str = "-c TimeZone=UTC -c DateStyle=ISO,YMD -c IntervalStyle=postgres -c extra_float_digits=3 -c bytea_output=hex \
     -c statement_timeout=0";
-/// The driver's buffer is bounded in messages, and one can be a large row.
-const BUFFERED_MESSAGES: usize = 128;
+/// The driver's buffer is bounded in messages, and each can be a row of tens of megabytes.
+const BUFFERED_MESSAGES: usize = 4;
+/// The server writes a transaction that outgrows this to disk, and reads it back. The default is 64 MB, and PostgreSQL 12
+/// has no such setting. One that was chosen for the server or the role is kept.
+const RAISE_DECODING_MEMORY: &str = "SELECT set_config(name, '256MB', false) FROM pg_settings \
+    WHERE name = 'logical_decoding_work_mem' AND source = 'default'";
 /// Another table's probe may have the last free WAL sender.
 const SENDER_PATIENCE: Duration = Duration::from_secs(1);
 const DIRECTLY: &str = "Connect to the server itself, not through a pooler or RDS Proxy, with a role that has \
@@ -96,9 +100,11 @@ impl Endpoint {
         let mut config = self.config.clone().with_start_lsn(from);
         config.password = password.to_owned();
         let mut client = ReplicationClient::connect_gated(config).await?;
-        match timeout(self.patience, client.simple_query(&format!("SET client_encoding = '{}'", self.client_encoding)))
-            .await
-        {
+        let prepare = async {
+            client.simple_query(&format!("SET client_encoding = '{}'", self.client_encoding)).await?;
+            client.simple_query(RAISE_DECODING_MEMORY).await
+        };
+        match timeout(self.patience, prepare).await {
             Ok(outcome) => outcome.map(|_| client),
             Err(_) => {
                 client.abort();

@@ -130,7 +130,7 @@ impl Wal {
         match unmet.is_empty() {
             true => Ok(()),
             false => Err(Error::stopped(format!("`strategy: cdc` needs {}", unmet.join(", and ")))
-                .remedy("See to that, or use `strategy: xmin`.")),
+                .remedy("Set that up, or use `strategy: xmin`.")),
         }
     }
 
@@ -250,7 +250,13 @@ impl Log for Wal {
         self.endpoint().await?.probe().await?;
         let (info, status) = self.describe_checked(table).await?;
         let mut inspection = Inspection { setup: self.setup(&info, &status).await?, ..Inspection::default() };
-
+        if !status.setup(&info, &self.name).is_empty()
+            && !publication::may_add(&self.link, &self.name, &info.from).await?
+        {
+            inspection.advice.push(
+                "this user may not publish the table, so a run fails until its owner has run the PUBLICATION statements".to_owned(),
+            );
+        }
         inspection.advice.extend(status.partition_risk().map(str::to_owned));
         let mut columns = info.description.columns.iter().zip(&info.transfers);
         if let Some((column, _)) =
@@ -366,7 +372,7 @@ impl Log for Wal {
                 Some(format!("the replication slot {} had moved past the bookmark", self.name))
             }
             Some(_) => (now.lineage != from.lineage)
-                .then(|| "the table was made anew, or was taken out of the publication".to_owned()),
+                .then(|| "the table was recreated, or was taken out of the publication".to_owned()),
         };
         if let Some(cause) = gap {
             return Ok(Following::Gap(cause));

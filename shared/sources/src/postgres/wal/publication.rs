@@ -100,6 +100,18 @@ pub fn drop_table(name: &str, table: &str) -> String {
     format!("ALTER PUBLICATION {name} DROP TABLE ONLY {table}")
 }
 
+/// Whether our role owns the table, and owns the publication or may create it.
+pub async fn may_add(client: &Client, name: &str, table: &str) -> Result<bool> {
+    let sql = format!(
+        "SELECT 1 FROM pg_class WHERE oid = {}::regclass AND pg_has_role(relowner, 'USAGE')
+         AND coalesce((SELECT pg_has_role(pubowner, 'USAGE') FROM pg_publication WHERE pubname = {}),
+                      has_database_privilege(current_database(), 'CREATE'))",
+        literal(table),
+        literal(name)
+    );
+    Ok(!text_column(client, &sql).await?.is_empty())
+}
+
 /// Succeeds if the publication or the table is gone, or the one is not in the other.
 pub async fn take_out(client: &Client, name: &str, table: &str) -> Result<()> {
     let statement = drop_table(name, table);
