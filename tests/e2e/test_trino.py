@@ -92,3 +92,16 @@ def test_athenas_merge_gives_the_sources_table_and_is_safe_to_repeat(trino, func
     functions.apply(orders=entry)
     functions.load("UPDATE orders SET v = 'd' WHERE id IN (1, 4)")
     functions.assert_equal()
+
+
+def test_trino_reads_and_filters_text_that_has_no_dictionary(trino, functions):
+    """Tidemark encodes those pages itself."""
+    functions.apply(orders={})
+    functions.load(
+        """INSERT INTO orders SELECT n, CASE WHEN n % 7 > 0 THEN repeat('é', n % 90) || md5(n::text) END
+           FROM generate_series(7, 30000) n"""
+    )
+    for condition in ["true", "v IS NULL", f"v > '{'é' * 89}'"]:
+        query = f"SELECT count(*), count(v), sum(id * length(v)) FROM {{}} WHERE {condition}"
+        found = trino.sql(query.format(f"{functions.name}_curated.shop_orders"))
+        assert found == functions.sql(query.format('(SELECT id, v COLLATE "C" FROM orders) AS t'))

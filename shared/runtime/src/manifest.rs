@@ -53,9 +53,13 @@ pub async fn reconcile(context: &Context, table: &TableId, sequence: u64) -> Res
 }
 
 pub async fn check_is_last(context: &Context, table: &TableId, sequence: u64) -> Result<()> {
-    match context.objects.get(&layout::manifest(table, sequence + 1)).await? {
-        Some(_) => Err(behind_the_lake(context, table)),
-        None => Ok(()),
+    if context.objects.get(&layout::manifest(table, sequence + 1)).await?.is_none() {
+        return Ok(());
+    }
+    // A run that has stalled may have read the state long ago.
+    match context.records(table).state().await? {
+        Some(state) if state.sequence > sequence => Err(Error::busy("another run has committed meanwhile")),
+        _ => Err(behind_the_lake(context, table)),
     }
 }
 
