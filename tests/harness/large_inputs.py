@@ -93,7 +93,7 @@ def ties(project: Project, size: float, index: str) -> Runs:
     project.database.sql(f"INSERT INTO t SELECT generate_series(1, {rows}), now(); ANALYZE t")
     yield
     yield
-    assert rows_scanned(project) < 2 * 6 * rows
+    assert rows_scanned(project) < 5 * rows
     assert [total(project, "id")] == project.database.sql("SELECT count(*), sum(id) FROM t")
 
 

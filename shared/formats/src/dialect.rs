@@ -138,7 +138,7 @@ impl FileDialect {
                 }
                 (Ok(None), _) if text.has_ended => return Ok(self),
                 (Ok(None), _) if text.buffer.len() > LONGEST_RECORD => return Err(too_long(1).into()),
-                (Ok(None), _) => text.fill(text.buffer.len() * 8).await?,
+                (Ok(None), _) => text.fill((text.buffer.len() * 8).min(LONGEST_RECORD + 1)).await?,
             }
         }
     }

@@ -229,10 +229,10 @@ impl Range {
         let in_range = self.window.clone().and(order.between(None, self.end.as_ref()));
         // A range that has outgrown one part is cut into half-full ones, which have room to grow.
         let end = match self.is_large {
-            true => snapshot.split_end(&order, in_range.clone(), start, size.div_ceil(2)).await?,
+            true => snapshot.split_end(&order, in_range, start, size.div_ceil(2)).await?,
             false => None,
         };
-        let rows = in_range.and(order.between(start, end.as_ref()));
+        let rows = self.window.clone().and(order.between(start, end.as_ref().or(self.end.as_ref())));
         let stays_open = reader.resume.candidate_watermark().map(|candidate| snapshot.cursor.open(Some(candidate)));
 
         let mut split = Split {
