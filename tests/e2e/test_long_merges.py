@@ -15,7 +15,8 @@ def functions(emulator, project):
     return Functions(emulator, project)
 
 
-@pytest.mark.parametrize("write", ["merge", pytest.param("history", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("write", ["merge", "history"])
 def test_a_merge_of_over_five_invocations_finishes_and_is_never_seen_in_part(functions, write):
     def read_slowly(request):
         if request.command == "GET" and "/curated/shop/orders/data/" in request.path:
