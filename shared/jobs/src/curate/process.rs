@@ -16,6 +16,7 @@ use tidemark_core::schema::ColumnType;
 use tidemark_core::state::CuratedState;
 use tidemark_core::{Error, ErrorKind, Result};
 use tidemark_lake::curated::{ApplyRequest, Version};
+use tidemark_runtime::lease::when_free;
 use tidemark_runtime::read_ahead::Absent;
 use tidemark_runtime::records::{BATCHES, CURATED, RECEIPTS, RUNS, STATE, numbered, record};
 use tidemark_runtime::{Budget, Context, manifest};
@@ -32,6 +33,8 @@ use crate::run::transition::advised;
 
 /// Conflicts in a row, without anyone applying the batch, before the job gives way.
 const MOST_CONFLICTS: u32 = 8;
+/// A reading of the log for another table takes this one's lease too, for a moment.
+const LEASE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Applies what there is time for, and queues what follows from that.
 /// `published` is the batch whose manifest fired the event, if one did.
@@ -139,7 +142,7 @@ impl Processor<'_> {
             let position = ApplyPosition::of(context, table, seen, version).await?;
             if position.must_move {
                 // The scheduler's sweep starts a reload that is due.
-                if migration::begin(context, table).await? == Migration::FromSource {
+                if when_free(LEASE_PATIENCE, || migration::begin(context, table)).await? == Migration::FromSource {
                     return Ok(Left::default());
                 }
                 version = curated.load().await?;
