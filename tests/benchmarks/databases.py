@@ -1,13 +1,12 @@
 """MySQL's first load, and PostgreSQL's log."""
 
-import os
 import shutil
 import sys
 from pathlib import Path
 
 import duckdb
 
-from benchmarks.timing import compare, parquet_files, tidemark
+from benchmarks.timing import check_parquet, compare, parquet_files, tidemark
 from harness import mysql, postgres
 from harness.machine import call
 
@@ -45,11 +44,6 @@ def first_load(binary: Path, server: mysql.Server) -> None:
                      INSERT INTO orders {MYSQL_ROWS}; CREATE INDEX changed ON orders (updated_at, id)""")
     expected = database.sql(f"{SUMMARY} orders")
 
-    def check(folder: Path) -> str:
-        files = parquet_files(folder)
-        assert duckdb.sql(f"{SUMMARY} read_parquet({files})").fetchall() == expected
-        return f"{sum(map(os.path.getsize, files)) / 1e6:.0f} MB of Parquet"
-
     def peer(name: str, folder: Path) -> list[object]:
         return [sys.executable, "-c", f"url, file = '{database.url()}', '{folder}/orders.parquet'\n{PEERS[name]}"]
 
@@ -59,7 +53,7 @@ def first_load(binary: Path, server: mysql.Server) -> None:
         "ConnectorX": lambda folder: peer("ConnectorX", folder),
         "apitap": lambda folder: peer("apitap", folder),
     }
-    compare(contenders, check)
+    compare(contenders, lambda folder: check_parquet(folder, SUMMARY, expected))
 
 
 def read_log(binary: Path, cluster: postgres.Cluster, scratch: Path) -> None:

@@ -1,12 +1,11 @@
 """One large file, and many small ones."""
 
-import os
 import sys
 from pathlib import Path
 
 import duckdb
 
-from benchmarks.timing import compare, parquet_files, scratch, tidemark
+from benchmarks.timing import check_parquet, compare, parquet_files, scratch, tidemark
 
 ROWS = 12_000_000
 ORDERS = f"""
@@ -28,11 +27,6 @@ def load_large(binary: Path, inbox: Path) -> None:
     duckdb.sql(f"COPY ({ORDERS}) TO '{file}'")
     expected = duckdb.sql(f"{SUMMARY} ({ORDERS})").fetchall()
 
-    def check(folder: Path) -> str:
-        files = parquet_files(folder)
-        assert duckdb.sql(f"{SUMMARY} read_parquet({files})").fetchall() == expected
-        return f"{sum(map(os.path.getsize, files)) / 1e6:.0f} MB of Parquet"
-
     def with_duckdb(folder: Path) -> list[object]:
         sql = f"COPY (FROM read_csv('{file}')) TO '{folder}/orders.parquet' (COMPRESSION zstd)"
         return [sys.executable, "-c", "import sys, duckdb; duckdb.sql(sys.argv[1])", sql]
@@ -43,7 +37,7 @@ def load_large(binary: Path, inbox: Path) -> None:
         "Tidemark, to the raw zone": lambda folder: tidemark(binary, folder, source, "--stop-after", "raw"),
         "Tidemark, and to Iceberg": lambda folder: tidemark(binary, folder, source),
     }
-    compare(contenders, check)
+    compare(contenders, lambda folder: check_parquet(folder, SUMMARY, expected))
 
 
 def load_small(binary: Path, inbox: Path, count: int) -> None:

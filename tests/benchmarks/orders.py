@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 from pyiceberg.table import StaticTable
 
-from benchmarks.timing import ROUNDS, compare, measure, parquet_files, report, scratch, tidemark
+from benchmarks.timing import ROUNDS, check_parquet, compare, measure, report, scratch, tidemark
 from harness.command import Json
 from harness.machine import call
 from harness.postgres import Cluster, Database
@@ -68,9 +68,7 @@ class Orders:
         return str(now)
 
     def check_files(self, folder: Path) -> str:
-        files = parquet_files(folder)
-        assert duckdb.sql(f"{SUMMARY} read_parquet({files})").fetchall() == self.database.sql(f"{SUMMARY} orders")
-        return f"{sum(map(os.path.getsize, files)) / 1e6:.0f} MB of Parquet"
+        return check_parquet(folder, SUMMARY, self.database.sql(f"{SUMMARY} orders"))
 
     def check_curated(self) -> str:
         metadata = max(self.folder.rglob("*.metadata.json"), key=os.path.getmtime)

@@ -1,12 +1,15 @@
 """Times commands, and prints the medians."""
 
 import json
+import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+import duckdb
 
 from harness.command import Json
 from harness.machine import call
@@ -60,3 +63,10 @@ def compare(contenders: Mapping[str, Contender], check: Callable[[Path], str]) -
 
 def parquet_files(folder: Path) -> list[str]:
     return [str(path) for path in folder.rglob("*.parquet") if not {"digests", "curated"} & set(path.parts)]
+
+
+def check_parquet(folder: Path, summary: str, expected: object) -> str:
+    """`summary` is a query up to its FROM."""
+    files = parquet_files(folder)
+    assert duckdb.sql(f"{summary} read_parquet({files})").fetchall() == expected
+    return f"{sum(map(os.path.getsize, files)) / 1e6:.0f} MB of Parquet"

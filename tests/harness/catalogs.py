@@ -1,7 +1,6 @@
 """SeaweedFS's Iceberg catalog, behind a proxy that adds what it lacks: atomic commits, logins, and S3 Tables' rules."""
 
 import hashlib
-import http.client
 import json
 import os
 import re
@@ -22,14 +21,13 @@ from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.table import Table
 
 from harness.command import Command, Json
-from harness.runtime import Handler, serving
+from harness.runtime import Handler, Reply, relay, serving
 from harness.seaweedfs import SeaweedFS
 
 ARN = "arn:aws:s3tables:us-east-1:111122223333:bucket/warehouse"
 NAME = re.compile(r"[a-z0-9]([a-z0-9_]*[a-z0-9])?")
 CLIENT = {"client_id": "loader", "client_secret": "a secret & more"}
 METADATA_LIMIT = 5_000_000
-Reply = tuple[int, dict[str, str], bytes]
 
 
 def make_table_bucket(server: SeaweedFS) -> None:
@@ -42,16 +40,6 @@ def answer(status: int, content: Json) -> Reply:
 
 def refusal(status: int, message: str) -> Reply:
     return answer(status, {"error": {"message": message, "type": "Refusal", "code": status}})
-
-
-def relay(url: str, method: str, path: str, body: bytes, headers: dict[str, str]) -> Reply:
-    upstream = http.client.HTTPConnection(url.removeprefix("http://"))
-    upstream.request(method, path, body, headers)
-    response = upstream.getresponse()
-    content = response.read()
-    upstream.close()
-    kept = {name.lower(): value for name, value in response.getheaders() if name.lower() != "transfer-encoding"}
-    return response.status, kept, content
 
 
 @dataclass

@@ -12,9 +12,10 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from harness.command import Json
 from harness.machine import BINARIES, ONE_ROOT, REPOSITORY
 
-Json = dict[str, Any]
+Reply = tuple[int, dict[str, str], bytes]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -40,6 +41,16 @@ def serving(handler: type[Handler]) -> Iterator[str]:
             yield f"127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def relay(url: str, method: str, path: str, body: bytes, headers: dict[str, str]) -> Reply:
+    upstream = http.client.HTTPConnection(url.removeprefix("http://"))
+    upstream.request(method, path, body, headers)
+    response = upstream.getresponse()
+    content = response.read()
+    upstream.close()
+    kept = {name.lower(): value for name, value in response.getheaders() if name.lower() != "transfer-encoding"}
+    return response.status, kept, content
 
 
 def sample_event(path: str, bucket: str) -> Json:
@@ -103,15 +114,9 @@ def meddling(
             if isinstance(verdict, dict):
                 return self.reply(400 if "__type" in verdict else 200, {}, json.dumps(verdict).encode())
             del self.headers[dropped_header]
-            upstream = http.client.HTTPConnection(endpoint.removeprefix("http://"))
-            upstream.request(self.command, self.path, body, dict(self.headers))
-            response = upstream.getresponse()
-            content = response.read()
-            upstream.close()
+            reply = relay(endpoint, self.command, self.path, body, dict(self.headers))
             if not verdict:
-                headers = {name.lower(): value for name, value in response.getheaders()}
-                headers.pop("transfer-encoding", None)
-                self.reply(response.status, headers, content)
+                self.reply(*reply)
 
         do_GET = do_PUT = do_POST = do_DELETE = forward
 

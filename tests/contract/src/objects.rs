@@ -30,12 +30,12 @@ pub async fn only_one_of_several_new_puts_wins(Adapters { ports, name, .. }: &Ad
 
 pub async fn an_upload_appears_only_when_it_is_finished(Adapters { ports, name, .. }: &Adapters) {
     // The larger takes three parts on S3.
-    for (splits, finish) in [(0, true), (2, true), (20, true), (20, false)] {
-        let key = format!("{name}/{splits}-{finish}");
-        let splits: Vec<Vec<u8>> = (0..splits).map(|split| vec![split; 1 << 20]).collect();
+    for (megabytes, finish) in [(0, true), (2, true), (20, true), (20, false)] {
+        let key = format!("{name}/{megabytes}-{finish}");
+        let chunks: Vec<Vec<u8>> = (0..megabytes).map(|byte| vec![byte; 1 << 20]).collect();
         let mut upload = ports.objects.upload(&key).await.unwrap();
-        for split in &splits {
-            upload.write(split.clone().into()).await.unwrap();
+        for chunk in &chunks {
+            upload.write(chunk.clone().into()).await.unwrap();
         }
         assert!(!ports.objects.list(name).await.unwrap().contains(&key));
         if finish {
@@ -43,7 +43,7 @@ pub async fn an_upload_appears_only_when_it_is_finished(Adapters { ports, name, 
         } else {
             drop(upload);
         }
-        assert!(ports.objects.get(&key).await.unwrap() == finish.then(|| splits.concat().into()), "{key}");
+        assert!(ports.objects.get(&key).await.unwrap() == finish.then(|| chunks.concat().into()), "{key}");
     }
 }
 

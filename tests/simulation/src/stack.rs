@@ -48,8 +48,7 @@ impl Stack {
         let (events, received) = unbounded_channel();
         let lease_delay =
             [None, Some(Duration::from_millis(50)), Some(Duration::from_secs(3_000))][faults.below(3) as usize];
-        let limits = Limits { longest_pause: chrono::TimeDelta::minutes(1), lease_delay, ..limits };
-        let limits = Limits { joined_from: 2, ..limits };
+        let limits = Limits { longest_pause: chrono::TimeDelta::minutes(1), lease_delay, joined_from: 2, ..limits };
         let is_maintained_often = faults.one_in(2);
         let limits =
             if is_maintained_often { Limits { maintenance_debt: 4, most_snapshots: 2, ..limits } } else { limits };

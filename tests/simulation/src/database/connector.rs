@@ -1,11 +1,11 @@
 //! The model database behind the connector port.
 
 use std::sync::Arc;
-use tidemark_core::inventory::ListedTable;
 
 use async_trait::async_trait;
 use tidemark_core::Result;
 use tidemark_core::definition::{Connection, Table};
+use tidemark_core::inventory::ListedTable;
 use tidemark_core::ports::{Connector, Log, Source};
 
 use super::log::{Deliveries, Reading};

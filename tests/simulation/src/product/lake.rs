@@ -1,5 +1,6 @@
 //! Reads what the product has stored, at one instant and with no faults.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -10,19 +11,17 @@ use tidemark_core::batch::Batch;
 use tidemark_core::ports::Ports;
 use tidemark_core::run::{Outcome, Run};
 use tidemark_core::schema::ColumnType;
-use tidemark_core::state::Expiry;
+use tidemark_core::state::{CuratedState, Expiry, LongMerges};
 use tidemark_core::{Result, TableId, layout, stored};
 use tidemark_jobs::{Context, CuratedTables};
 use tidemark_lake::curated::{Curated, MaintenanceSettings};
-
-use tidemark_core::state::{CuratedState, LongMerges};
 use tidemark_runtime::records::CURATED;
 
 use super::Placement;
 use crate::cloud::{Cloud, Contents};
 use crate::rest_catalog::{RestTable, TABLE_FILES};
 use crate::rest_client::AnotherEngine;
-use crate::row::{NAMES, NEW_NAME, Row};
+use crate::row::{NAMES, NEW_NAME, Row, VALUE};
 use crate::verdict::{Verdict, ensure};
 
 /// A curated table as a reader sees it.
@@ -55,6 +54,11 @@ pub struct Lake {
 }
 
 impl Lake {
+    /// `ports` are those of `cloud`.
+    pub fn new(cloud: Cloud, ports: Ports, placement: Arc<Placement>) -> Self {
+        Self { cloud, context: Context::new(ports), placement }
+    }
+
     /// Before the table's first run: as if one of its merges had outlasted an invocation.
     pub async fn merge_in_steps(&self, table: &TableId) {
         let long_merges = LongMerges { are_in_steps: true, ..LongMerges::default() };
@@ -63,11 +67,6 @@ impl Lake {
             .overwrite(CURATED, &CuratedState { long_merges, ..CuratedState::default() })
             .await
             .unwrap();
-    }
-
-    /// `ports` are those of `cloud`.
-    pub fn new(cloud: Cloud, ports: Ports, placement: Arc<Placement>) -> Self {
-        Self { cloud, context: Context::new(ports), placement }
     }
 
     fn curated(&self, table: &TableId) -> Curated {
@@ -125,7 +124,7 @@ impl Lake {
         let batches: Vec<RecordBatch> = curated.read(&version, schema).await?.try_collect().await?;
         for batch in batches {
             let find = |name| batch.column_by_name(name);
-            let columns = NAMES.map(|name| find(name).or_else(|| find(NEW_NAME).filter(|_| name == "value")));
+            let columns = NAMES.map(|name| find(name).or_else(|| find(NEW_NAME).filter(|_| name == NAMES[VALUE])));
             let ends = find("_tm_valid_to");
             for index in 0..batch.num_rows() {
                 let row = columns.map(|column| cell(column?, index));
@@ -204,7 +203,7 @@ impl Lake {
                 format!("batch {sequence} lacks its manifest")
             })?;
             let in_folder = contents.objects.keys().filter(|key| key.starts_with(&batch.folder));
-            let listed: std::collections::BTreeSet<&String> = batch.files.iter().map(|file| &file.key).collect();
+            let listed: BTreeSet<&String> = batch.files.iter().map(|file| &file.key).collect();
             let is_exact = listed.len() == batch.files.len() && in_folder.eq(listed);
             ensure(is_exact, || format!("batch {sequence} has other files"))?;
             let location = (!batch.files.is_empty()).then(|| format!("s3://lake/{}/", batch.folder));
