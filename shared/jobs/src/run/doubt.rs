@@ -5,8 +5,7 @@ use tidemark_core::fingerprint::Fingerprint;
 use tidemark_core::policy::DoubtEnd;
 use tidemark_core::ports::Description;
 use tidemark_core::run::{Action, Outcome, Run};
-use tidemark_core::state::DoubtCause;
-use tidemark_core::state::SyncState;
+use tidemark_core::state::{DoubtCause, SyncState};
 use tidemark_core::{Error, Result};
 
 /// Without a limit, a cause that lasts would keep a chain of runs going for ever, with the table wrong.

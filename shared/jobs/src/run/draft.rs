@@ -1,12 +1,11 @@
 use std::sync::Arc;
 
-use tidemark_core::Timestamp;
 use tidemark_core::batch::{Batch, BatchOp, RawFile};
 use tidemark_core::definition::Table;
 use tidemark_core::ports::unique_id;
 use tidemark_core::schema::TableSchema;
 use tidemark_core::state::SyncState;
-use tidemark_core::{Result, TableId, layout};
+use tidemark_core::{Result, TableId, Timestamp, layout};
 use tidemark_lake::raw::RawWriter;
 use tidemark_lake::{Objects, delete_all, discard};
 use tidemark_runtime::Context;
@@ -69,16 +68,16 @@ impl Draft {
         RawWriter::new(&self.objects, format!("{}/part-{:05}.parquet", self.folder, self.writers_made), schema)
     }
 
-    /// Only this and [`Draft::finish_apart`] make a file appear, and they are never raced against the clock. So a split that is given up
-    /// leaves nothing in the folder of a batch that is committed.
+    /// Only this and [`Draft::finish_without_adding`] make a file appear, and they are never raced against the clock.
+    /// So a split that is given up leaves nothing in the folder of a batch that is committed.
     pub async fn add(&mut self, writer: RawWriter) -> Result<()> {
-        let file = self.finish_apart(writer).await?;
+        let file = self.finish_without_adding(writer).await?;
         self.files.extend(file);
         Ok(())
     }
 
     /// The caller must add the file to `files`, or delete it, before the batch is committed.
-    pub async fn finish_apart(&mut self, writer: RawWriter) -> Result<Option<RawFile>> {
+    pub async fn finish_without_adding(&mut self, writer: RawWriter) -> Result<Option<RawFile>> {
         if !writer.is_empty() {
             self.leased_objects().await?;
         }
@@ -126,11 +125,9 @@ impl Draft {
             is_redelivery: false,
             ordering: Vec::new(),
             retyped: Vec::new(),
-
             is_held_back: false,
             read_at: None,
             truncated_at: self.truncated_at,
-
             sync_state: copy,
         }
     }

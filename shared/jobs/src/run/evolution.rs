@@ -1,7 +1,5 @@
 //! What follows when the source's columns have changed.
 
-use super::members::follow_members;
-use super::redaction::redactor::MASKED;
 use futures::FutureExt;
 use tidemark_core::batch::Batch;
 use tidemark_core::bookmark::Watermark;
@@ -17,6 +15,8 @@ use tidemark_core::{Error, Result};
 use tidemark_lake::hash_index::HashIndex;
 use tidemark_runtime::Context;
 
+use super::members::follow_members;
+use super::redaction::redactor::MASKED;
 use super::transition::transition;
 use super::{doubt, identity, retype};
 

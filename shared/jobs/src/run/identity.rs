@@ -2,8 +2,7 @@
 
 use tidemark_core::batch::Batch;
 use tidemark_core::bookmark::Value;
-use tidemark_core::definition::Presence;
-use tidemark_core::definition::{Direction, Table};
+use tidemark_core::definition::{Direction, Presence, Table};
 use tidemark_core::mode::KeyKind;
 use tidemark_core::names::identity as column_identity;
 use tidemark_core::policy::{SyncMode, WatermarkKind};

@@ -1,8 +1,6 @@
 //! Opens a source's log, and gives up a table's place in it.
 
-use tidemark_core::definition::Connection;
-use tidemark_core::definition::Table;
-use tidemark_core::definition::{Definition, Relation};
+use tidemark_core::definition::{Connection, Definition, Relation, Table};
 use tidemark_core::inventory::ListedTable;
 use tidemark_core::names::lake_name;
 use tidemark_core::policy::Cause;

@@ -162,9 +162,12 @@ impl Audit {
             let version = match comparable(reader, stored, is_complete, draft).await? {
                 Ok(version) => version,
                 Err(obstacle) => {
-                    let doubt =
-                        reader.state.verify.doubt.as_mut().filter(|_| is_complete && !reader.precedes_comparison);
-                    doubt.into_iter().for_each(|doubt| doubt.setbacks += 1);
+                    if is_complete
+                        && !reader.precedes_comparison
+                        && let Some(doubt) = &mut reader.state.verify.doubt
+                    {
+                        doubt.setbacks += 1;
+                    }
                     return self.put_off(reader, stored, obstacle);
                 }
             };
@@ -240,7 +243,8 @@ impl Audit {
             }
             Progress::Unfinished => {
                 reader.run.outcome = Outcome::Partial;
-                *(if is_scheduled { &mut reader.state.verify.plan } else { &mut self.verification.plan }) = Some(plan);
+                let kept = if is_scheduled { &mut reader.state.verify.plan } else { &mut self.verification.plan };
+                *kept = Some(plan);
             }
             // The sync is still worth committing.
             Progress::Stuck if is_scheduled && reader.state.verify.doubt.is_none() => {

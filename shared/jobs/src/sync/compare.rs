@@ -4,11 +4,8 @@
 //! left out; whatever else differs is drift. Each side is first reduced to a count and a checksum for each bucket of
 //! key hashes. Only the buckets that differ are then compared row by row, as many at a time as fit in memory.
 
-use crate::read::query::snapshot::Snapshot;
-use std::collections::BTreeSet;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use tidemark_core::comparison::ComparisonPlan;
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
@@ -16,7 +13,7 @@ use arrow_schema::Schema;
 use arrow_select::filter::filter_record_batch;
 use futures::{StreamExt, TryStreamExt};
 use tidemark_core::bookmark::{Value, Watermark};
-use tidemark_core::comparison::{Comparison, Drift, Purpose};
+use tidemark_core::comparison::{Comparison, ComparisonPlan, Drift, Purpose};
 use tidemark_core::ports::{Chunk, Read};
 use tidemark_core::query::Predicate;
 use tidemark_core::schema::Column;
@@ -30,6 +27,7 @@ use tidemark_lake::row_range::RowRange;
 
 use super::hashed_scan::{BUCKETS, HashedScan, Side, bucket_of};
 use crate::read::query::reader::QueryReader;
+use crate::read::query::snapshot::Snapshot;
 use crate::run::curated::CuratedTables;
 use crate::run::draft::Draft;
 
@@ -48,7 +46,7 @@ pub struct Sides<'a> {
     compared: Vec<String>,
     /// What identifies a row. With none, its hash does.
     key: Vec<String>,
-    /// How many rows of each identity the sync's changes account for, on either side.
+    /// See [`pending_changes`].
     pending: [HashMap<Hash, u32>; 2],
     /// Whether the curated table has each row's hash, since it holds the rows altered.
     has_hashes: bool,
@@ -132,21 +130,7 @@ impl<'a> Sides<'a> {
             compared = key.clone();
         }
 
-        let mut pending = [HashMap::new(), HashMap::new()];
-        let files = if reader.resume.replaces() { &[] } else { draft.files.as_slice() };
-        let mut changes =
-            raw::read(&reader.context.objects, files, read.schema.fields().iter().map(|f| f.as_ref().clone()));
-        while let Some(rows) = changes.try_next().await? {
-            let hashes = hash_columns(&rows, &compared)?;
-            let stored = stored_hashes(&rows)?;
-            for (row, identity) in identities(&rows, &key, &hashes)?.into_iter().enumerate() {
-                match (key.is_empty(), raw::deleted(&rows).value(row)) {
-                    (false, _) => pending.iter_mut().for_each(|side| side.extend([(identity, u32::MAX)])),
-                    (true, false) => *pending[0].entry(identity).or_default() += 1,
-                    (true, true) => *pending[1].entry(stored[row]).or_default() += 1,
-                }
-            }
-        }
+        let pending = pending_changes(reader, draft, &read, &compared, &key).await?;
         Ok(Self {
             reader,
             version,
@@ -329,4 +313,30 @@ impl<'a> Sides<'a> {
         }
         Ok(())
     }
+}
+
+/// How many rows of each identity the sync's changes account for, by `Side`.
+async fn pending_changes(
+    reader: &QueryReader<'_>,
+    draft: &Draft,
+    read: &Read,
+    compared: &[String],
+    key: &[String],
+) -> Result<[HashMap<Hash, u32>; 2]> {
+    let mut pending = [HashMap::new(), HashMap::new()];
+    let files = if reader.resume.replaces() { &[] } else { draft.files.as_slice() };
+    let mut changes =
+        raw::read(&reader.context.objects, files, read.schema.fields().iter().map(|it| it.as_ref().clone()));
+    while let Some(rows) = changes.try_next().await? {
+        let hashes = hash_columns(&rows, compared)?;
+        let stored = stored_hashes(&rows)?;
+        for (row, identity) in identities(&rows, key, &hashes)?.into_iter().enumerate() {
+            match (key.is_empty(), raw::deleted(&rows).value(row)) {
+                (false, _) => pending.iter_mut().for_each(|side| side.extend([(identity, u32::MAX)])),
+                (true, false) => *pending[0].entry(identity).or_default() += 1,
+                (true, true) => *pending[1].entry(stored[row]).or_default() += 1,
+            }
+        }
+    }
+    Ok(pending)
 }

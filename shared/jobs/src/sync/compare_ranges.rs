@@ -1,7 +1,8 @@
 //! Takes a comparison through as many ranges as a run has time for.
 
-use futures::{FutureExt, TryStreamExt};
 use std::collections::BTreeSet;
+
+use futures::{FutureExt, TryStreamExt};
 use tidemark_core::Result;
 use tidemark_core::bookmark::Position;
 use tidemark_core::comparison::{Comparison, ComparisonPlan, Difference, Purpose};
@@ -106,7 +107,7 @@ async fn compare_ranges(
         has_compared = true;
 
         // Each range reads the lake's row groups that it overlaps, so fewer and larger ones read less in all.
-        let is_quick = (reader.budget.slice() / 16).to_std().is_ok_and(|quick| started.elapsed() < quick);
+        let is_quick = reader.is_quick(started.elapsed());
         let most_rows = if found.drift() > 0 { reader.context.limits.compared_rows } else { u64::MAX };
         plan.range_rows = plan.range_rows.saturating_mul(if is_quick { 2 } else { 1 }).min(most_rows);
         if reader.resume.replaces() {

@@ -108,13 +108,9 @@ impl<'a> Dispatcher<'a> {
                 outcome.runs.iter().filter(|(_, run)| !outcome.has_more && is_partial(run)).map(|it| it.0.clone()),
             );
             successors.extend(outcome.has_more.then_some(log));
-            Ok(Handled {
-                run: outcome
-                    .runs
-                    .remove(id)
-                    .unwrap_or_else(|| Err(Error::transient("its state changed as the run began"))),
-                successors: successors.iter().map(|table| (Task::new(table), Duration::ZERO)).collect(),
-            })
+            let run = outcome.runs.remove(id);
+            let run = run.unwrap_or_else(|| Err(Error::transient("its state changed as the run began")));
+            Ok(Handled { run, successors: successors.iter().map(|table| (Task::new(table), Duration::ZERO)).collect() })
         })
     }
 }

@@ -10,8 +10,7 @@ use futures::future::BoxFuture;
 use tidemark_core::definition::{Definition, Engine, Table};
 use tidemark_core::policy::Reader;
 use tidemark_core::ports::{FileSearch, Job, Task, TaskKind};
-use tidemark_core::run::Outcome;
-use tidemark_core::run::{Action, Run};
+use tidemark_core::run::{Action, Outcome, Run};
 use tidemark_core::{Error, ErrorKind, Result};
 use tidemark_runtime::lease::when_free;
 use tidemark_runtime::{Budget, Context};
@@ -37,34 +36,34 @@ pub struct Ingester<'a> {
 
 impl Ingester<'_> {
     /// One run, which queues whatever it leaves undone. Returns none if the table was busy, and all was queued again.
-    pub async fn handle(self, look: FileSearch, hop: u32, budget: &Budget) -> Result<Option<Run>> {
-        let (run, next, delay) = match when_free(LEASE_PATIENCE, || self.run(&look, budget)).await {
+    pub async fn handle(self, search: FileSearch, hop: u32, budget: &Budget) -> Result<Option<Run>> {
+        let (run, next, delay) = match when_free(LEASE_PATIENCE, || self.run(&search, budget)).await {
             Ok((run, next)) => (Some(run), next, Duration::ZERO),
             Err(error) if error.kind() == ErrorKind::Busy => {
-                (None, Some(look), Duration::from_secs(5) * (hop + 1).min(60))
+                (None, Some(search), Duration::from_secs(5) * (hop + 1).min(60))
             }
             Err(error) => return Err(error),
         };
-        let looks = match next {
+        let searches = match next {
             Some(FileSearch::Files(names)) => {
                 names.chunks(NAMES_IN_A_TASK).map(|names| FileSearch::Files(names.to_vec())).collect()
             }
             other => Vec::from_iter(other),
         };
-        for look in looks {
-            let task = Task { hop, ..Task::of_kind(&self.table.id, TaskKind::Files(look)) };
+        for search in searches {
+            let task = Task { hop, ..Task::of_kind(&self.table.id, TaskKind::Files(search)) };
             self.context.continue_after(Job::Process, &task, delay).await?;
         }
         Ok(run)
     }
 
     /// One run, and what the next should look for if this has left work. For a stream, it loads the table's backlog.
-    pub fn run<'f>(self, look: &'f FileSearch, budget: &'f Budget) -> BoxFuture<'f, Result<(Run, Option<FileSearch>)>>
+    pub fn run<'f>(self, search: &'f FileSearch, budget: &'f Budget) -> BoxFuture<'f, Result<(Run, Option<FileSearch>)>>
     where
         Self: 'f,
     {
         Box::pin(async move {
-            let action = if matches!(look, FileSearch::Files(_)) { Action::Arrival } else { Action::Sweep };
+            let action = if matches!(search, FileSearch::Files(_)) { Action::Arrival } else { Action::Sweep };
             let mut open = OpenRun::begin(self.context, self.table, action, budget).await?;
             let mut next = None;
             let reading = async {
@@ -72,7 +71,7 @@ impl Ingester<'_> {
                 if self.table.strategy.reader() == Reader::Stream {
                     return read_records(delivery, &[], &mut BTreeSet::new()).await;
                 }
-                next = read_files(&mut delivery, look, budget).await?;
+                next = read_files(&mut delivery, search, budget).await?;
                 delivery.conclude().await
             };
             let outcome = budget.job(reading).await.and_then(|outcome| outcome.ok_or_else(nothing_fits));

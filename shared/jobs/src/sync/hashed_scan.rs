@@ -27,7 +27,6 @@ pub enum Side {
     Curated,
 }
 
-/// One reading of one side.
 pub struct HashedScan<'a> {
     pub snapshot: &'a Snapshot,
     /// The columns that are compared, and those that identify a row.

@@ -78,18 +78,9 @@ impl<'a> Capture<'a> {
             let own = when_free(LEASE_PATIENCE, || LeasedRun::start(context, id, Action::Extract, budget)).await?;
             let mut captured = Captured::default();
             let mut members = self.enlist(&mut captured).await;
-            let read = budget
-                .job(
-                    while_answering(
-                        context,
-                        self.connector,
-                        &self.tables[0].connection,
-                        self.read(&mut members).boxed(),
-                    )
-                    .boxed(),
-                )
-                .await
-                .and_then(|read| read.ok_or_else(log_too_slow));
+            let reading = self.read(&mut members).boxed();
+            let reading = while_answering(context, self.connector, &self.tables[0].connection, reading).boxed();
+            let read = budget.job(reading).await.and_then(|read| read.ok_or_else(log_too_slow));
             let ending = read.as_ref().map(|(_, has_ended)| *has_ended).map_err(Error::clone);
             captured.has_more = matches!(ending, Ok(false));
             let spares_idle = self.is_frequent && context.clock.now() - own.run.started_at < QUICK_READING;

@@ -1,6 +1,5 @@
 //! How much of its log the server must keep. Too much fills its disk; too little would lose changes.
 
-use crate::run::log::{published_by, unpublish};
 use tidemark_core::batch::Batch;
 use tidemark_core::bookmark::LogPosition;
 use tidemark_core::definition::{Definition, Table};
@@ -12,7 +11,7 @@ use tidemark_runtime::lease::{Claim, is_held};
 use tidemark_runtime::{Budget, Context, manifest};
 
 use crate::run::leased::LeasedRun;
-use crate::run::log::{give_up_position, open_log};
+use crate::run::log::{give_up_position, open_log, published_by, unpublish};
 use crate::run::transition::take_over;
 
 /// Confirms the log as far as every table's stored state allows, and returns how many bytes the server still keeps.

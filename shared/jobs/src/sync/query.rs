@@ -11,8 +11,7 @@ use tidemark_core::comparison::ComparisonPlan;
 use tidemark_core::definition::{Definition, Table};
 use tidemark_core::ports::{Connector, Task, TaskKind};
 use tidemark_core::run::{Action, Outcome, Run};
-use tidemark_core::state::VerifyState;
-use tidemark_core::state::{Resume, Unload};
+use tidemark_core::state::{Resume, Unload, VerifyState};
 use tidemark_core::{Error, ErrorKind, Result};
 use tidemark_runtime::lease::{Claim, when_free};
 use tidemark_runtime::lock::AdvisoryLock;
@@ -77,15 +76,13 @@ impl<'a> Extractor<'a> {
             let goal = if repair { Goal::Repair } else { Goal::Verify };
             // A scheduled run can come between two of its runs.
             let patience = plan.as_ref().and_then(|_| (budget.slice() / 2).to_std().ok()).unwrap_or_default();
-            let open =
-                match when_free(patience, || OpenRun::begin(self.context, self.table, goal.action(), budget).boxed())
-                    .await
-                {
-                    Err(error) if error.kind() == ErrorKind::Busy && plan.is_some() => {
-                        return Ok(Audit::new(goal, plan).verification);
-                    }
-                    open => open?,
-                };
+            let begin = || OpenRun::begin(self.context, self.table, goal.action(), budget).boxed();
+            let open = match when_free(patience, begin).await {
+                Err(error) if error.kind() == ErrorKind::Busy && plan.is_some() => {
+                    return Ok(Audit::new(goal, plan).verification);
+                }
+                open => open?,
+            };
             Ok(self.proceed(open, Audit::new(goal, plan), budget, Ok(None)).boxed().await?.verification)
         })
     }

@@ -7,12 +7,13 @@ use tidemark_core::definition::{OnChange, Table};
 use tidemark_core::ingest::Problem;
 use tidemark_core::ports::{FileInfo, Inbox};
 use tidemark_core::{ErrorKind, Result};
-use tidemark_formats::{Effect, Expected};
-use tidemark_formats::{Failure, FileDialect, Findings, Fingerprint, Object, Outcome, Place, Reader, Survey, Typing};
+use tidemark_formats::{
+    Effect, Expected, Failure, FileDialect, Findings, Fingerprint, Object, Outcome, Place, Reader, Survey, Typing,
+};
 use tidemark_runtime::Budget;
 
 use super::gather::{REQUESTS_AT_ONCE, Wanted};
-use super::provisional::{Ahead, Provisional};
+use super::provisional::{Provisional, Queued};
 use super::table_format::TableFormats;
 use crate::run::ingest::delivery::Delivery;
 use crate::run::ingest::ledger::{Entry, PartialFile, Refusal, Stage};
@@ -53,6 +54,13 @@ enum Surveyed {
     Unfinished(Box<PartialFile>),
 }
 
+impl Surveyed {
+    fn passed(reading: OpenFile, findings: Findings, is_begun: bool, typing: &Typing) -> Self {
+        let expected = typing.expected().clone();
+        Self::Passed(Box::new(Passed { reading, findings, is_begun, expected, provisional: None }))
+    }
+}
+
 impl Loader<'_, '_> {
     /// Returns how many of the files, from the first on, are dealt with or partly read. That is at least one.
     pub async fn load(&mut self, wanted: Vec<Wanted>) -> Result<usize> {
@@ -71,7 +79,7 @@ impl Loader<'_, '_> {
         let mut passed = Vec::new();
         let mut done = 0;
         let mut held_bytes = 0;
-        let mut ahead = Ahead::default();
+        let mut queued = Queued::default();
         while let Some((object, held, is_reread)) = objects.next().await {
             held_bytes += if object.is_held() { object.file.bytes } else { 0 };
             let file = object.file.clone();
@@ -85,7 +93,7 @@ impl Loader<'_, '_> {
                 let mut reading =
                     OpenFile { place: layout.start, reader: self.reader(object, layout, &typing), is_reread };
                 let mut survey = Survey::default();
-                provisional = self.write_provisionally(&mut reading, &mut survey, &typing, ahead).await?;
+                provisional = self.write_provisionally(&mut reading, &mut survey, &typing, queued).await?;
                 self.survey(reading, survey, &mut typing).await
             };
             let mut outcome = begin.await;
@@ -95,9 +103,9 @@ impl Loader<'_, '_> {
             }
             match self.unless_failed(&file, outcome).await? {
                 Some(Surveyed::Passed(file)) => {
-                    ahead.files += 1;
-                    ahead.rows += file.findings.rows;
-                    ahead.bytes += file.provisional.as_ref().map_or(0, |provisional| provisional.file.bytes);
+                    queued.files += 1;
+                    queued.rows += file.findings.rows;
+                    queued.bytes += file.provisional.as_ref().map_or(0, |provisional| provisional.file.bytes);
                     passed.push((done, *file));
                 }
                 // Only one file is partly read at a time, and those before it come first.
@@ -111,7 +119,7 @@ impl Loader<'_, '_> {
             }
             done += 1;
             if held_bytes >= HELD_BYTES
-                || self.delivery.would_be_full(ahead.rows, ahead.bytes)
+                || self.delivery.would_be_full(queued.rows, queued.bytes)
                 || self.budget.has_spent_percent(SURVEY_PERCENT)
             {
                 break;
@@ -144,17 +152,10 @@ impl Loader<'_, '_> {
         let reading = OpenFile { reader, is_reread, place };
         let outcome = match stage {
             Stage::Surveying(survey) => self.survey(reading, survey, &mut typing).await,
-            Stage::Loading(mut findings) => {
-                typing.admit(&mut findings, Effect::Unchecked).map_err(Failure::Bad).map(|()| {
-                    Surveyed::Passed(Box::new(Passed {
-                        reading,
-                        findings,
-                        is_begun: true,
-                        provisional: None,
-                        expected: typing.expected().clone(),
-                    }))
-                })
-            }
+            Stage::Loading(mut findings) => match typing.admit(&mut findings, Effect::Unchecked) {
+                Ok(()) => Ok(Surveyed::passed(reading, findings, true, &typing)),
+                Err(problem) => Err(Failure::Bad(problem)),
+            },
         };
         match self.unless_failed(&file, outcome).await? {
             Some(Surveyed::Passed(file)) => {
@@ -202,13 +203,7 @@ impl Loader<'_, '_> {
         let mut findings = reading.reader.conclude(survey)?;
         typing.admit(&mut findings, effect)?;
         reading.place = reading.reader.layout.start;
-        Ok(Surveyed::Passed(Box::new(Passed {
-            reading,
-            findings,
-            is_begun: false,
-            provisional: None,
-            expected: typing.expected().clone(),
-        })))
+        Ok(Surveyed::passed(reading, findings, false, typing))
     }
 
     /// Deals with a failure that is the file's own, and returns none for it.
@@ -217,9 +212,10 @@ impl Loader<'_, '_> {
         let known = self.delivery.ledger.get(&file.name).await?;
         let loaded = known.as_ref().and_then(|entry| entry.loaded.clone());
         let refusal = match failure {
-            Failure::Bad(problem) => {
-                Refusal { problem: self.delivery.redact_text(&problem), settings: Some(self.delivery.settings.clone()) }
-            }
+            Failure::Bad(problem) => Refusal {
+                problem: self.delivery.redact_problem(&problem),
+                settings: Some(self.delivery.settings.clone()),
+            },
             Failure::Store(error) if error.kind() != ErrorKind::Stopped => return Err(error),
             Failure::Store(error) => Refusal { problem: Problem::new(error.for_operator()), settings: None },
             Failure::Changed if loaded.as_ref().is_some_and(|loaded| loaded.fingerprint.is_none()) => {

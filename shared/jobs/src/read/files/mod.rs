@@ -5,7 +5,7 @@ pub mod load;
 mod one_pass;
 pub mod partitions;
 mod provisional;
-pub mod rows;
+mod rows;
 pub mod scan;
 pub mod table_format;
 pub mod trial;

@@ -9,7 +9,7 @@ use tidemark_core::Result;
 use tidemark_formats::{Conversion, Converted, Outcome, Pass, Survey, Typing};
 
 use super::load::{Loader, OpenFile, effect};
-use super::provisional::{Ahead, Provisional};
+use super::provisional::{Provisional, Queued};
 
 impl Loader<'_, '_> {
     /// Surveys as much of the file as it writes, which may be nothing.
@@ -18,7 +18,7 @@ impl Loader<'_, '_> {
         reading: &mut OpenFile,
         survey: &mut Survey,
         typing: &Typing,
-        ahead: Ahead,
+        queued: Queued,
     ) -> Outcome<Option<Provisional>> {
         let object = &reading.reader.object;
         let name = object.file.name.clone();
@@ -36,7 +36,7 @@ impl Loader<'_, '_> {
             return Ok(None);
         }
         let conversion = Arc::new(Conversion::new(&reading.reader.expected, &self.delivery.schema, &sample));
-        let stamp = self.stamp_to_come(&object.file, ahead.files);
+        let stamp = self.new_stamp(&object.file, queued.files);
 
         let mut writer = self.delivery.new_raw_file();
         let mut rows_read = 0;
@@ -47,14 +47,15 @@ impl Loader<'_, '_> {
                 break;
             }
             rows_read += converted.rows.num_rows() as u64;
-            self.delivery.write_to(&mut writer, converted, Some((&name, stamp))).await?;
+            let (rows, deleted) = self.delivery.raw_rows(converted, Some((&name, stamp)))?;
+            writer.write(&rows, deleted).await?;
             end = *pass.place;
-            if self.is_full_with(ahead.rows + rows_read, ahead.bytes + writer.uploaded()) {
+            if self.is_full_with(queued.rows + rows_read, queued.bytes + writer.uploaded()) {
                 break;
             }
         }
         let schema = self.delivery.schema.arrow();
-        let file = self.delivery.finish_apart(writer).await?;
+        let file = self.delivery.finish_without_adding(writer).await?;
         Ok(file.map(|file| Provisional { file, rows_read, end, conversion, schema, stamp }))
     }
 

@@ -17,14 +17,14 @@ pub struct Provisional {
 }
 
 impl Provisional {
-    pub fn is_borne_out(&self, conversion: &Conversion, schema: &SchemaRef, stamp: Stamp) -> bool {
+    pub fn matches(&self, conversion: &Conversion, schema: &SchemaRef, stamp: Stamp) -> bool {
         self.conversion.gives_the_rows_of(conversion) && self.schema == *schema && self.stamp == stamp
     }
 }
 
-/// What the files before this one will add to the batch.
+/// What the files that have passed their survey, and wait to be loaded, will add to the batch.
 #[derive(Clone, Copy, Default)]
-pub struct Ahead {
+pub struct Queued {
     pub files: u64,
     pub rows: u64,
     pub bytes: u64,

@@ -8,8 +8,7 @@ use tidemark_core::bookmark::Value;
 use tidemark_core::definition::{Changes, OnChange};
 use tidemark_core::ports::FileInfo;
 use tidemark_core::{Error, Result, Timestamp};
-use tidemark_formats::Reject;
-use tidemark_formats::{Conversion, Failure, Findings, Outcome};
+use tidemark_formats::{Conversion, Failure, Findings, Outcome, Reject};
 
 use super::load::{Loader, Passed};
 use super::provisional::Provisional;
@@ -61,7 +60,7 @@ impl Loader<'_, '_> {
 
         let conversion = Conversion::new(&reading.reader.expected, &self.delivery.schema, &findings);
         let schema = self.delivery.schema.arrow();
-        let kept = provisional.as_ref().filter(|it| it.is_borne_out(&conversion, &schema, loaded.stamp));
+        let kept = provisional.as_ref().filter(|it| it.matches(&conversion, &schema, loaded.stamp));
         let is_kept = kept.is_some();
         let (kept_rows, kept_bytes) = kept.map_or((0, 0), |kept| (kept.rows_read, kept.file.bytes));
         loaded.rows += kept_rows;
@@ -98,7 +97,7 @@ impl Loader<'_, '_> {
 
     async fn reject_rows(&mut self, name: &str, loaded: &mut Loaded, rejects: &[Reject]) -> Result<()> {
         let Some(first) = rejects.first() else { return Ok(()) };
-        let first = self.delivery.redact_text(&first.problem);
+        let first = self.delivery.redact_problem(&first.problem);
         let bad_rows = loaded.bad_rows.get_or_insert(BadRows { count: 0, first, reports: Vec::new() });
         bad_rows.count += rejects.iter().map(|reject| reject.rows).sum::<u64>();
         let report = self.delivery.quarantine.key();
@@ -147,26 +146,30 @@ impl Loader<'_, '_> {
         }
     }
 
-    /// What [`Loader::stamp`] gives a new file, if so many others get theirs first.
-    pub fn stamp_to_come(&self, file: &FileInfo, others: u64) -> Stamp {
-        Stamp { time: file.arrived_at.trunc_subsecs(0), number: self.delivery.ingest.last_number + others + 1 }
+    /// The stamp of a new file, if so many others get theirs first.
+    pub fn new_stamp(&self, file: &FileInfo, others: u64) -> Stamp {
+        let is_dms = self.delivery.spec.parsing.changes == Some(Changes::Dms);
+        let time = dms_time(&file.name).filter(|_| is_dms).unwrap_or(arrival_time(file));
+        Stamp { time, number: self.delivery.ingest.last_number + others + 1 }
     }
 
     /// A version keeps the stamp that it was first given. A new one never ranks below the one before it.
     pub fn stamp(&mut self, file: &FileInfo, known: Option<&Entry>) -> Stamp {
-        // Whole seconds, as S3 has them, so that files copied together rank by their names.
-        let arrived_at = file.arrived_at.trunc_subsecs(0);
-        let is_dms = self.delivery.spec.parsing.changes == Some(Changes::Dms);
-        let own_time = dms_time(&file.name).filter(|_| is_dms).unwrap_or(arrived_at);
+        let new = self.new_stamp(file, 0);
         let time = match known {
             Some(known) if known.version == file.version => return known.stamp,
-            Some(known) if known.is_recovered && own_time <= known.stamp.time => return known.stamp,
-            Some(known) => arrived_at.max(known.stamp.time),
-            None => own_time,
+            Some(known) if known.is_recovered && new.time <= known.stamp.time => return known.stamp,
+            Some(known) => arrival_time(file).max(known.stamp.time),
+            None => new.time,
         };
-        self.delivery.ingest.last_number += 1;
-        Stamp { time, number: self.delivery.ingest.last_number }
+        self.delivery.ingest.last_number = new.number;
+        Stamp { time, ..new }
     }
+}
+
+/// Whole seconds, as S3 has them, so that files copied together rank by their names.
+fn arrival_time(file: &FileInfo) -> Timestamp {
+    file.arrived_at.trunc_subsecs(0)
 }
 
 /// DMS names a file of changes after its time. Those of the full load come before them all, whenever they are copied.

@@ -14,16 +14,20 @@ use super::trial::inherit_contract;
 use crate::run::ingest::delivery::Delivery;
 
 /// Returns what the next run should look for.
-pub async fn read_files(delivery: &mut Delivery<'_>, look: &FileSearch, budget: &Budget) -> Result<Option<FileSearch>> {
+pub async fn read_files(
+    delivery: &mut Delivery<'_>,
+    search: &FileSearch,
+    budget: &Budget,
+) -> Result<Option<FileSearch>> {
     let table = delivery.table;
     let Engine::Files(location) = &table.connection.engine else {
         return Err(Error::stopped("the table is not fed by files"));
     };
     let inbox = &delivery.context.inboxes.open(location).await?;
-    let mut names = if let FileSearch::Files(names) = look { names.clone() } else { Vec::new() };
+    let mut names = if let FileSearch::Files(names) = search { names.clone() } else { Vec::new() };
     names.sort();
     names.dedup();
-    if delivery.ingest.scan.is_none() && (*look == FileSearch::Everything || delivery.is_afresh()) {
+    if delivery.ingest.scan.is_none() && (*search == FileSearch::Everything || delivery.is_afresh()) {
         delivery.ingest.scan = Some(Scan { begun_by: delivery.run.number, after: None });
         names.clear();
     }

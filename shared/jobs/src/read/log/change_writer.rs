@@ -1,10 +1,6 @@
 //! One table's share of a reading of the log, on its way into a batch.
 
-use std::collections::HashMap;
-use std::collections::{BTreeSet, HashSet};
-use tidemark_core::ports::Commit;
-use tidemark_core::state::DoubtCause;
-use tidemark_lake::raw;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
@@ -12,12 +8,14 @@ use arrow_select::filter::filter_record_batch;
 use futures::TryStreamExt;
 use tidemark_core::bookmark::{LogPosition, Position};
 use tidemark_core::definition::Table;
-use tidemark_core::ports::{Chunk, Connector, Read, Share, Stale};
+use tidemark_core::ports::{Chunk, Commit, Connector, Read, Share, Stale};
 use tidemark_core::query::{Comparison, Predicate, Term};
 use tidemark_core::run::{Run, add_counts};
 use tidemark_core::schema::TableSchema;
+use tidemark_core::state::DoubtCause;
 use tidemark_core::{Error, Result};
 use tidemark_lake::hash::hash_columns;
+use tidemark_lake::raw;
 use tidemark_lake::raw::RawWriter;
 use tidemark_runtime::Context;
 

@@ -12,12 +12,11 @@ use tidemark_runtime::{Budget, Context};
 
 use super::change_writer::ChangeWriter;
 use crate::run::begin::{OpenRun, RunParts};
-use crate::run::doubt;
 use crate::run::evolution::{SchemaChange, follow_source};
-use crate::run::identity;
 use crate::run::log::give_up_position;
 use crate::run::outcome::{ReadOutcome, RowsRead};
 use crate::run::redaction::source::RedactedLog;
+use crate::run::{doubt, identity};
 
 /// What the unfinished files of all tables together may hold in memory.
 const BUFFERED_BYTES: usize = 96 << 20;

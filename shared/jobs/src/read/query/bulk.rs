@@ -42,9 +42,9 @@ impl Drop for SplitTask {
 /// Returns whether the stage is complete.
 pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<bool> {
     let snapshot = reader.snapshot.clone();
-    let is_full = reader.table.strategy.traits().replaces_on_change;
+    let replaces_on_change = reader.table.strategy.traits().replaces_on_change;
     if let Some(delivered) =
-        reader.state.reader.checksum.filter(|_| is_full && reader.resume.begun_by == reader.run.number)
+        reader.state.reader.checksum.filter(|_| replaces_on_change && reader.resume.begun_by == reader.run.number)
     {
         // Looking first costs a second read when something has changed, and saves every write when nothing has.
         let Some(split) = reader.step(read_split(snapshot.clone(), Predicate::TRUE, None)).await? else {
@@ -78,7 +78,7 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
             let Some(end) = reader.step(cutting).await? else {
                 break reader.shrink_splits(size).map(|()| false);
             };
-            let range = split(reader, next_start.as_ref(), end.as_ref().or(reader.range_end.as_ref()));
+            let range = rows_between(reader, next_start.as_ref(), end.as_ref().or(reader.range_end.as_ref()));
             let task = tokio::spawn(read_split(snapshot.clone(), range, Some(draft.writer(&snapshot.schema))));
             let start = std::mem::replace(&mut next_start, end.clone());
             has_next = end.is_some();
@@ -90,7 +90,7 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
         if let Some(writer) = unfinished.take() {
             draft.add(writer).await?;
         }
-        // Pieces are kept in order, so that one position says how far the stage has got.
+        // Splits are kept in order, so that one position says how far the stage has got.
         let Some(mut oldest) = running.pop_front() else { return Ok(!has_next) };
         let joined = async { (&mut oldest.task).await.map_err(|_| Error::transient("a reader was cut short"))? };
         let Some(split) = reader.step(joined).await? else {
@@ -135,7 +135,7 @@ async fn first_from(reader: &QueryReader<'_>, key: &Position) -> Result<Option<P
         .await
 }
 
-pub fn split(reader: &QueryReader, start: Option<&Position>, end: Option<&Position>) -> Predicate {
+pub fn rows_between(reader: &QueryReader, start: Option<&Position>, end: Option<&Position>) -> Predicate {
     rows(reader).and(order(reader).between(start, end))
 }
 

@@ -17,7 +17,7 @@ pub async fn candidate(
     warnings: &mut Vec<String>,
 ) -> Result<Bookmark> {
     let members = &tracker.description.members;
-    let mark_of = |state: &SyncState, name: &str| state.bookmark.low_watermark.as_ref()?.of_member(name).cloned();
+    let watermark_of = |state: &SyncState, name: &str| state.bookmark.low_watermark.as_ref()?.of_member(name).cloned();
     let now = tracker.source.clock().await?;
     let mut tops = BTreeMap::new();
     let mut moved = BTreeMap::new();
@@ -28,7 +28,7 @@ pub async fn candidate(
         let sequence = sequence.as_ref();
         let floor = |state: &SyncState| {
             let pending = state.reader.pending_watermarks.iter().rev().find_map(|pending| pending.members.get(name));
-            pending.cloned().or_else(|| mark_of(state, name)?.leading_value().cloned())
+            pending.cloned().or_else(|| watermark_of(state, name)?.leading_value().cloned())
         };
         // One that was emptied or made anew may count from its beginning again.
         let is_doubted =
@@ -40,7 +40,7 @@ pub async fn candidate(
             rewind(tracker.table, state, name);
         }
         if tracker.table.overlap == Overlap::None {
-            let reached = own.reached(sequence, mark_of(state, name).as_ref(), now).await?;
+            let reached = own.reached(sequence, watermark_of(state, name).as_ref(), now).await?;
             moved.extend(reached.map(|position| (name.clone(), Watermark::After(position))));
         } else {
             tops.extend(own.top_beyond(sequence, floor(state).as_ref(), now).await?.map(|top| (name.clone(), top)));
@@ -49,10 +49,10 @@ pub async fn candidate(
     let ripe = tracker.settle((!tops.is_empty()).then_some((Value::Null, tops)), state, warnings).await?;
     moved.extend(ripe.into_iter().flat_map(|ripe| ripe.members).map(|(name, top)| (name, Watermark::From(top))));
 
-    let marks = members.iter().filter_map(|member| {
+    let watermarks = members.iter().filter_map(|member| {
         let moved = moved.remove(&member.name).filter(|_| member.digest.is_ok());
-        Some((member.name.clone(), moved.or_else(|| mark_of(state, &member.name))?))
+        Some((member.name.clone(), moved.or_else(|| watermark_of(state, &member.name))?))
     });
-    let marks: BTreeMap<String, Watermark> = marks.collect();
-    Ok(Bookmark { position: None, low_watermark: (!marks.is_empty()).then_some(Watermark::ByMember(marks)) })
+    let watermarks: BTreeMap<String, Watermark> = watermarks.collect();
+    Ok(Bookmark { position: None, low_watermark: (!watermarks.is_empty()).then_some(Watermark::ByMember(watermarks)) })
 }

@@ -154,21 +154,10 @@ impl Range {
                 continue;
             }
             let is_last = split.end.is_none();
-            if is_last && let Some(mut gone) = self.known.unmet()? {
+            if is_last && let Some(gone) = self.known.unmet()? {
                 split.has_changes = true;
                 if reader.snapshot.mode.capabilities().diffs_deletes {
-                    // The rows of a member that cannot be read stay known.
-                    if let Some(readable) = reader.snapshot.without_failed_members() {
-                        let is_read = Snapshot::of_members(&gone, &readable)?;
-                        split.entries.push(filter_record_batch(&gone, &BooleanArray::new(!is_read.values(), None))?);
-                        gone = filter_record_batch(&gone, &is_read)?;
-                    }
-                    let keys = identities(&gone, &self.key, &stored_hashes(&gone)?)?;
-                    let is_gone: Vec<bool> = keys.iter().map(|key| !self.arrived.contains(key)).collect();
-                    let gone = filter_record_batch(&gone, &BooleanArray::from(is_gone))?;
-                    reader.resume.rows_deleted += gone.num_rows() as u64;
-
-                    split.writer.write(&gone, BooleanBuffer::new_set(gone.num_rows())).await?;
+                    reader.resume.rows_deleted += self.write_tombstones(&reader.snapshot, gone, &mut split).await?;
                 }
             }
             draft.add(split.writer).await?;
@@ -188,6 +177,21 @@ impl Range {
             }
         }
         Ok(false)
+    }
+
+    /// For the known rows that the source no longer has. Returns how many are deleted.
+    async fn write_tombstones(&self, snapshot: &Snapshot, mut gone: RecordBatch, split: &mut Split) -> Result<u64> {
+        // The rows of a member that cannot be read stay known.
+        if let Some(readable) = snapshot.without_failed_members() {
+            let is_read = Snapshot::of_members(&gone, &readable)?;
+            split.entries.push(filter_record_batch(&gone, &BooleanArray::new(!is_read.values(), None))?);
+            gone = filter_record_batch(&gone, &is_read)?;
+        }
+        let keys = identities(&gone, &self.key, &stored_hashes(&gone)?)?;
+        let is_gone: Vec<bool> = keys.iter().map(|key| !self.arrived.contains(key)).collect();
+        let gone = filter_record_batch(&gone, &BooleanArray::from(is_gone))?;
+        split.writer.write(&gone, BooleanBuffer::new_set(gone.num_rows())).await?;
+        Ok(gone.num_rows() as u64)
     }
 
     /// For a run that stops inside the range: the known rows that it has not met are left for the next.

@@ -65,11 +65,16 @@ impl QueryReader<'_> {
         self.has_advanced && (is_large || is_late)
     }
 
+    /// Whether a split or a range that took this long leaves time for one of twice the size.
+    pub fn is_quick(&self, took: Duration) -> bool {
+        (self.budget.slice() / 16).to_std().is_ok_and(|quick| took < quick)
+    }
+
     /// After a split was read. Larger splits mean fewer scans of a table that has no index.
     pub fn advance(&mut self, resume_at: Option<Position>, split_rows: u64, took: Duration) {
         self.resume.resume_at = resume_at;
         self.has_advanced = true;
-        if (self.budget.slice() / 16).to_std().is_ok_and(|quick| took < quick) {
+        if self.is_quick(took) {
             // With an index, even splits keep every connection busy to the end.
             let most = if self.resume.by_key { self.context.limits.split_rows } else { u64::MAX };
             self.resume.split_rows = self.resume.split_rows.max(split_rows * 2).min(most);

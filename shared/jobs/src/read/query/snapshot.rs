@@ -1,14 +1,12 @@
 //! How one table is read under one snapshot.
 
-use arrow_array::BooleanArray;
-use arrow_array::cast::AsArray;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
-use tidemark_core::schema::MEMBER;
 
-use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use futures::{StreamExt, TryStreamExt};
 use tidemark_core::Result;
@@ -18,7 +16,7 @@ use tidemark_core::policy::SyncMode;
 use tidemark_core::ports::{Chunk, Chunks, Read, Source};
 use tidemark_core::query::{Order, Predicate, Term};
 use tidemark_core::run::{Run, add_counts};
-use tidemark_core::schema::TableSchema;
+use tidemark_core::schema::{MEMBER, TableSchema};
 use tidemark_core::state::SyncIdentity;
 use tidemark_runtime::Meter;
 use tokio::time::{Instant, sleep_until};

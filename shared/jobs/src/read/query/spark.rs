@@ -78,7 +78,7 @@ async fn place_order(reader: &QueryReader<'_>, sequence: u64) -> Result<Option<U
     while reads.is_empty() || (end.is_some() && (reads.len() as u64) < table.batch_rows / size) {
         let start = end.take();
         end = bulk::cut(reader, start.as_ref(), size).await?;
-        reads.push(snapshot.all_columns(bulk::split(reader, start.as_ref(), end.as_ref()), None));
+        reads.push(snapshot.all_columns(bulk::rows_between(reader, start.as_ref(), end.as_ref()), None));
     }
     let Draft { id, folder, .. } = Draft::ahead(&context.objects, &table.id, sequence);
     let order = json!({

@@ -95,7 +95,9 @@ impl QueryReader<'_> {
             *reference = None;
         } else if self.hash_index != self.found {
             *reference = self.hash_index.save(draft.leased_objects().await?, &self.table.id).await?;
-            reference.iter().filter(|it| it.inline.is_none()).for_each(|reference| draft.note(&reference.index));
+            if let Some(stored) = reference.as_ref().filter(|it| it.inline.is_none()) {
+                draft.note(&stored.index);
+            }
         }
         let kept = self.hash_index.keys(reference.as_ref());
         Ok(found_keys.into_iter().filter(|key| !kept.contains(key)).collect())

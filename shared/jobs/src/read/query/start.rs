@@ -1,6 +1,5 @@
 //! The start of a run: advances the low watermark, takes the snapshot, and resumes the unfinished sync or begins one.
 
-use super::member_watermarks;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -17,6 +16,7 @@ use tidemark_core::{Error, Result};
 use tidemark_lake::hash_index::HashIndex;
 use tidemark_runtime::{Budget, Context};
 
+use super::member_watermarks;
 use super::reader::QueryReader;
 use super::snapshot::{Pace, Snapshot};
 use super::watermark::{WatermarkTracker, guarantee};
@@ -71,8 +71,7 @@ impl<'a> QuerySource<'a> {
         let rows_known = rows_known(&state);
         change.invalidate(&mut state, &mut hash_index);
 
-        let joined = state.take_resume();
-        let resume = joined.unwrap_or_else(|| {
+        let resume = state.take_resume().unwrap_or_else(|| {
             let kind = match backfill {
                 Some(range) => SyncKind::Backfill(range),
                 None if change.replaces => SyncKind::Replace,

@@ -140,14 +140,9 @@ async fn checked_files(reader: &QueryReader<'_>, unload: &Unload) -> Result<Opti
     if !files.iter().map(|file| &file.key).eq(&present) {
         return Err(broken("has other files than its manifest lists"));
     }
+    let columns = reader.snapshot.identity.row_match.compared_names(&reader.snapshot.schema);
     for file in &files {
-        if !raw::is_as_described(
-            objects,
-            file,
-            &reader.snapshot.identity.row_match.compared_names(&reader.snapshot.schema),
-        )
-        .await?
-        {
+        if !raw::is_as_described(objects, file, &columns).await? {
             return Err(broken("has a file with other rows or columns than were expected"));
         }
     }

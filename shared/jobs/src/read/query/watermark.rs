@@ -6,12 +6,11 @@
 
 use std::collections::BTreeMap;
 use std::time::Duration;
-use tidemark_core::ports::Member;
 
 use chrono::{MappedLocalTime, NaiveDateTime, TimeDelta, TimeZone};
 use tidemark_core::bookmark::{Bookmark, PendingWatermark, Position, Value, Watermark};
 use tidemark_core::definition::{Direction, Overlap, Table};
-use tidemark_core::ports::{CursorKind, Description, Sequence, Source};
+use tidemark_core::ports::{CursorKind, Description, Member, Sequence, Source};
 use tidemark_core::query::{Order, Predicate};
 use tidemark_core::schema::ColumnType;
 use tidemark_core::state::SyncState;
@@ -99,21 +98,24 @@ impl WatermarkTracker<'_> {
 
     /// The rows whose leading value has been handed out.
     fn issued(&self, sequence: Option<&Sequence>) -> Predicate {
-        let issued = self.cursor.leading_is_known().and(self.is_finite());
-        let issued = sequence
-            .into_iter()
-            .fold(issued, |issued, it| issued.and(self.cursor.at_or_before(std::slice::from_ref(&it.last_value))));
-        self.member.into_iter().fold(issued, |issued, member| issued.in_member(&member.name))
+        let mut issued = self.cursor.leading_is_known().and(self.is_finite());
+        if let Some(sequence) = sequence {
+            issued = issued.and(self.cursor.at_or_before(std::slice::from_ref(&sequence.last_value)));
+        }
+        match self.member {
+            Some(member) => issued.in_member(&member.name),
+            None => issued,
+        }
     }
 
     /// The furthest position in the overlap window.
     pub async fn reached(
         &self,
         sequence: Option<&Sequence>,
-        mark: Option<&Watermark>,
+        low_watermark: Option<&Watermark>,
         now: Timestamp,
     ) -> Result<Option<Position>> {
-        let rows = self.issued(sequence).and(self.cursor.open(mark)).and(self.no_later_than(now, EASTMOST));
+        let rows = self.issued(sequence).and(self.cursor.open(low_watermark)).and(self.no_later_than(now, EASTMOST));
         self.source.nth(&self.cursor.reversed(), &rows, 0).await
     }
 

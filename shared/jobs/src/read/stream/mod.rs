@@ -3,15 +3,15 @@
 pub mod backlog;
 
 use std::collections::{BTreeMap, BTreeSet};
-use tidemark_core::definition::IngestSpec;
-use tidemark_formats::{Subject, subjects};
 
 use tidemark_core::bookmark::Value;
-use tidemark_core::definition::Changes;
+use tidemark_core::definition::{Changes, IngestSpec};
 use tidemark_core::ingest::{Offset, Problem, StreamRecord};
 use tidemark_core::run::Outcome;
 use tidemark_core::{Error, Result};
-use tidemark_formats::{Cells, Conversion, Effect, Findings, Reject, SourceTable, StreamParser, Survey, Typing};
+use tidemark_formats::{
+    Cells, Conversion, Effect, Findings, Reject, SourceTable, StreamParser, Subject, Survey, Typing, subjects,
+};
 
 use self::backlog::Backlog;
 use crate::run::ingest::delivery::Delivery;
@@ -82,10 +82,8 @@ async fn load(
         let cells = parser.cells(group).map_err(|problem| Error::stopped(problem.reason))?;
         passed_over.extend(cells.passed_over().iter().cloned());
         let findings = Survey::of(&cells, typing.expected()).conclude(typing.expected(), None);
-        match (
-            findings.and_then(|mut findings| typing.admit(&mut findings, Effect::Unchecked).map(|()| findings)),
-            group,
-        ) {
+        let admitted = findings.and_then(|mut it| typing.admit(&mut it, Effect::Unchecked).map(|()| it));
+        match (admitted, group) {
             (Ok(findings), _) => passed.push((cells, findings)),
             (Err(_), []) => {}
             (Err(problem), [(index, data)]) => rejects.push(reject(*index, &problem.reason, data)),

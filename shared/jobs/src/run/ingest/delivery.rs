@@ -196,18 +196,21 @@ impl<'a> Delivery<'a> {
 
     pub async fn write(&mut self, converted: Converted, file: Option<(&str, Stamp)>) -> Result<()> {
         self.run.rows_read += converted.rows.num_rows() as u64;
-        let mut writer = self.writer.take().unwrap_or_else(|| self.new_raw_file());
-        let outcome = self.write_to(&mut writer, converted, file).await;
-        self.writer = Some(writer).filter(|writer| !writer.is_empty());
+        let (rows, deleted) = self.raw_rows(converted, file)?;
+        let outcome = self.writer().write(&rows, deleted).await;
+        self.writer.take_if(|writer| writer.is_empty());
         outcome
     }
 
-    pub async fn write_to(
+    /// The rows as a raw file takes them, with their provenance and masks, and which of them are tombstones.
+    pub fn raw_rows(
         &mut self,
-        writer: &mut RawWriter,
         Converted { rows, mut deleted, mut incomplete, logged_deletes, .. }: Converted,
         file: Option<(&str, Stamp)>,
-    ) -> Result<()> {
+    ) -> Result<(RecordBatch, BooleanBuffer)> {
+        if rows.num_rows() == 0 {
+            return Ok((rows, deleted));
+        }
         self.context.meter.rows_read.fetch_add(rows.num_rows() as u64, std::sync::atomic::Ordering::Relaxed);
         if let Some(marker) = &self.identity.selection.delete_marker
             && let Some(column) = self.column(marker.column()).and_then(|column| rows.column_by_name(&column.name))
@@ -218,9 +221,6 @@ impl<'a> Delivery<'a> {
         let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
         let own = file.map(|(name, stamp)| provenance(name, stamp, rows.num_rows()));
         let mut columns: Vec<_> = names.zip(rows.columns().iter().cloned()).chain(own.into_iter().flatten()).collect();
-        if rows.num_rows() == 0 {
-            return Ok(());
-        }
         let key = self.key();
         let gap_numbers = self.gaps.add(&rows, &key, incomplete, logged_deletes, file.map(|(name, _)| name))?;
         columns.extend(gap_numbers);
@@ -233,7 +233,7 @@ impl<'a> Delivery<'a> {
             deleted = deleted.iter().zip(kept.values()).filter(|(_, is_kept)| *is_kept).map(|it| it.0).collect();
             rows = filter_record_batch(&rows, &kept)?;
         }
-        writer.write(&rows, deleted).await
+        Ok((rows, deleted))
     }
 
     /// Writes the one tombstone that takes all rows of a file's version out of an `append` table.
@@ -249,11 +249,11 @@ impl<'a> Delivery<'a> {
         self.draft.writer(&self.schema)
     }
 
-    pub async fn finish_apart(&mut self, writer: RawWriter) -> Result<Option<RawFile>> {
-        self.draft.finish_apart(writer).await
+    pub async fn finish_without_adding(&mut self, writer: RawWriter) -> Result<Option<RawFile>> {
+        self.draft.finish_without_adding(writer).await
     }
 
-    /// Takes a file from [`Delivery::finish_apart`] into the batch.
+    /// Takes a file from [`Delivery::finish_without_adding`] into the batch.
     pub fn adopt_raw_file(&mut self, file: RawFile, rows_read: u64) {
         self.run.rows_read += rows_read;
         self.draft.files.push(file);
@@ -274,12 +274,12 @@ impl<'a> Delivery<'a> {
     pub async fn reject_rows(&mut self, origin: &str, rejects: &[Reject]) -> Result<()> {
         self.run.inflow.rows_quarantined += rejects.iter().map(|reject| reject.rows).sum::<u64>();
         // A row that could not be read cannot be masked, nor told to be erased.
-        let problems: Vec<Problem> = rejects.iter().map(|reject| self.redact_text(&reject.problem)).collect();
+        let problems: Vec<Problem> = rejects.iter().map(|reject| self.redact_problem(&reject.problem)).collect();
         let records = rejects.iter().map(|reject| self.redactor.is_clear().then_some(reject.record.as_str()));
         self.quarantine.add(origin, problems.iter().zip(records)).await
     }
 
-    pub fn redact_text(&self, problem: &Problem) -> Problem {
+    pub fn redact_problem(&self, problem: &Problem) -> Problem {
         Problem { line: problem.line, reason: self.redactor.redact_text(&problem.reason) }
     }
 

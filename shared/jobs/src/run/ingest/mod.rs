@@ -1,6 +1,6 @@
 //! What the readers of files and of streams share.
 
-pub mod conclusion;
+mod conclusion;
 pub mod delivery;
 mod gaps;
 pub mod ledger;

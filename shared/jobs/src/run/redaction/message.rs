@@ -10,7 +10,9 @@ pub fn unquoted(message: &str) -> String {
         result.push(letter);
         if letter == '"' {
             while let Some(inside) = letters.next().filter(|inside| *inside != '"') {
-                letters.by_ref().take(usize::from(inside == '\\')).count();
+                if inside == '\\' {
+                    letters.next();
+                }
             }
             result.extend([GONE, "\""]);
         }

@@ -107,15 +107,8 @@ impl Redactor {
         let Some(kept) = self.others(&rows)? else { return Ok((Chunk { rows, ..chunk }, None)) };
         let flags = chunk.flags.map(|flags| filter(&flags, &kept)).transpose()?.map(|flags| flags.as_boolean().clone());
         let rows_withheld = chunk.rows_withheld + kept.false_count() as u64;
-        Ok((
-            Chunk {
-                rows: filter_record_batch(&rows, &kept)?,
-                flags,
-                values_nulled: chunk.values_nulled,
-                rows_withheld,
-            },
-            Some(kept),
-        ))
+        let rows = filter_record_batch(&rows, &kept)?;
+        Ok((Chunk { rows, flags, values_nulled: chunk.values_nulled, rows_withheld }, Some(kept)))
     }
 }
 
