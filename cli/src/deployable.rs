@@ -43,6 +43,20 @@ pub fn check_deployable(connection: &Connection) -> Result<()> {
     Ok(())
 }
 
+/// Fails if a stack with this bucket cannot take files from where the definition says.
+pub fn check_locations(definition: &Definition, bucket: &str) -> Result<()> {
+    for connection in &definition.connections {
+        if let Engine::Files(location) = &connection.engine {
+            location.on_stack(bucket).map_err(|error| error.at(format!("source {}", connection.source)))?;
+        }
+    }
+    for job in &definition.jobs {
+        let place = job.files.as_ref().map(|(location, _)| location.on_stack(bucket));
+        place.transpose().map_err(|error| error.at(format!("job {}", job.name)))?;
+    }
+    Ok(())
+}
+
 fn secret_name(connection: &Connection) -> String {
     connection.secret.clone().unwrap_or_else(|| format!("tidemark/{}", lake_name(&connection.source)))
 }

@@ -1,13 +1,12 @@
 //! Results go to standard output, as text or as one JSON object. Everything else goes to standard error.
 
-use indexmap::IndexMap;
 use std::fmt::Display;
 use std::hash::Hash;
-use std::io::IsTerminal;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::sync::LazyLock;
 
 use comfy_table::presets::NOTHING;
+use indexmap::IndexMap;
 use serde::Serialize;
 
 #[derive(Clone, Copy)]
@@ -124,16 +123,11 @@ pub fn word(variant: impl Serialize) -> String {
 }
 
 pub fn count(number: u64, noun: &str) -> String {
-    format!(
-        "{number} {noun}{}",
-        if number == 1 {
-            ""
-        } else if noun.ends_with("ch") {
-            "es"
-        } else {
-            "s"
-        }
-    )
+    match number {
+        1 => format!("1 {noun}"),
+        _ if noun.ends_with("ch") => format!("{number} {noun}es"),
+        _ => format!("{number} {noun}s"),
+    }
 }
 
 pub fn moment(time: Option<tidemark_core::Timestamp>) -> String {

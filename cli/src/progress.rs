@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
-use tidemark_core::definition::Table;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use tidemark_core::definition::Table;
 use tidemark_jobs::Meter;
 use tokio::time::{Instant, timeout};
 
@@ -15,7 +15,7 @@ use crate::output::{Output, count, printable};
 const FRAME: Duration = Duration::from_millis(200);
 const BETWEEN_LINES: Duration = Duration::from_secs(10);
 const WITH_AN_END: &str = "{msg} {wide_bar} {human_pos} of about {human_len} rows, {elapsed}";
-const WITHOUT: &str = "{msg} {spinner} {human_pos} rows, {elapsed}";
+const WITHOUT_AN_END: &str = "{msg} {spinner} {human_pos} rows, {elapsed}";
 
 pub struct Progress<'a> {
     label: String,
@@ -32,7 +32,8 @@ pub struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(tables: &[&Table], meter: &'a Meter, output: Output) -> Self {
-        [&meter.rows_read, &meter.rows_expected].iter().for_each(|figure| figure.store(0, Ordering::Relaxed));
+        meter.rows_read.store(0, Ordering::Relaxed);
+        meter.rows_expected.store(0, Ordering::Relaxed);
         let label = tables.first().map(|table| printable(&table.name)).unwrap_or_default();
         let mut progress = Self::hidden(meter);
         progress.label = label;
@@ -73,12 +74,12 @@ impl<'a> Progress<'a> {
     fn show(&mut self) {
         self.last_frame = Instant::now();
         let Some(output) = self.output else { return };
-        let [read, expected] =
-            [&self.meter.rows_read, &self.meter.rows_expected].map(|figure| figure.load(Ordering::Relaxed));
+        let read = self.meter.rows_read.load(Ordering::Relaxed);
+        let expected = self.meter.rows_expected.load(Ordering::Relaxed);
         let label =
             if self.tables > 1 { format!("{} of {} tables", self.done, self.tables) } else { self.label.clone() };
         if std::io::stderr().is_terminal() {
-            let template = if expected > 0 && self.tables == 1 { WITH_AN_END } else { WITHOUT };
+            let template = if expected > 0 && self.tables == 1 { WITH_AN_END } else { WITHOUT_AN_END };
             ProgressStyle::with_template(template).into_iter().for_each(|style| self.bar.set_style(style));
             self.bar.set_message(label);
             self.bar.set_length(expected.max(read));

@@ -1,25 +1,24 @@
 //! A definition and the lake that it is run against: a folder, a bucket or a stack.
 
-use crate::parallel::usual_jobs;
-use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
-use tidemark_core::ports::Connector;
-use tidemark_jobs::commands::discover::{Discovery, changed};
-use tidemark_jobs::commands::drive::Turns;
-use tidemark_jobs::commands::remote::RemoteRequest;
-use tidemark_runtime::inventory;
 
+use serde::de::DeserializeOwned;
 use tidemark_aws::{Account, DeadLetters, RestCatalogs, S3Inboxes, S3Lake, Stack};
 use tidemark_core::definition::{Definition, Lake, Table};
-use tidemark_core::ports::{Ports, Services, SystemClock};
+use tidemark_core::ports::{Connector, Ports, Services, SystemClock};
 use tidemark_core::{Error, Result};
 use tidemark_expressions::DataFusion;
 use tidemark_jobs::Context;
-use tidemark_jobs::commands::drive::{Driver, Venue};
+use tidemark_jobs::commands::discover::{Discovery, changed};
+use tidemark_jobs::commands::drive::{Driver, Turns, Venue};
+use tidemark_jobs::commands::remote::RemoteRequest;
 use tidemark_local::{Folders, MemoryQueue};
+use tidemark_runtime::inventory;
 use tidemark_sources::Databases;
+
+use crate::parallel::usual_jobs;
 
 const JOBS_ON_A_STACK: usize = 16;
 
@@ -38,7 +37,7 @@ pub struct Session {
     pub databases: Arc<Databases>,
     pub venue: Venue,
     /// Whether this process connects to the sources itself.
-    pub reaches_sources: bool,
+    reaches_sources: bool,
     pub dead_letters: Option<Arc<DeadLetters>>,
     bucket: Option<Arc<S3Lake>>,
     /// By source.
@@ -57,27 +56,14 @@ impl Session {
             }
             None => {
                 let definition = read_definition(config)?;
-                let inboxes = Arc::new(Folders { elsewhere: Some(Arc::new(S3Inboxes::default())) });
-                let services = Services {
-                    logins: Some(Arc::new(Account::default())),
-                    rest: Some(Arc::new(RestCatalogs::new(Account::default()))),
-                    ..Services::default()
-                };
-                let context = Context::new(match &definition.lake {
-                    Lake::Folder(folder) => Ports { inboxes, services, ..tidemark_local::ports(folder)? },
+                let ports = match &definition.lake {
+                    Lake::Folder(folder) => tidemark_local::ports(folder)?,
                     Lake::Bucket(place) => {
-                        let lake = bucket.insert(Arc::new(S3Lake::new(&tidemark_aws::load_config().await, place)));
-                        Ports {
-                            objects: lake.objects.clone(),
-                            state: lake.state.clone(),
-                            catalog: lake.catalog.clone(),
-                            queue: Arc::new(MemoryQueue::default()),
-                            clock: Arc::new(SystemClock),
-                            inboxes,
-                            services,
-                        }
+                        let lake = S3Lake::new(&tidemark_aws::load_config().await, place);
+                        bucket_ports(bucket.insert(Arc::new(lake)))
                     }
-                });
+                };
+                let context = Context::new(with_aws_access(ports));
                 (inventory::with_stored(context.objects.as_ref(), definition).await?, context, Venue::Here)
             }
         };
@@ -154,6 +140,29 @@ impl Session {
         self.definition = next;
         Ok(Found { new, errors })
     }
+}
+
+fn bucket_ports(lake: &S3Lake) -> Ports {
+    Ports {
+        objects: lake.objects.clone(),
+        state: lake.state.clone(),
+        catalog: lake.catalog.clone(),
+        queue: Arc::new(MemoryQueue::default()),
+        clock: Arc::new(SystemClock),
+        inboxes: Arc::new(Folders::default()),
+        services: Services::default(),
+    }
+}
+
+/// Lets a run on this machine reach files in S3, secrets and REST catalogs.
+fn with_aws_access(ports: Ports) -> Ports {
+    let inboxes = Arc::new(Folders { elsewhere: Some(Arc::new(S3Inboxes::default())) });
+    let services = Services {
+        logins: Some(Arc::new(Account::default())),
+        rest: Some(Arc::new(RestCatalogs::new(Account::default()))),
+        ..Services::default()
+    };
+    Ports { inboxes, services, ..ports }
 }
 
 pub fn databases() -> Databases {

@@ -1,8 +1,5 @@
-use super::plan;
 use std::path::Path;
 use std::time::Duration;
-use tidemark_runtime::{applied, inventory};
-use tokio::time::timeout;
 
 use serde_json::json;
 use tidemark_aws::Stack;
@@ -10,8 +7,11 @@ use tidemark_core::definition::{Auth, BulkEngine, Connection, Definition, Engine
 use tidemark_core::names::{lake_name, quote};
 use tidemark_core::{Error, Result};
 use tidemark_jobs::{Context, log_name};
+use tidemark_runtime::{applied, inventory};
+use tokio::time::timeout;
 
-use crate::deployable::{read_deployable, secret_command};
+use super::plan;
+use crate::deployable::{check_locations, read_deployable, secret_command};
 use crate::output::{Output, moment, some_of};
 use crate::session::{connect_to_stack, required_stack};
 
@@ -45,15 +45,7 @@ pub async fn apply(
         Some(definition) => definition,
         None => applied::earlier(context.objects.as_ref(), earlier.unwrap_or_default()).await?,
     };
-    for connection in &definition.connections {
-        if let Engine::Files(location) = &connection.engine {
-            location.on_stack(&stack.bucket).map_err(|error| error.at(format!("source {}", connection.source)))?;
-        }
-    }
-    for job in &definition.jobs {
-        let place = job.files.as_ref().map(|(location, _)| location.on_stack(&stack.bucket));
-        place.transpose().map_err(|error| error.at(format!("job {}", job.name)))?;
-    }
+    check_locations(&definition, &stack.bucket)?;
     let too_slow = |_| Err(Error::transient("the stack took too long"));
     let planning =
         timeout(PLAN_PATIENCE, plan::of_proposal(&context, &definition, here, &[])).await.unwrap_or_else(too_slow);
@@ -79,8 +71,14 @@ pub async fn apply(
         );
         grants.iter().for_each(|grant| output.line(format!("  {grant};")));
     }
-    let warnings =
-        [warnings(&definition, &stack.secret_prefix), lacking(&definition, &stack), abandoned, unplanned].concat();
+    let warnings = [
+        secret_warnings(&definition, &stack.secret_prefix),
+        schedule_warnings(&definition),
+        missing_features(&definition, &stack),
+        abandoned,
+        unplanned,
+    ]
+    .concat();
     output.problems(stack_name, &warnings, None);
     let tables: Vec<_> = definition.tables.iter().map(|table| json!({"name": table.name})).collect();
     output.object(&json!({
@@ -127,7 +125,7 @@ async fn abandoned_slots(context: &Context, next: &Definition) -> Vec<String> {
     applied.connections.iter().filter(is_abandoned).map(warning).collect()
 }
 
-fn lacking(definition: &Definition, stack: &Stack) -> Vec<String> {
+fn missing_features(definition: &Definition, stack: &Stack) -> Vec<String> {
     let warning = |Table { name, scaling, .. }: &Table| {
         if scaling.engine == BulkEngine::Glue && stack.spark_job.is_none() {
             Some(format!("{name} needs the stack to have SparkJob=true"))
@@ -152,7 +150,7 @@ fn lacking(definition: &Definition, stack: &Stack) -> Vec<String> {
     definition.tables.iter().filter_map(warning).chain(unfed).chain(forbidden).collect()
 }
 
-fn warnings(definition: &Definition, allowed: &str) -> Vec<String> {
+fn secret_warnings(definition: &Definition, allowed: &str) -> Vec<String> {
     let mut warnings = Vec::new();
     for Connection { source, secret, engine, auth, .. } in &definition.connections {
         if secret.is_none() && engine.url().is_some() && *auth != Auth::Iam {
@@ -168,6 +166,11 @@ fn warnings(definition: &Definition, allowed: &str) -> Vec<String> {
              Deploy with another SecretPrefix"
         ));
     }
+    warnings
+}
+
+fn schedule_warnings(definition: &Definition) -> Vec<String> {
+    let mut warnings = Vec::new();
     let unscheduled: Vec<&str> = definition
         .tables
         .iter()

@@ -32,7 +32,7 @@ pub async fn bookmark(session: &Session, command: BookmarkCommand, output: Outpu
         BookmarkCommand::Rewind { target, run } => (target, Command::Rewind(run)),
         BookmarkCommand::Reset { target, reload } => (target, if reload { Command::Reload } else { Command::Reset }),
     };
-    let (table, run) = give(session, &target, &command, output).await?;
+    let (table, run) = execute_on(session, &target, &command, output).await?;
     Ok(report(table, &run, output))
 }
 
@@ -44,12 +44,11 @@ pub async fn backfill(
     output: Output,
 ) -> Result<bool> {
     let range = Backfill { from: from.as_deref().map(Value::typed), to: to.as_deref().map(Value::typed) };
-    let (table, _) = give(session, target, &Command::Backfill(range), output).await?;
-    let request = Request { action: Action::Backfill, stop_after_raw: false, max_batches: None };
-    Ok(run::finish(&run::drive(session, table, request, output).await, output))
+    let (table, _) = execute_on(session, target, &Command::Backfill(range), output).await?;
+    Ok(run::run_one(session, table, Request { action: Action::Backfill, ..run::SYNC }, output).await)
 }
 
-async fn give<'a>(
+async fn execute_on<'a>(
     session: &'a Session,
     target: &Target,
     command: &Command,

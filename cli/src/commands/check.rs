@@ -1,17 +1,14 @@
-use crate::output::{shared, some_of, summary};
-use crate::parallel;
-use crate::progress::Progress;
 use indexmap::IndexMap;
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 use tidemark_core::Result;
 use tidemark_core::definition::{SyncStrategy, Table};
 use tidemark_core::schema::{Column, ColumnType};
-use tidemark_jobs::commands::checkup::Checkup;
-use tidemark_jobs::commands::checkup::Preview;
+use tidemark_jobs::commands::checkup::{Checkup, Preview};
 
 use crate::arguments::Tables;
-use crate::output::{Output, printable, word};
+use crate::output::{Output, printable, shared, some_of, summary, word};
+use crate::parallel;
+use crate::progress::Progress;
 use crate::session::Session;
 use crate::values::{cell, value};
 
@@ -75,9 +72,10 @@ impl Checked {
     fn object(&self) -> Value {
         let Checkup { guarantee, cannot_see, advice, setup, personal_data, preview, .. } = &self.checkup;
         json!({
-        "name": self.name, "status": self.status, "strategy": self.strategy, "guarantee": (self.status == "ok").then_some(guarantee),
-        "cannot_see": cannot_see, "advice": advice, "setup": setup, "personal_data": personal_data, "error": self.error,
-        "contract": preview.as_ref().map(contract_object), "first_rows": preview.as_ref().map(first_rows_object),
+            "name": self.name, "status": self.status, "strategy": self.strategy,
+            "guarantee": (self.status == "ok").then_some(guarantee), "cannot_see": cannot_see, "advice": advice,
+            "setup": setup, "personal_data": personal_data, "error": self.error,
+            "contract": preview.as_ref().map(contract_object), "first_rows": preview.as_ref().map(first_rows_object),
         })
     }
 }

@@ -1,18 +1,16 @@
-use crate::output::shared;
 use std::collections::HashSet;
 use std::path::Path;
-use tidemark_core::definition::NamePattern;
-use tidemark_core::inventory::ListedTable;
 
 use serde_json::json;
-use tidemark_core::definition::{Connection, Engine};
+use tidemark_core::definition::{Connection, Engine, NamePattern};
+use tidemark_core::inventory::ListedTable;
 use tidemark_core::names::{free_name, lake_name};
 use tidemark_core::{Error, Result};
 use tidemark_jobs::commands::remote::RemoteRequest;
 use tidemark_jobs::commands::survey::{Recommendation, Survey, survey};
 
 use crate::deployable::check_deployable;
-use crate::output::{Output, count, printable};
+use crate::output::{Output, count, printable, shared};
 use crate::session::{connect_to_stack, databases};
 
 const MOST_SCHEMAS_NAMED: usize = 8;
@@ -63,8 +61,9 @@ pub async fn init(
         scalar(&source)
     );
 
-    let (selection, tables) = selection(&survey);
-    text += &selection;
+    text += &include_and_exclude(&survey);
+    let (settings, tables) = table_settings(&survey);
+    text += &settings;
     let tables: Vec<_> = tables
         .iter()
         .map(|(entry, it)| json!({"name": format!("{source}.{entry}"), "strategy": it.strategy}))
@@ -96,8 +95,7 @@ fn source_name(connection: &Connection) -> String {
     if name.starts_with(char::is_alphabetic) { lake_name(&name) } else { "db".to_owned() }
 }
 
-/// The keys that say which tables are loaded and how, and each table's name in the lake.
-fn selection(survey: &Survey) -> (String, Vec<(String, &Recommendation)>) {
+fn include_and_exclude(survey: &Survey) -> String {
     let mut schemas: Vec<&str> =
         survey.iter().filter(|(_, it)| it.is_ok()).map(|(table, _)| table.schema.as_str()).collect();
     schemas.sort_unstable();
@@ -125,7 +123,11 @@ fn selection(survey: &Survey) -> (String, Vec<(String, &Recommendation)>) {
     if !exclude.is_empty() {
         text += &format!("    exclude:\n{exclude}");
     }
+    text
+}
 
+/// The keys `defaults` and `tables`, and each table's name in the lake.
+fn table_settings(survey: &Survey) -> (String, Vec<(String, &Recommendation)>) {
     let readable: Vec<(&ListedTable, &Recommendation)> =
         survey.iter().filter_map(|(table, it)| Some((table, it.as_ref().ok()?))).collect();
     // New tables get the defaults too, and must not be only appended to for that.
@@ -134,7 +136,7 @@ fn selection(survey: &Survey) -> (String, Vec<(String, &Recommendation)>) {
     usual.reverse();
     let defaults = usual.into_iter().max_by_key(|(_, tables)| tables.len()).map(|(keys, _)| keys).unwrap_or_default();
     let checking = ["verify: rate(1 day)", "repair: true"].map(str::to_owned);
-    text += &format!("    defaults: {{{}}}\n", [&defaults[..], &checking].concat().join(", "));
+    let mut text = format!("    defaults: {{{}}}\n", [&defaults[..], &checking].concat().join(", "));
 
     let relations = readable.iter().map(|(table, _)| table.relation.as_str()).collect();
     let mut taken = HashSet::new();

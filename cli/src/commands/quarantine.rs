@@ -1,9 +1,7 @@
 use serde_json::json;
 use tidemark_core::Result;
 use tidemark_core::policy::Command;
-use tidemark_core::run::Action;
 use tidemark_jobs::commands::control::execute;
-use tidemark_jobs::commands::drive::Request;
 use tidemark_jobs::commands::quarantine::{Item, list};
 
 use super::run;
@@ -19,8 +17,7 @@ pub async fn quarantine(session: &Session, command: QuarantineCommand, output: O
             execute(&session.context, table, &Command::Retry(files), false)
                 .await
                 .map_err(|error| error.at(&table.name))?;
-            let request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
-            Ok(run::finish(&run::drive(session, table, request, output).await, output))
+            Ok(run::run_one(session, table, run::SYNC, output).await)
         }
     }
 }

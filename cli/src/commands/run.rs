@@ -18,6 +18,7 @@ use crate::session::Session;
 
 /// With more tables than this, those to which nothing happened are only counted.
 const MOST_LISTED: usize = 20;
+pub const SYNC: Request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
 
 pub async fn run(session: &mut Session, arguments: &RunArguments, output: Output) -> Result<bool> {
     Ok(finish(&reports(session, arguments, output).await?, output))
@@ -30,11 +31,8 @@ pub async fn reports(session: &mut Session, arguments: &RunArguments, output: Ou
     for table in tables.iter().filter(|_| arguments.allow_deletes) {
         execute(&session.context, table, &Command::AllowDeletes, false).await.map_err(|error| error.at(&table.name))?;
     }
-    let request = Request {
-        action: Action::Extract,
-        stop_after_raw: arguments.stop_after.is_some(),
-        max_batches: arguments.max_batches,
-    };
+    let request =
+        Request { stop_after_raw: arguments.stop_after.is_some(), max_batches: arguments.max_batches, ..SYNC };
     let progress = Progress::new(&tables, &session.context.meter, output);
     let mut reports = drive_all(session, &tables, request, session.jobs(arguments.jobs), progress).await;
     reports.iter_mut().for_each(|report| report.is_new = found.new.contains(&report.name));
@@ -45,12 +43,12 @@ pub async fn reports(session: &mut Session, arguments: &RunArguments, output: Ou
 }
 
 /// Runs one table, and prints what that did.
-pub async fn drive(session: &Session, table: &Table, request: Request, output: Output) -> Vec<Report> {
+pub async fn run_one(session: &Session, table: &Table, request: Request, output: Output) -> bool {
     let started = Instant::now();
-    let reports =
-        drive_all(session, &[table], request, 1, Progress::new(&[table], &session.context.meter, output)).await;
+    let progress = Progress::new(&[table], &session.context.meter, output);
+    let reports = drive_all(session, &[table], request, 1, progress).await;
     print(&reports, started, output);
-    reports
+    finish(&reports, output)
 }
 
 pub async fn drive_all(
@@ -134,10 +132,9 @@ fn print(reports: &[Report], started: Instant, output: Output) {
             word(report.status),
             what_happened(report)
         ));
-        report
-            .reconciled
-            .iter()
-            .for_each(|reconciled| output.line(printable(&format!("{}: {reconciled}.", report.name))));
+        if let Some(reconciled) = &report.reconciled {
+            output.line(printable(&format!("{}: {reconciled}.", report.name)));
+        }
     }
     if !listed.is_empty() && listed.len() < reports.len() {
         output.line(format!("{} had no changes.", count((reports.len() - listed.len()) as u64, "other table")));
@@ -161,7 +158,7 @@ pub fn what_happened(report: &Report) -> String {
     )
 }
 
-pub fn finish(reports: &[Report], output: Output) -> bool {
+fn finish(reports: &[Report], output: Output) -> bool {
     output.tables(&reports);
     reports.iter().all(|report| matches!(report.status, Status::Ok | Status::Partial | Status::Gone))
 }

@@ -59,7 +59,7 @@ fn cells(table: &str, run: &Run) -> Vec<String> {
 fn describe(run: &Run, receipt: Option<Receipt>) -> Value {
     json!({
         "run": run.number,
-    "run_id": run.run_id,
+        "run_id": run.run_id,
         "action": run.action,
         "outcome": run.outcome,
         "started_at": run.started_at,

@@ -1,5 +1,4 @@
-use std::io::IsTerminal;
-use std::io::{BufWriter, ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind, IsTerminal, Write};
 
 use arrow_array::Array;
 use arrow_schema::{DataType, Schema};
@@ -10,8 +9,7 @@ use tidemark_core::{Error, Result};
 use tidemark_jobs::CuratedTables;
 
 use crate::arguments::Format;
-use crate::output::Output;
-use crate::output::{json_text, printable};
+use crate::output::{Output, json_text, printable};
 use crate::session::Session;
 use crate::values::{cell, csv_field, safe_csv_field, value};
 
@@ -51,6 +49,10 @@ pub async fn show(
     let mut shown = 0;
     let mut has_more = false;
     let is_terminal = std::io::stdout().is_terminal();
+    let csv = |fields: Vec<String>| {
+        let line = fields.join(",");
+        if is_terminal { printable(&line) } else { line }
+    };
     let mut written = stdout.write_all(opening.as_bytes());
     while !has_more
         && written.is_ok()
@@ -60,13 +62,6 @@ pub async fn show(
         for row in 0..rows.num_rows().min(limit - shown) {
             let values: Vec<Value> = rows.columns().iter().map(|column| value(column, row)).collect();
             let object = || Value::from_iter(names.iter().cloned().zip(values.iter().cloned()));
-            let csv = |fields: Vec<String>| {
-                fields
-                    .iter()
-                    .map(|it| if is_terminal { printable(it) } else { it.clone() })
-                    .collect::<Vec<_>>()
-                    .join(",")
-            };
             let is_text = rows.columns().iter().map(|column| column.data_type() == &DataType::Utf8);
             let text = match format {
                 _ if output.json => format!("{}{}", if shown == 0 { "" } else { "," }, json_text(&object())),

@@ -1,4 +1,3 @@
-use crate::output::{self, shared, some_of};
 use futures::{StreamExt, stream};
 use serde_json::json;
 use tidemark_core::Result;
@@ -7,7 +6,7 @@ use tidemark_jobs::commands::status::{BookmarkView, Health, TableStatus};
 use tidemark_runtime::launch;
 
 use crate::arguments::Tables;
-use crate::output::{Output, count, moment, printable, word};
+use crate::output::{self, Output, count, moment, printable, shared, some_of, word};
 use crate::session::Session;
 
 pub const TABLES_AT_ONCE: usize = 16;
@@ -50,7 +49,8 @@ pub async fn status(session: &Session, tables: &Tables, output: Output) -> Resul
     if let Some(letters @ 1..) = dead_letters {
         output.line(format!("The stack has {}. See `tidemark dead-letters list`.", count(letters, "dead letter")));
     }
-    output.object(&json!({"tables": statuses, "jobs": jobs, "dead_letters": dead_letters, "sources": errors.iter().map(|(name, error)| json!({"name": name, "error": error})).collect::<Vec<_>>()}));
+    let sources: Vec<_> = errors.iter().map(|(name, error)| json!({"name": name, "error": error})).collect();
+    output.object(&json!({"tables": statuses, "jobs": jobs, "dead_letters": dead_letters, "sources": sources}));
     Ok(true)
 }
 
@@ -74,14 +74,14 @@ fn notes(table: &TableStatus) -> Vec<String> {
         ([], Some(reconciled)) => Some(format!("at {}, {reconciled}", moment(Some(reconciled.finished_at)))),
         (doubts, _) => Some(format!("it awaits a reconcile, because {}", doubts.join("; "))),
     };
-    let rest = table.next_try_at.map(|next| {
+    let backoff = table.next_try_at.map(|next| {
         format!(
             "it has failed {} times in a row, so its next scheduled run waits until {}",
             table.failures,
             moment(Some(next))
         )
     });
-    [advice, reconcile, rest].into_iter().flatten().collect()
+    [advice, reconcile, backoff].into_iter().flatten().collect()
 }
 
 fn by_urgency(statuses: &[TableStatus]) -> Vec<&TableStatus> {

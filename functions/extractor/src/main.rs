@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 use std::sync::Arc;
-use tidemark_jobs::commands::discover;
 
 use serde_json::{Value, json};
 use tidemark_aws::events::Hint;
@@ -10,8 +9,8 @@ use tidemark_aws::lambda::{Invocation, for_each_hint, serve};
 use tidemark_core::ports::{Job, Task, TaskKind};
 use tidemark_core::{Error, Result};
 use tidemark_expressions::DataFusion;
-use tidemark_jobs::commands::remote;
 use tidemark_jobs::commands::selftest::try_extractors_access;
+use tidemark_jobs::commands::{discover, remote};
 use tidemark_jobs::sync::dispatch::Dispatcher;
 use tidemark_jobs::{Budget, Context, TABLE_ARGUMENT};
 use tidemark_runtime::selftest::Trigger;

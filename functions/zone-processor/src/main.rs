@@ -53,38 +53,7 @@ async fn handle(mut invocation: Invocation) -> Result<Value> {
     let mut reply = Reply::default();
     let mut arrivals = BTreeMap::<TableId, Arrivals>::new();
     for item in events::parse(event)? {
-        let outcome = async {
-            let hint = item.hint?;
-            if let Some((trigger, task)) = selftest_task(&hint, &own_bucket(&processor.invocation.ports)) {
-                let outcome = processor.task(task).await;
-                trigger.leave_note(&processor.context, &outcome).await;
-                return outcome.map(Some);
-            }
-            let (bucket, key) = match hint {
-                Hint::Task(task) => return processor.task(task).await.map(Some),
-                Hint::Object { bucket, key } => (bucket, key),
-                Hint::JobRun { .. } => return Err(Error::invalid("the zone processor takes no events of Glue")),
-            };
-            let ports = &processor.invocation.ports;
-            if let Some((table, batch)) = own_key(ports, &bucket, &key).ok().and_then(layout::parse_manifest) {
-                return processor.task_after(Task::new(&table), Some(batch)).await.map(Some);
-            }
-            let definition = processor.definition().await?;
-            let tables = tables_of_object(definition, &own_bucket(ports), &bucket, &key);
-            for (table, name) in &tables {
-                let arrivals = arrivals.entry(table.id.clone()).or_default();
-                arrivals.names.push(name.clone());
-                arrivals.messages.push(item.message_id.clone());
-            }
-            if launch::note_file(&processor.context, definition, &own_bucket(ports), &bucket, &key).await? {
-                return Ok(tables.is_empty().then(|| json!({"status": "noted", "key": key})));
-            }
-            let is_known = |source: &Connection| matches!(&source.engine, Engine::Files(Location::Bucket { bucket: ours, .. }) if *ours == bucket);
-            if !definition.connections.iter().any(is_known) {
-                own_key(ports, &bucket, &key)?;
-            }
-            Ok(tables.is_empty().then(|| json!({"status": "ignored", "key": key})))
-        };
+        let outcome = async { processor.hint(item.hint?, &item.message_id, &mut arrivals).await };
         if let Some(outcome) = outcome.await.transpose() {
             reply.add(outcome, &[item.message_id]);
         }
@@ -119,6 +88,48 @@ impl Processor {
         Budget::new(&self.context, self.invocation.deadline)
     }
 
+    /// None if it names a table's file, which is added to `arrivals` and answered with the others.
+    async fn hint(
+        &self,
+        hint: Hint,
+        message_id: &Option<String>,
+        arrivals: &mut BTreeMap<TableId, Arrivals>,
+    ) -> Result<Option<Value>> {
+        let ports = &self.invocation.ports;
+        let own_bucket = own_bucket(ports);
+        if let Some((trigger, task)) = selftest_task(&hint, &own_bucket) {
+            let outcome = self.task(task).await;
+            trigger.leave_note(&self.context, &outcome).await;
+            return outcome.map(Some);
+        }
+        let (bucket, key) = match hint {
+            Hint::Task(task) => return self.task(task).await.map(Some),
+            Hint::Object { bucket, key } => (bucket, key),
+            Hint::JobRun { .. } => return Err(Error::invalid("the zone processor takes no events of Glue")),
+        };
+        if let Some((table, batch)) = own_key(ports, &bucket, &key).ok().and_then(layout::parse_manifest) {
+            return self.task_after(Task::new(&table), Some(batch)).await.map(Some);
+        }
+        let definition = self.definition().await?;
+        let tables = tables_of_object(definition, &own_bucket, &bucket, &key);
+        for (table, name) in &tables {
+            let arrivals = arrivals.entry(table.id.clone()).or_default();
+            arrivals.names.push(name.clone());
+            arrivals.messages.push(message_id.clone());
+        }
+        if launch::note_file(&self.context, definition, &own_bucket, &bucket, &key).await? {
+            return Ok(tables.is_empty().then(|| json!({"status": "noted", "key": key})));
+        }
+        let is_known = |source: &Connection| match &source.engine {
+            Engine::Files(Location::Bucket { bucket: ours, .. }) => *ours == bucket,
+            _ => false,
+        };
+        if !definition.connections.iter().any(is_known) {
+            own_key(ports, &bucket, &key)?;
+        }
+        Ok(tables.is_empty().then(|| json!({"status": "ignored", "key": key})))
+    }
+
     async fn task(&self, task: Task) -> Result<Value> {
         self.task_after(task, None).await
     }
@@ -132,12 +143,12 @@ impl Processor {
                 false => self.definition().await?,
             };
             let table = definition.table(&task.table).ok_or_else(|| Error::stopped("it is not in the definition"))?;
-            let TaskKind::Files(look) = task.kind.clone() else {
+            let TaskKind::Files(search) = task.kind.clone() else {
                 let waiting = process::handle(context, table, &task, published, &self.budget()).await?;
                 return Ok(json!({"name": task.table, "status": "ok", "batches_waiting": waiting}));
             };
 
-            let run = Ingester { context, table }.handle(look, task.hop, &self.budget()).await?;
+            let run = Ingester { context, table }.handle(search, task.hop, &self.budget()).await?;
             Ok(run.map_or_else(|| json!({"name": table.name, "status": "queued"}), |run| summary(&table.name, &run)))
         };
         work.await.map_err(|error: Error| error.at(&task.table))

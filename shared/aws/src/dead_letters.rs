@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use aws_config::SdkConfig;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tidemark_core::ports::Job;
@@ -56,14 +57,17 @@ impl DeadLetters {
         Self { client: Client::new(config, SQS), stack: stack.clone() }
     }
 
+    async fn call<T: DeserializeOwned>(&self, action: &'static str, input: Value, doing: String) -> Result<T> {
+        self.client.call(action, input).await.map_err(|error| explain(doing, error))
+    }
+
     /// SQS's estimate.
     pub async fn count(&self) -> Result<u64> {
         let mut count = 0;
         let name = "ApproximateNumberOfMessages";
         for (_, _, url) in &self.stack.dead_letter_queues {
-            let reply =
-                self.client.call("GetQueueAttributes", json!({"QueueUrl": url, "AttributeNames": [name]})).await;
-            let reply: Value = reply.map_err(|error| explain(format!("look at {url}"), error))?;
+            let input = json!({"QueueUrl": url, "AttributeNames": [name]});
+            let reply: Value = self.call("GetQueueAttributes", input, format!("look at {url}")).await?;
             count += reply["Attributes"][name].as_str().and_then(|count| count.parse().ok()).unwrap_or(0);
         }
         Ok(count)
@@ -75,8 +79,7 @@ impl DeadLetters {
         for (queue, job, url) in &self.stack.dead_letter_queues {
             for message in self.receive(url, limit).await? {
                 let input = json!({"QueueUrl": url, "ReceiptHandle": message.receipt_handle, "VisibilityTimeout": 0});
-                let reply = self.client.call::<Value>("ChangeMessageVisibility", input).await;
-                reply.map_err(|error| explain(format!("put a message back in {url}"), error))?;
+                self.call::<Value>("ChangeMessageVisibility", input, format!("put a message back in {url}")).await?;
                 letters.push(DeadLetter::new(queue, *job, message));
             }
         }
@@ -92,22 +95,14 @@ impl DeadLetters {
                 let receipt = message.receipt_handle.clone();
                 let letter = DeadLetter::new(queue, *job, message);
                 if let Some(to) = letter.job.map(|job| self.stack.queue(job)) {
-                    let reply = self
-                        .client
-                        .call::<Value>("SendMessage", json!({"QueueUrl": to, "MessageBody": letter.body}))
-                        .await;
-                    reply.map_err(|error| explain(format!("send to {to}"), error))?;
-                }
-                if letter.job.is_some() {
+                    let input = json!({"QueueUrl": to, "MessageBody": letter.body});
+                    self.call::<Value>("SendMessage", input, format!("send to {to}")).await?;
                     sent += 1;
                 } else {
                     dropped += 1;
                 }
-                let reply = self
-                    .client
-                    .call::<Value>("DeleteMessage", json!({"QueueUrl": url, "ReceiptHandle": receipt}))
-                    .await;
-                reply.map_err(|error| explain(format!("delete from {url}"), error))?;
+                let input = json!({"QueueUrl": url, "ReceiptHandle": receipt});
+                self.call::<Value>("DeleteMessage", input, format!("delete from {url}")).await?;
             }
         }
         Ok((sent, dropped))
@@ -125,8 +120,7 @@ impl DeadLetters {
                 "MessageSystemAttributeNames": ["SentTimestamp"],
                 "MaxNumberOfMessages": (limit - messages.len()).min(10),
             });
-            let reply = self.client.call::<Received>("ReceiveMessage", input).await;
-            let mut more = reply.map_err(|error| explain(format!("read {url}"), error))?.messages;
+            let mut more = self.call::<Received>("ReceiveMessage", input, format!("read {url}")).await?.messages;
             more.retain(|message| met.insert(message.message_id.clone()));
             if more.is_empty() {
                 break;

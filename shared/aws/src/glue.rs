@@ -13,6 +13,7 @@ use crate::errors::{explain, malformed};
 
 const PARTITIONS_IN_A_REQUEST: usize = 100;
 const LONGEST_COMMENT: usize = 255;
+const NOT_FOUND: &str = "EntityNotFoundException";
 
 /// Each zone is the database `<prefix>_<zone>`.
 pub struct GlueCatalog {
@@ -27,15 +28,15 @@ impl GlueCatalog {
         Self { client: Client::new(config), prefix: prefix.to_owned(), latest: Mutex::default() }
     }
 
-    pub(crate) fn database(&self, zone: Zone) -> String {
+    pub fn database(&self, zone: Zone) -> String {
         format!("{}_{}", self.prefix, zone.name())
     }
 
     /// A stack's are made by its template.
-    pub(crate) async fn ensure_database(&self, zone: Zone) -> Result<()> {
+    pub async fn ensure_database(&self, zone: Zone) -> Result<()> {
         let name = self.database(zone);
         match self.client.get_database().name(&name).send().await {
-            Err(error) if error.code() == Some("EntityNotFoundException") => {}
+            Err(error) if error.code() == Some(NOT_FOUND) => {}
             found => return found.map(drop).map_err(|error| explain(format!("read the Glue database {name}"), error)),
         }
         let input = DatabaseInput::builder().name(&name).build().map_err(malformed)?;
@@ -60,7 +61,7 @@ impl GlueCatalog {
     async fn fetch(&self, zone: Zone, name: &str) -> Result<Option<Table>> {
         match self.client.get_table().database_name(self.database(zone)).name(name).send().await {
             Ok(reply) => Ok(reply.table),
-            Err(error) if error.code() == Some("EntityNotFoundException") => Ok(None),
+            Err(error) if error.code() == Some(NOT_FOUND) => Ok(None),
             Err(error) => Err(explain(format!("read the Glue table {}.{name}", self.database(zone)), error)),
         }
     }
@@ -110,14 +111,14 @@ impl Catalog for GlueCatalog {
         // Archived versions count towards a quota, which a commit a minute would reach in ten weeks.
         match request.version_id(version).skip_archive(true).send().await {
             Ok(_) => Ok(true),
-            Err(error) if is_conflict(error.code()) || error.code() == Some("EntityNotFoundException") => Ok(false),
+            Err(error) if is_conflict(error.code()) || error.code() == Some(NOT_FOUND) => Ok(false),
             Err(error) => Err(explain(doing, error)),
         }
     }
 
     async fn remove(&self, zone: Zone, name: &str) -> Result<()> {
         match self.client.delete_table().database_name(self.database(zone)).name(name).send().await {
-            Err(error) if error.code() != Some("EntityNotFoundException") => {
+            Err(error) if error.code() != Some(NOT_FOUND) => {
                 Err(explain(format!("remove the Glue table {}.{name}", self.database(zone)), error))
             }
             _ => Ok(()),
@@ -127,7 +128,7 @@ impl Catalog for GlueCatalog {
     async fn remove_partition(&self, name: &str, value: &str) -> Result<()> {
         let request = self.client.delete_partition().database_name(self.database(Zone::Raw)).table_name(name);
         match request.partition_values(value).send().await {
-            Err(error) if error.code() != Some("EntityNotFoundException") => {
+            Err(error) if error.code() != Some(NOT_FOUND) => {
                 Err(explain(format!("remove a partition of the Glue table {}.{name}", self.database(Zone::Raw)), error))
             }
             _ => Ok(()),
@@ -137,11 +138,9 @@ impl Catalog for GlueCatalog {
     async fn add_partitions(&self, name: &str, partitions: &[Partition]) -> Result<()> {
         let doing = || format!("add partitions to the Glue table {}.{name}", self.database(Zone::Raw));
         let input = |partition: &Partition| {
-            let location = Some(partition.location.clone());
-            let columns = Some(to_glue(&partition.columns)?);
             let mut storage = blank_storage(Zone::Raw);
-            storage.location = location;
-            storage.columns = columns;
+            storage.location = Some(partition.location.clone());
+            storage.columns = Some(to_glue(&partition.columns)?);
             Ok(PartitionInput::builder().values(&partition.value).storage_descriptor(storage).build())
         };
         for some in partitions.chunks(PARTITIONS_IN_A_REQUEST) {
@@ -192,15 +191,11 @@ fn blank_storage(zone: Zone) -> StorageDescriptor {
 
 fn to_glue(columns: &[CatalogColumn]) -> Result<Vec<Column>> {
     let convert = |column: &CatalogColumn| {
+        let fitted = |comment: &String| comment.replace(char::is_control, " ").chars().take(LONGEST_COMMENT).collect();
         Column::builder()
             .name(&column.name)
             .r#type(&column.hive_type)
-            .set_comment(
-                column
-                    .comment
-                    .as_ref()
-                    .map(|comment| comment.replace(char::is_control, " ").chars().take(LONGEST_COMMENT).collect()),
-            )
+            .set_comment(column.comment.as_ref().map(fitted))
             .set_parameters((!column.parameters.is_empty()).then(|| column.parameters.clone().into_iter().collect()))
             .build()
             .map_err(malformed)

@@ -28,13 +28,9 @@ use std::time::Duration;
 pub use account::Account;
 pub use aws_config::SdkConfig;
 pub use bucket_lake::S3Lake;
-pub use dead_letters::{DeadLetter, DeadLetters};
-pub use dynamodb::DynamoState;
-pub use glue::GlueCatalog;
+pub use dead_letters::DeadLetters;
 pub use inbox::S3Inboxes;
 pub use rest::RestCatalogs;
-pub use s3::S3Objects;
-pub use sqs::SqsQueues;
 pub use stack::Stack;
 
 /// Credentials and the region, from the SDK's usual places.

@@ -6,9 +6,13 @@ use aws_config::SdkConfig;
 use tidemark_core::ports::{Ports, Services, SystemClock, Zone};
 
 use crate::athena::Workgroup;
+use crate::dynamodb::DynamoState;
 use crate::eventbridge::EventBridge;
+use crate::glue::GlueCatalog;
 use crate::glue_jobs::Jobs;
-use crate::{Account, DynamoState, GlueCatalog, RestCatalogs, S3Inboxes, S3Objects, SqsQueues, Stack};
+use crate::s3::S3Objects;
+use crate::sqs::SqsQueues;
+use crate::{Account, RestCatalogs, S3Inboxes, Stack};
 
 impl Stack {
     pub fn ports(&self, config: &SdkConfig) -> Ports {

@@ -25,17 +25,17 @@ pub struct S3Objects {
 }
 
 /// What must hold of an object for a write to replace it.
-pub(crate) enum Condition {
+pub enum Condition {
     None,
     Absent,
     ETag(String),
 }
 
-pub(crate) fn client(config: &SdkConfig) -> Client {
+pub fn client(config: &SdkConfig) -> Client {
     Client::from_conf(client_settings(config).build())
 }
 
-pub(crate) fn client_settings(config: &SdkConfig) -> aws_sdk_s3::config::Builder {
+pub fn client_settings(config: &SdkConfig) -> aws_sdk_s3::config::Builder {
     // An emulator's host name has no subdomain for each bucket.
     aws_sdk_s3::config::Builder::from(config).force_path_style(custom_endpoint(config, "S3").is_some())
 }
@@ -45,11 +45,11 @@ impl S3Objects {
         Self::with_client(client(config), bucket)
     }
 
-    pub(crate) fn with_client(client: Client, bucket: &str) -> Self {
+    pub fn with_client(client: Client, bucket: &str) -> Self {
         Self { client, bucket: bucket.to_owned(), prefix: String::new() }
     }
 
-    pub(crate) fn below(self, prefix: &str) -> Self {
+    pub fn below(self, prefix: &str) -> Self {
         Self { prefix: prefix.to_owned(), ..self }
     }
 
@@ -58,7 +58,7 @@ impl S3Objects {
     }
 
     /// With its ETag.
-    pub(crate) async fn fetch(&self, key: &str, range: Option<String>) -> Result<Option<(Bytes, String)>> {
+    pub async fn fetch(&self, key: &str, range: Option<String>) -> Result<Option<(Bytes, String)>> {
         let doing = || format!("read {}", self.url(key));
         match self.client.get_object().bucket(&self.bucket).key(self.whole_key(key)).set_range(range).send().await {
             Ok(reply) => match reply.body.collect().await {
@@ -71,7 +71,7 @@ impl S3Objects {
     }
 
     /// False if the condition does not hold, which may be the work of this very call, retried.
-    pub(crate) async fn store(&self, key: &str, body: Bytes, condition: Condition) -> Result<bool> {
+    pub async fn store(&self, key: &str, body: Bytes, condition: Condition) -> Result<bool> {
         const MOST_RACES: u32 = 6;
         let (if_none_match, if_match) = match condition {
             Condition::None => (None, None),

@@ -3,7 +3,7 @@ use rusqlite::OptionalExtension;
 use tidemark_core::ports::{Catalog, CatalogEntry, CatalogTable, Partition, Zone, unique_id};
 use tidemark_core::{Result, stored};
 
-use crate::Database;
+use crate::database::Database;
 
 #[async_trait]
 impl Catalog for Database {

@@ -11,7 +11,7 @@ use tidemark_core::ports::unique_id;
 use tidemark_core::stored::{FORMAT_VERSION, check_version};
 use tidemark_core::{Error, Result};
 
-use crate::Folder;
+use crate::folder::Folder;
 use crate::io::{blocking, io_failure, lock};
 use crate::records::Write;
 
@@ -24,8 +24,8 @@ pub struct Database {
     root: PathBuf,
     path: PathBuf,
     connection: Arc<Mutex<Connection>>,
-    pub(crate) writes: Arc<Mutex<Vec<Write>>>,
-    pub(crate) holder: String,
+    pub writes: Arc<Mutex<Vec<Write>>>,
+    pub holder: String,
     /// The system releases it when the process ends, however it ends. That is what ends the process's leases.
     _lock: File,
 }
@@ -60,7 +60,7 @@ impl Database {
             transaction.execute_batch(&format!("{SCHEMA} PRAGMA user_version = {FORMAT_VERSION};")).map_err(failure)?;
         }
         let holder = unique_id();
-        let lock = enlist(&processes(&root), &holder).map_err(|error| io_failure(&root, error))?;
+        let lock = register_process(&processes(&root), &holder).map_err(|error| io_failure(&root, error))?;
         transaction.commit().map_err(failure)?;
         let connection = Arc::new(Mutex::new(connection));
         Ok(Self { root, path, connection, writes: Arc::default(), holder, _lock: lock })
@@ -71,11 +71,11 @@ impl Database {
         Folder::new(self.root.clone(), processes(&self.root).join(&self.holder))
     }
 
-    pub(crate) fn process_has_ended(&self, holder: &str) -> bool {
+    pub fn process_has_ended(&self, holder: &str) -> bool {
         has_ended(&processes(&self.root).join(holder))
     }
 
-    pub(crate) async fn with<T: Send + 'static>(
+    pub async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -85,7 +85,7 @@ impl Database {
     }
 
     /// A short read takes less time than handing it to another thread, unless the connection is busy.
-    pub(crate) async fn read<T: Send + 'static>(
+    pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -95,7 +95,7 @@ impl Database {
         self.with(work).await
     }
 
-    pub(crate) fn failure(&self, error: impl std::fmt::Display) -> Error {
+    pub fn failure(&self, error: impl std::fmt::Display) -> Error {
         io_failure(&self.path, error)
     }
 }
@@ -105,7 +105,7 @@ fn processes(root: &Path) -> PathBuf {
 }
 
 /// Removes what ended processes left, and makes and locks a folder for this one.
-fn enlist(processes: &Path, holder: &str) -> io::Result<File> {
+fn register_process(processes: &Path, holder: &str) -> io::Result<File> {
     for folder in fs::read_dir(processes)?.flatten().map(|entry| entry.path()).filter(|folder| has_ended(folder)) {
         // Another user's folder may not be ours to remove, and does no harm.
         let _ = fs::remove_dir_all(folder);

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use tidemark_core::ports::{ObjectStore, Upload, missing_object};
 use tidemark_core::{Error, Result, Timestamp};
 
-use crate::io::{blocking, io_failure};
+use crate::io::{blocking, io_failure, unless_missing};
 
 /// Reading so little takes less time than handing it to another thread.
 const SMALL_FILE_BYTES: u64 = 64 << 10;
@@ -66,10 +66,6 @@ fn publish(file: NamedTempFile, path: &Path, replace: bool) -> io::Result<bool> 
         folder.ancestors().take(new_folders + 1).try_for_each(|folder| File::open(folder)?.sync_all())?;
     }
     Ok(true)
-}
-
-pub(crate) fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    outcome.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
 fn walk(folder: &Path, key: &str, keys: &mut Vec<(String, Timestamp)>) -> io::Result<()> {

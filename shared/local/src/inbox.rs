@@ -14,8 +14,7 @@ use tidemark_core::definition::Location;
 use tidemark_core::ports::{FileInfo, Inbox, Inboxes};
 use tidemark_core::{Error, Result, Timestamp};
 
-use crate::folder::unless_missing;
-use crate::io::blocking;
+use crate::io::{blocking, unless_missing};
 
 /// Opens folders, and leaves any other place to `elsewhere`.
 #[derive(Default)]

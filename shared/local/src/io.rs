@@ -1,5 +1,6 @@
 //! What the adapters share for work on the disk.
 
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -13,6 +14,10 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 
 pub fn io_failure(path: &Path, error: impl std::fmt::Display) -> Error {
     Error::stopped(format!("{}: {error}", path.display())).remedy("Check the lake's permissions and the free space.")
+}
+
+pub fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    outcome.map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -12,8 +12,7 @@ mod state;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use database::Database;
-pub use folder::Folder;
+use database::Database;
 pub use inbox::Folders;
 pub use queue::MemoryQueue;
 use tidemark_core::Result;

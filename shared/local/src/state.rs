@@ -3,7 +3,7 @@ use tidemark_core::ports::{Expect, Record, StateStore};
 use tidemark_core::{Result, TableId};
 use tokio::sync::oneshot;
 
-use crate::Database;
+use crate::database::Database;
 use crate::io::lock;
 use crate::records::{self, Write, commit_all, record};
 

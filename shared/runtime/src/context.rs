@@ -138,7 +138,7 @@ impl Context {
         Self { run_id: run_id.filter(|id| is_id(id)).map_or_else(unique_id, str::to_owned), ..self.clone() }
     }
 
-    /// The same, with these records read in one call. See [`ReadAhead`] for the work that this suits.
+    /// The same, with these records read in one call. See `ReadAhead` for the work that this suits.
     pub async fn reading_ahead(&self, keys: Vec<(TableId, String)>, absent: Absent) -> Self {
         Self { state: Arc::new(ReadAhead::new(self.state.clone(), keys, absent).await), ..self.clone() }
     }

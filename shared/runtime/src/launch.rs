@@ -40,10 +40,10 @@ async fn update(context: &Context, job: &EtlJob, change: impl Fn(&mut Launch)) -
             found.as_ref().map(|it| context.records(&job.id).decode(it)).transpose()?.unwrap_or_default();
         let mut launch = before.clone();
         change(&mut launch);
-        let write = [(record(LAUNCH, &launch)?, Expect::unchanged(found.map(|found| found.version)))];
         if launch == before {
             return Ok(launch);
         }
+        let write = [(record(LAUNCH, &launch)?, Expect::unchanged(found.map(|found| found.version)))];
         let is_written = context.state.write(&job.id, &write).await?;
         if is_written {
             return Ok(launch);
@@ -84,7 +84,7 @@ pub async fn note_file(
 }
 
 /// Returns whether it started a run.
-pub async fn start_if_due(context: &Context, job: &EtlJob) -> Result<bool> {
+pub(crate) async fn start_if_due(context: &Context, job: &EtlJob) -> Result<bool> {
     let mut visible = BTreeMap::new();
     for table in &job.after {
         visible.insert(table.clone(), context.records(table).curated().await?.visible);

@@ -18,7 +18,7 @@ pub enum Absent {
 }
 
 /// Each record is given out once, as it was when it was read. So this is only for work that a stale record cannot harm.
-pub struct ReadAhead {
+pub(crate) struct ReadAhead {
     store: Arc<dyn StateStore>,
     records: Mutex<HashMap<Key, Option<Record>>>,
 }

@@ -90,7 +90,7 @@ impl Records<'_> {
         stored::decode(record.body.as_bytes(), format!("the table's `{}` record", record.key), self.rebuild_remedy())
     }
 
-    pub fn rebuild_remedy(&self) -> String {
+    pub(crate) fn rebuild_remedy(&self) -> String {
         format!("Run `tidemark bookmark rebuild {}` to recover it from the lake's manifests.", self.table)
     }
 }

@@ -3,8 +3,7 @@
 use chrono::TimeDelta;
 use futures::{FutureExt, StreamExt, stream};
 use serde::Serialize;
-use tidemark_core::definition::Included;
-use tidemark_core::definition::{Definition, Table};
+use tidemark_core::definition::{Definition, Included, Table};
 use tidemark_core::health::Failures;
 use tidemark_core::metric::Metric;
 use tidemark_core::policy::Reader;
@@ -43,7 +42,8 @@ struct Visit {
 }
 
 pub async fn tick(context: &Context, definition: Option<&Definition>) -> Tick {
-    let (tables, jobs) = definition.map_or((&[][..], &[][..]), |it| (&it.tables, &it.jobs));
+    let tables = definition.map_or(&[][..], |it| &it.tables);
+    let jobs = definition.map_or(&[][..], |it| &it.jobs);
     let keys = tables
         .iter()
         .flat_map(|table| [STATE, SCHEDULE, CURATED, REGISTERED].map(|key| (table.id.clone(), key.to_owned())));
@@ -73,9 +73,9 @@ pub async fn tick(context: &Context, definition: Option<&Definition>) -> Tick {
         .map(|it| (TableId::of_inventory(&it.connection.source), it))
         .collect();
     for (id, included) in &listings {
-        let order = Some((Job::Extract, Task::new(id)));
+        let work = Some((Job::Extract, Task::new(id)));
         failures.extend(
-            queue_if_due(context, id, included.schedule.as_ref(), &[], order).await.err().map(|error| (id, error)),
+            queue_if_due(context, id, included.schedule.as_ref(), &[], work).await.err().map(|error| (id, error)),
         );
     }
     for job in jobs {
@@ -88,7 +88,8 @@ pub async fn tick(context: &Context, definition: Option<&Definition>) -> Tick {
         tracing::error!(%table, %error, "it could not be scheduled");
         tick.failed.push(table.clone());
     }
-    let [stale, failed] = [&tick.stale, &tick.failed].map(|tables| tables.len() as f64);
+    let stale = tick.stale.len() as f64;
+    let failed = tick.failed.len() as f64;
     context.measure(None, &[(Metric::SchedulerTicks, 1.0), (Metric::StaleTables, stale), (Metric::Failures, failed)]);
     tick
 }
@@ -122,7 +123,7 @@ async fn queue(context: &Context, job: Job, task: Task) -> Result<()> {
     context.queue.send(job, &Task { run_id: Some(run_id), ..task }).await
 }
 
-fn is_resting(context: &Context, failures: Failures) -> bool {
+fn is_backing_off(context: &Context, failures: Failures) -> bool {
     failures.pause_end(context.limits.longest_pause).is_some_and(|end| context.clock.now() < end)
 }
 
@@ -135,14 +136,14 @@ async fn visit(context: &Context, tables: &[Table], table: &Table, found: &mut V
         let shares_its_log = |it: &&Table| it.strategy.reads_log() && it.id.source() == table.id.source();
         tables.iter().find(shares_its_log).is_some_and(|first| first.id == table.id)
     } else {
-        !is_resting(context, health.failures)
+        !is_backing_off(context, health.failures)
     };
     if may_queue {
-        let mut order = task_to_read(table, FileSearch::Sweep);
-        if let Some((_, task)) = order.as_mut().filter(|_| table.strategy.reads_log()) {
+        let mut work = task_to_read(table, FileSearch::Sweep);
+        if let Some((_, task)) = work.as_mut().filter(|_| table.strategy.reads_log()) {
             task.table = TableId::of_log(table.id.source());
         }
-        found.is_queued = queue_if_due(context, &table.id, table.schedule.as_ref(), &table.after, order).await?;
+        found.is_queued = queue_if_due(context, &table.id, table.schedule.as_ref(), &table.after, work).await?;
     }
     match state? {
         Some(state) => sweep(context, table, &state, found).await,
@@ -156,7 +157,7 @@ async fn queue_if_due(
     id: &TableId,
     schedule: Option<&Schedule>,
     after: &[TableId],
-    order: Option<(Job, Task)>,
+    work: Option<(Job, Task)>,
 ) -> Result<bool> {
     if schedule.is_none() && after.is_empty() {
         return Ok(false);
@@ -174,7 +175,7 @@ async fn queue_if_due(
         }
     };
     // Queued before it is recorded: a crash between the two then costs an idle run, and not a missed one.
-    if let Some((job, task)) = order.filter(|_| is_due) {
+    if let Some((job, task)) = work.filter(|_| is_due) {
         queue(context, job, task).await?;
     }
     if let Some(handled_until) = until.filter(|_| is_due || handled.is_none()) {
@@ -188,7 +189,7 @@ pub async fn last_load_of_all(context: &Context, tables: &[TableId]) -> Result<O
     let mut times = Vec::new();
     for table in tables {
         let records = context.records(table);
-        let state = context.records(table).state().await?.unwrap_or_default();
+        let state = records.state().await?.unwrap_or_default();
         match state.health.completed_at {
             Some(time) if records.curated().await?.sequence >= state.sequence => times.push(time),
             _ => return Ok(None),
@@ -216,7 +217,8 @@ async fn sweep(context: &Context, table: &Table, state: &TableState, found: &mut
         }
     }
     let has_backlog = table.strategy.reader() == Reader::Stream && state.health.has_unfinished_arrival;
-    if has_backlog && !is_held(context, state.lease.as_ref()).await? && !is_resting(context, state.health.failures) {
+    if has_backlog && !is_held(context, state.lease.as_ref()).await? && !is_backing_off(context, state.health.failures)
+    {
         jobs.push((Job::Process, Task::of_kind(&table.id, TaskKind::Files(FileSearch::Sweep))));
     }
     let is_rebuilding = state.sync_state.overrides.rebuilt_by > curated.rebuilt_by || must_move;
@@ -231,7 +233,7 @@ async fn sweep(context: &Context, table: &Table, state: &TableState, found: &mut
             is_due |= waited > GRACE;
             found.is_stale |= job == Job::Process && waited > LONGEST_WAIT && !is_rebuilding;
         }
-        if is_due && !(job == Job::Process && is_resting(context, curated.failures)) {
+        if is_due && !(job == Job::Process && is_backing_off(context, curated.failures)) {
             jobs.push((job, Task::new(&table.id)));
         }
     }

@@ -75,7 +75,7 @@ pub struct TickRequest {
     pub until: Timestamp,
 }
 
-pub async fn answer_tick(context: &Context) {
+pub(crate) async fn answer_tick(context: &Context) {
     let id = table();
     let records = context.records(&id);
     let outcome = match records.get::<TickRequest>(TICK_REQUEST).await {

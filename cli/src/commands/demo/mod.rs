@@ -49,7 +49,8 @@ pub async fn demo(folder: &Path, output: Output) -> Result<bool> {
         ));
         output.line(format!("  SELECT * FROM {scan};"));
     }
-    output.object(&json!({"config": config.to_string(), "runs": runs.iter().map(|tables| json!({"tables": tables})).collect::<Vec<_>>()}));
+    let objects: Vec<_> = runs.iter().map(|tables| json!({"tables": tables})).collect();
+    output.object(&json!({"config": config.to_string(), "runs": objects}));
     Ok(runs.iter().flatten().all(|report| report.status == Status::Ok))
 }
 

@@ -22,8 +22,8 @@ pub struct History<'a> {
 impl<'a> History<'a> {
     /// What cannot be read is left out. The table's status says why.
     pub async fn read(context: &Context, table: &'a Table) -> Self {
-        let (runs, receipts, schema_changes, columns) = Default::default();
-        let mut history = Self { table, runs, receipts, schema_changes, columns };
+        let mut history =
+            Self { table, runs: Vec::new(), receipts: Vec::new(), schema_changes: Vec::new(), columns: Vec::new() };
         let _ = history.fill(context).await;
         history
     }

@@ -1,4 +1,5 @@
-//! One HTML page, which needs no other file, and a script only to search and sort. It shows no value from any row but a bookmark's or a key's.
+//! One HTML page, which needs no other file, and a script only to search and sort.
+//! It shows no value from any row but a bookmark's or a key's.
 
 mod chart;
 mod graph;

@@ -9,10 +9,9 @@ use tidemark_core::definition::{Engine, Table};
 use tidemark_core::policy::Reader;
 use tidemark_core::{Result, TableId};
 use tidemark_jobs::Context;
-use tidemark_jobs::commands::report::Status;
 use tokio::time::Instant;
 
-use super::watcher::{Watcher, retry_pause};
+use super::watcher::{Watcher, needs_retry, retry_pause};
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 /// Listing takes no more than one part in this many of the time, however large the inbox.
@@ -46,7 +45,7 @@ pub async fn follow(watcher: &Watcher) {
         for report in watcher.run(session, &due).await {
             let table = due.iter().find(|table| table.name == report.name);
             if let Some(inbox) = table.and_then(|table| inboxes.get_mut(&table.id)) {
-                inbox.note_run(matches!(report.status, Status::Failed | Status::Busy));
+                inbox.note_run(needs_retry(&report));
             }
         }
         if !watcher.pause(pause).await {

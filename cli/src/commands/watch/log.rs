@@ -7,10 +7,9 @@ use tidemark_core::definition::{Connection, Table};
 use tidemark_core::{Result, TableId};
 use tidemark_jobs::commands::drive::Start;
 use tidemark_jobs::commands::follow::LogFollower;
-use tidemark_jobs::commands::report::Status;
 
-use super::watcher::{SYNC, Watcher, retry_pause};
-use crate::commands::run::{drive_wave, starts};
+use super::watcher::{Watcher, needs_retry, retry_pause};
+use crate::commands::run::{SYNC, drive_wave, starts};
 use crate::progress::Progress;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
@@ -70,10 +69,11 @@ impl Reader<'_> {
             tables.into_iter().zip(starts).filter(|(table, start)| is_due(table, start)).unzip();
         let reports = drive_wave(session, &due, &starts, SYNC, watcher.jobs, &mut Progress::hidden(&context.meter));
         for (table, report) in due.iter().zip(&reports) {
-            match report.status {
-                Status::Failed | Status::Busy => failed_at.insert(table.id.clone(), Instant::now()),
-                _ => failed_at.remove(&table.id),
-            };
+            if needs_retry(report) {
+                failed_at.insert(table.id.clone(), Instant::now());
+            } else {
+                failed_at.remove(&table.id);
+            }
         }
         watcher.journal.note_reports(&reports);
         Ok(true)

@@ -7,11 +7,10 @@ use tidemark_core::definition::Table;
 use tidemark_core::policy::Reader;
 use tidemark_core::{TableId, Timestamp};
 use tidemark_jobs::Context;
-use tidemark_jobs::commands::report::Status;
 use tidemark_runtime::schedule::last_load_of_all;
 use tokio::time::Instant;
 
-use super::watcher::{Watcher, retry_pause};
+use super::watcher::{Watcher, needs_retry, retry_pause};
 use crate::output::some_of;
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
@@ -48,7 +47,7 @@ pub async fn follow(watcher: &Watcher) {
         }
         for report in watcher.run(session, &due).await {
             let Some(table) = due.iter().find(|table| table.name == report.name) else { continue };
-            let has_failed = matches!(report.status, Status::Failed | Status::Busy);
+            let has_failed = needs_retry(&report);
             let failures = if has_failed { last_runs.get(&table.id).map_or(0, |last| last.failures) + 1 } else { 0 };
             let retry_at = has_failed.then(|| Instant::now() + retry_pause(failures, LONGEST_RETRY_PAUSE));
             // One that comes `after` others of this round began later than they ended.

@@ -5,18 +5,14 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use tidemark_core::definition::Table;
-use tidemark_core::run::Action;
-use tidemark_jobs::commands::drive::Request;
-use tidemark_jobs::commands::report::Report;
+use tidemark_jobs::commands::report::{Report, Status};
 use tokio::time::{sleep, timeout};
 
 use super::journal::Journal;
-use crate::commands::run::drive_all;
+use crate::commands::run::{SYNC, drive_all};
 use crate::output::Output;
 use crate::progress::Progress;
 use crate::session::Session;
-
-pub const SYNC: Request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
 
 pub struct Watcher {
     /// Replaced when `include` finds other tables.
@@ -81,6 +77,10 @@ impl Watcher {
     pub fn has_crashed(&self) -> bool {
         self.has_crashed.load(Ordering::Relaxed)
     }
+}
+
+pub fn needs_retry(report: &Report) -> bool {
+    matches!(report.status, Status::Failed | Status::Busy)
 }
 
 /// After this many failures in a row.

@@ -10,8 +10,8 @@ use tidemark_core::ports::{Catalog, CatalogEntry, CatalogTable, ObjectStore, Par
 use tidemark_core::{Error, Result, stored};
 
 use super::presence::Presence;
-use crate::s3::Condition;
-use crate::{GlueCatalog, S3Objects};
+use crate::glue::GlueCatalog;
+use crate::s3::{Condition, S3Objects};
 
 const MOST_CONFLICTS: u32 = 5;
 

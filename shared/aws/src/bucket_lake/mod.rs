@@ -15,7 +15,8 @@ use tidemark_core::Result;
 use tidemark_core::definition::BucketLake;
 use tidemark_core::ports::{Catalog, ObjectStore, StateStore};
 
-use crate::{GlueCatalog, S3Objects};
+use crate::glue::GlueCatalog;
+use crate::s3::S3Objects;
 
 pub struct S3Lake {
     pub objects: Arc<dyn ObjectStore>,

@@ -14,8 +14,7 @@ use tidemark_core::{Error, Result, Timestamp, stored};
 use tokio::sync::OnceCell;
 use tokio::task::AbortHandle;
 
-use crate::S3Objects;
-use crate::s3::Condition;
+use crate::s3::{Condition, S3Objects};
 
 const FOLDER: &str = "state/_processes";
 const BETWEEN_HEARTBEATS: Duration = Duration::from_secs(10);

@@ -10,12 +10,12 @@ use tidemark_core::{Error, Result, TableId, stored};
 
 use super::head::{Head, Page, PageRef, Records, Stored};
 use super::presence::Presence;
-use crate::S3Objects;
 use crate::errors::pause;
-use crate::s3::Condition;
+use crate::s3::{Condition, S3Objects};
 
 const MOST_ATTEMPTS: u32 = 20;
-const LONGEST_PAUSE: u32 = 5;
+/// How many times the pause between attempts doubles.
+const MOST_DOUBLINGS: u32 = 5;
 const READS_AT_ONCE: usize = 16;
 
 pub struct S3State {
@@ -46,16 +46,12 @@ fn record((key, Stored { version, body }): (String, Stored)) -> Record {
 }
 
 impl S3State {
-    async fn persevere<T, Work: Future<Output = Attempt<T>>>(
-        &self,
-        table: &TableId,
-        work: impl Fn() -> Work,
-    ) -> Result<T> {
+    async fn retry<T, Work: Future<Output = Attempt<T>>>(&self, table: &TableId, work: impl Fn() -> Work) -> Result<T> {
         for attempt in 0..MOST_ATTEMPTS {
             if let Some(outcome) = work().await? {
                 return Ok(outcome);
             }
-            pause(attempt.min(LONGEST_PAUSE)).await;
+            pause(attempt.min(MOST_DOUBLINGS)).await;
         }
         Err(Error::transient(format!("others keep changing {}", self.objects.url(&head_key(table)))))
     }
@@ -182,13 +178,13 @@ impl S3State {
 
     async fn change(&self, table: &TableId, changes: &[Change<'_>]) -> Result<bool> {
         self.presence.announce().await?;
-        self.persevere(table, || self.try_change(table, changes)).await
+        self.retry(table, || self.try_change(table, changes)).await
     }
 
     async fn get_of_table(&self, keys: &[(TableId, String)]) -> Result<Vec<Option<Record>>> {
         let Some((table, _)) = keys.first() else { return Ok(Vec::new()) };
         let keys: Vec<&str> = keys.iter().map(|(_, key)| key.as_str()).collect();
-        self.persevere(table, || self.try_get(table, &keys)).await
+        self.retry(table, || self.try_get(table, &keys)).await
     }
 }
 
@@ -204,7 +200,7 @@ impl StateStore for S3State {
     }
 
     async fn last(&self, table: &TableId, prefix: &str, limit: usize) -> Result<Vec<Record>> {
-        self.persevere(table, || self.try_last(table, prefix, limit)).await
+        self.retry(table, || self.try_last(table, prefix, limit)).await
     }
 
     async fn write(&self, table: &TableId, records: &[(Record, Expect)]) -> Result<bool> {

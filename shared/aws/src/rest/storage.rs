@@ -15,7 +15,7 @@ use tidemark_core::ports::{RestReply, RestRequest};
 use tidemark_core::{Error, Result};
 
 use super::endpoint::{Endpoint, Settings};
-use crate::{S3Objects, s3};
+use crate::s3::{self, S3Objects};
 
 /// Vended credentials are renewed this long before they expire.
 const MARGIN: Duration = Duration::from_secs(60);
