@@ -1,8 +1,6 @@
 //! `check`: whether the next run would load a table, and what its strategy cannot see.
 
-use super::personal_data::personal_columns;
-use tidemark_core::Error;
-use tidemark_core::Result;
+use futures::TryStreamExt;
 use tidemark_core::batch::Batch;
 use tidemark_core::definition::{Engine, Overlap, Table};
 use tidemark_core::policy::DoubtEnd;
@@ -11,10 +9,12 @@ use tidemark_core::query::{Order, Predicate, Term};
 use tidemark_core::run::{Action, Run};
 use tidemark_core::schema::{ColumnType, TableSchema};
 use tidemark_core::state::{Phase, SyncState};
+use tidemark_core::{Error, Result};
 use tidemark_runtime::Context;
 
 use super::check_files::check_files;
 use super::checkup::Checkup;
+use super::personal_data::personal_columns;
 use super::survey::SMALL_TABLE_ROWS;
 use crate::read::query::watermark::guarantee;
 use crate::run::draft::Draft;
@@ -148,7 +148,7 @@ pub async fn try_reading(source: &dyn Source, table: &Table) -> Result<()> {
         order,
         flag: None,
     };
-    futures::TryStreamExt::try_next(&mut source.read(&read).await?).await.map(|_| ())
+    source.read(&read).await?.try_next().await.map(|_| ())
 }
 
 fn check_cursor(table: &Table, description: &Description, sees_sequence: bool, checkup: &mut Checkup) {

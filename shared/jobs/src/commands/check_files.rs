@@ -6,8 +6,7 @@ use arrow_array::RecordBatch;
 use arrow_select::filter::filter_record_batch;
 use futures::{StreamExt, TryStreamExt};
 use tidemark_core::batch::Batch;
-use tidemark_core::definition::Mask;
-use tidemark_core::definition::{Engine, IngestSpec, OnChange, Table};
+use tidemark_core::definition::{Engine, IngestSpec, Mask, OnChange, Table};
 use tidemark_core::ports::{FileInfo, Inbox};
 use tidemark_core::schema::TableSchema;
 use tidemark_core::state::SyncState;
@@ -15,15 +14,13 @@ use tidemark_core::{Error, Result};
 use tidemark_formats::{Conversion, Effect, Failure, Findings, Outcome, Reader, Typing};
 use tidemark_runtime::Context;
 
-use super::checkup::Checkup;
-use super::checkup::Preview;
+use super::checkup::{Checkup, Preview};
 use crate::read::files::gather::takes;
 use crate::read::files::load::effect;
 use crate::read::files::table_format::TableFormats;
 use crate::read::files::trial::{inherit_contract, try_file};
 use crate::run::identity;
-use crate::run::ingest::delivery::expected;
-use crate::run::ingest::delivery::mask_of;
+use crate::run::ingest::delivery::{expected, mask_of};
 use crate::run::ingest::ledger::{Entry, Ledger};
 use crate::run::redaction::redactor::Redactor;
 

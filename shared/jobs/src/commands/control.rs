@@ -35,7 +35,7 @@ async fn try_once(context: &Context, table: &Table, command: &Command, is_confir
     let stored = &claim.state;
     let mut run = Run::begin(stored.epoch + 1, command.action(), context.clock.now(), &stored.sync_state.bookmark);
     let mut draft = Draft::new(&context.objects, &table.id, stored.sequence + 1);
-    match obey(context, table, stored, Cause::Operator { command, is_confirmed }, &mut run, &mut draft).await {
+    match next_state(context, table, stored, Cause::Operator { command, is_confirmed }, &mut run, &mut draft).await {
         Ok((state, batch)) => take_over(context, claim, state, batch, run).await,
         // A run adds manifests and removes ledgers, which makes the state that was read look damaged.
         Err(_) if claim.is_outdated().await? => Err(Error::busy("a run committed meanwhile")),
@@ -43,7 +43,7 @@ async fn try_once(context: &Context, table: &Table, command: &Command, is_confir
     }
 }
 
-async fn obey(
+async fn next_state(
     context: &Context,
     table: &Table,
     stored: &TableState,

@@ -8,9 +8,8 @@ use tidemark_core::definition::{Definition, Included, Inventories, Table};
 use tidemark_core::names::lake_name;
 use tidemark_core::ports::{Connector, FileSearch};
 use tidemark_core::{Error, Result, TableId};
-use tidemark_runtime::Context;
-use tidemark_runtime::inventory;
 use tidemark_runtime::schedule::task_to_read;
+use tidemark_runtime::{Context, inventory};
 
 use crate::curate::announce;
 use crate::run::leased::report_failure;
@@ -47,7 +46,7 @@ pub async fn discover(
 }
 
 /// The same for every source, and the definition that results.
-pub async fn foreseen(
+pub async fn preview_definition(
     context: &Context,
     connector: &dyn Connector,
     definition: &Definition,

@@ -1,45 +1,30 @@
 //! Brings a table up to date and waits, by running the jobs in this process or by queueing them on a stack.
 
 use std::sync::atomic::Ordering;
-use tidemark_core::definition::Connection;
-use tokio::sync::{Mutex, Semaphore};
 
-use serde::de::DeserializeOwned;
-use tidemark_core::comparison::Comparison;
-use tidemark_core::definition::{Definition, Table};
-use tidemark_core::policy::Command;
+use tidemark_core::definition::{Connection, Definition, Table};
 use tidemark_core::ports::{Connector, FileSearch, Job, Task, TaskKind, Zone};
 use tidemark_core::run::{Action, Outcome, Run};
 use tidemark_core::{Error, ErrorKind, Result};
-use tidemark_lake::erased::Erased;
 use tidemark_runtime::lease::{Claim, is_held};
 use tidemark_runtime::schedule::task_to_read;
 use tidemark_runtime::{Budget, Context};
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
-use super::check;
-use super::checkup::Checkup;
-use super::control::execute;
-use super::erase::{Erasure, erase};
-use super::mask::{self, Masking};
 use super::poller::{Poller, RESEND_AFTER};
-use super::remote::RemoteRequest;
 use super::report::{Report, Status};
-use super::rewrite::{beyond_erasure, erase_curated};
 use super::status::BookmarkView;
 use crate::curate::migration;
 use crate::curate::position::ApplyPosition;
 use crate::curate::process::apply_batches;
 use crate::curate::register::register_batches;
 use crate::run::curated::CuratedTables;
-use crate::run::transition::advised;
-use crate::sync::audit::{self, Verification};
+use crate::sync::audit;
 use crate::sync::dispatch::Dispatcher;
 use crate::sync::files::Ingester;
 
 const RECEIPTS_REPORTED: u64 = 100;
-/// New doubt starts a comparison again, so a source that never stops giving cause would hold a command for ever.
-const MOST_RESTARTS: u32 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Venue {
@@ -81,7 +66,7 @@ pub struct Driver<'a> {
 
 /// How many of a source's tables this process reads at once.
 pub struct Turns {
-    runs: Semaphore,
+    pub(super) runs: Semaphore,
     /// A log has one reader at a time.
     log: Mutex<()>,
 }
@@ -136,113 +121,45 @@ impl Driver<'_> {
         Report { seconds: started.elapsed().as_millis() as f64 / 1e3, ..report }
     }
 
-    async fn remote_request<T: DeserializeOwned>(self, remote_request: RemoteRequest) -> Result<T> {
-        remote_request.carry_out(self.context, self.reaches_sources.then_some((self.connector, self.definition))).await
-    }
-
-    /// Fails if the table cannot be read, or made, as it is defined.
-    pub async fn check(self) -> Result<Checkup> {
-        let Self { context, connector, table, .. } = self;
-        let checkup: Checkup = match table.strategy.is_ingested() {
-            true => check::check(context, connector, table).await?,
-            false => {
-                let _turn = self.turns.runs.acquire().await;
-                self.remote_request(RemoteRequest::Check { table: table.name.clone() }).await?
+    pub(super) async fn drive(self, start: Start, request: Request, report: &mut Report) -> Result<()> {
+        self.sync(&start, request, report).await?;
+        if !request.stop_after_raw {
+            let caught_up = self.catch_up().await;
+            let records = self.context.records(&self.table.id);
+            let last = records.curated().await?.sequence;
+            for batch in start.applied.max(last.saturating_sub(RECEIPTS_REPORTED)) + 1..=last {
+                if let Some(receipt) = records.receipt(batch).await? {
+                    report.inflow.rows_quarantined += receipt.rows.quarantined;
+                    report.warnings.extend(receipt.warnings());
+                }
             }
+            caught_up?;
+        }
+        let records = self.context.records(&self.table.id);
+        let is_idle = report.batches == 0 && !request.stop_after_raw;
+        let is_registered = async || {
+            let has_table = self.context.catalog.get(Zone::Raw, &self.table.id.catalog_name()).await?.is_some();
+            Ok::<_, Error>(has_table && records.registered().await?.sequence == records.curated().await?.sequence)
         };
-        if let Some((engine, sample)) = context.expressions.as_ref().zip(checkup.sample.as_ref()) {
-            context.curated(table).rehearse(&table.curation, engine.as_ref(), sample)?;
+        if self.venue == Venue::Stack || (is_idle && is_registered().await?) {
+            return Ok(());
         }
-        let position = ApplyPosition::read(context, table).await;
-        advised(context, table, position.and_then(|position| position.check_recipe(table))).await?;
-        Ok(checkup)
+        register_batches(self.context, &self.table.id).await
     }
 
-    pub async fn verify(self, repair: bool) -> Result<Comparison> {
-        let mut plan = None;
-        let mut differences = Vec::new();
-        let mut begun_by = None;
-        let mut restarts = 0;
-        self.catch_up().await?;
-        while restarts <= MOST_RESTARTS {
-            let request = RemoteRequest::Verify {
-                table: self.table.name.clone(),
-                repair,
-                resumes: true,
-                plan: plan.map(Box::new),
-            };
-            let Verification { mut found, is_unfinished, plan: rest } = self.remote_request(request).await?;
-            self.catch_up().await?;
-
-            let is_new_plan = rest.as_ref().is_some_and(|rest| begun_by.replace(rest.begun_by) != Some(rest.begun_by));
-            let state = Claim::read(self.context, &self.table.id).await?.state.sync_state;
-            let has_only_synced = rest.is_none() && state.resume().is_none();
-            restarts += u32::from(is_new_plan || has_only_synced);
-            if is_new_plan {
-                differences.clear();
-            }
-            differences.append(&mut found.differences);
-            if !is_unfinished {
-                found.name(differences);
-                return Ok(found);
-            }
-            plan = rest;
-            if !repair && self.venue == Venue::Stack && self.table.schedule.is_some() && found.pending > 0 {
-                // The schedule's own runs would find the table busy, and the changes on their way would outgrow an invocation.
-                let request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
-                self.run(self.start().await, request).await;
-            }
-        }
-        Err(Error::stopped("the comparison makes no progress, since the source keeps changing in ways that restart it, or each sync fills an invocation")
-            .remedy(format!(
-                "`tidemark status {}` names any such change. On a stack, --here gives it more time.",
-                self.table.id
-            )))
-    }
-
-    /// Takes a key out of all that is stored. It runs in this process.
-    pub async fn erase(self, values: &[String], is_confirmed: bool) -> Result<Erasure> {
-        advised(self.context, self.table, erase(self.context, self.table, values, is_confirmed).await).await
-    }
-
-    /// Applies new masks to all that is stored: to the raw zone in this process, and then to what is made of it.
-    pub async fn mask(self, is_confirmed: bool) -> Result<Masking> {
-        let Self { context, table, .. } = self;
-        let masking = advised(context, table, mask::mask_raw_zone(context, table, is_confirmed).await).await?;
-        self.apply_now().await?;
-        if masking.needs_sync {
-            let request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
-            self.drive(self.start().await?, request, &mut Report::default()).await?;
-        }
-        erase_curated(context, table, &Erased::default()).await?;
-        Ok(Masking { warnings: beyond_erasure(context, table).await?, ..masking })
-    }
-
-    /// Gives a command about the curated table, and waits until that has been carried out.
-    pub async fn order(self, command: &Command) -> Result<Run> {
-        let run = execute(self.context, self.table, command, false).await?;
-        self.apply_now().await.map(|()| run)
-    }
-
-    async fn apply_now(self) -> Result<()> {
-        if self.venue == Venue::Stack {
-            self.context.queue.send(Job::Process, &Task::new(&self.table.id)).await?;
-        }
-        self.catch_up().await
-    }
-
-    async fn drive(self, start: Start, request: Request, report: &mut Report) -> Result<()> {
-        report.bookmark = start.bookmark;
+    /// Has the table run until a sync that began after `start` is complete, or the request's limit is reached.
+    async fn sync(self, start: &Start, request: Request, report: &mut Report) -> Result<()> {
+        report.bookmark = start.bookmark.clone();
         let mut last_seen = start.epoch - u64::from(start.is_running);
         // Another's run can have been under way with no lease, and then has the next number.
         let mut last_stale = start.epoch + 1;
         let mut is_continuing = false;
-        let order = task_to_read(self.table, FileSearch::Everything);
+        let message = task_to_read(self.table, FileSearch::Everything);
         let mut is_done = false;
-        while let Some(order) = order.as_ref().filter(|_| !is_done) {
+        while let Some(message) = message.as_ref().filter(|_| !is_done) {
             let runs = match self.venue {
-                Venue::Here => Box::pin(self.next_runs_here(&order.1, last_seen, request)).await?,
-                Venue::Stack => self.await_runs(order, last_seen, is_continuing).await?,
+                Venue::Here => Box::pin(self.next_runs_here(&message.1, last_seen, request)).await?,
+                Venue::Stack => self.await_runs(message, last_seen, is_continuing).await?,
             };
             for run in runs {
                 last_seen = run.number;
@@ -271,28 +188,7 @@ impl Driver<'_> {
                 is_done = true;
             }
         }
-        if !request.stop_after_raw {
-            let caught_up = self.catch_up().await;
-            let records = self.context.records(&self.table.id);
-            let last = records.curated().await?.sequence;
-            for batch in start.applied.max(last.saturating_sub(RECEIPTS_REPORTED)) + 1..=last {
-                if let Some(receipt) = records.receipt(batch).await? {
-                    report.inflow.rows_quarantined += receipt.rows.quarantined;
-                    report.warnings.extend(receipt.warnings());
-                }
-            }
-            caught_up?;
-        }
-        let records = self.context.records(&self.table.id);
-        let is_idle = report.batches == 0 && !request.stop_after_raw;
-        let is_registered = async || {
-            let has_table = self.context.catalog.get(Zone::Raw, &self.table.id.catalog_name()).await?.is_some();
-            Ok::<_, Error>(has_table && records.registered().await?.sequence == records.curated().await?.sequence)
-        };
-        if self.venue == Venue::Stack || (is_idle && is_registered().await?) {
-            return Ok(());
-        }
-        register_batches(self.context, &self.table.id).await
+        Ok(())
     }
 
     /// A table that reads a log may have had its run along with another.
@@ -323,7 +219,9 @@ impl Driver<'_> {
         }
         let budget = Budget::new(self.context, None);
         Ok(match &task.kind {
-            TaskKind::Files(look) => Ingester { context: self.context, table: self.table }.run(look, &budget).await?.0,
+            TaskKind::Files(search) => {
+                Ingester { context: self.context, table: self.table }.run(search, &budget).await?.0
+            }
             _ => {
                 let Self { context, connector, definition, .. } = self;
                 Dispatcher { context, connector, definition }.run(task, &budget).await?.run?
@@ -339,8 +237,8 @@ impl Driver<'_> {
     }
 
     /// The runs after `last_seen`, once there is one.
-    async fn await_runs(self, order: &(Job, Task), last_seen: u64, is_continuing: bool) -> Result<Vec<Run>> {
-        let mut poller = Poller::new(self.context, order.clone(), is_continuing);
+    async fn await_runs(self, message: &(Job, Task), last_seen: u64, is_continuing: bool) -> Result<Vec<Run>> {
+        let mut poller = Poller::new(self.context, message.clone(), is_continuing);
         loop {
             let lease = Claim::read(self.context, &self.table.id).await?.state.lease;
             let runs = self.runs_after(last_seen).await?;
@@ -352,7 +250,7 @@ impl Driver<'_> {
     }
 
     /// Waits until every batch committed so far is in the curated table.
-    pub async fn catch_up(self) -> Result<()> {
+    pub(super) async fn catch_up(self) -> Result<()> {
         let context = self.context;
         let table = &self.table.id;
         if self.venue == Venue::Here {

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use crate::run::log::published_by;
 use serde::Serialize;
 use tidemark_core::definition::{Connection, Definition, ExternalCatalog, Relation, Table};
 use tidemark_core::inventory::Inventory;
@@ -14,17 +13,16 @@ use tidemark_core::state::{CuratedState, SyncState, TableState};
 use tidemark_core::{Error, ErrorKind, Result, TableId, layout};
 use tidemark_lake::curated::Curated;
 use tidemark_lake::delete_all;
-use tidemark_runtime::Context;
-use tidemark_runtime::inventory;
 use tidemark_runtime::lease::{Claim, is_held};
 use tidemark_runtime::records::{CURATED, STATE};
+use tidemark_runtime::{Context, inventory};
 
 use super::plan::orphans;
 use super::remote::RemoteRequest;
 use crate::curate::position::is_ours;
 use crate::run::adoption::is_adopted;
 use crate::run::curated::CuratedTables;
-use crate::run::log::usual_log_name;
+use crate::run::log::{published_by, usual_log_name};
 
 /// What there is of a table.
 #[derive(Debug, Serialize)]

@@ -1,16 +1,15 @@
 //! Erases one key. It is first put on the table's list, so that no run brings it back, and then looked for in all that is
 //! stored. Every step can be done again, so an erasure that was cut short is finished by repeating it.
 
-use futures::future::BoxFuture;
 use std::collections::HashSet;
-use tidemark_core::bookmark::Value;
 
 use arrow_array::RecordBatch;
 use arrow_select::filter::filter_record_batch;
+use futures::future::BoxFuture;
 use serde::Serialize;
 use serde_json::json;
 use tidemark_core::batch::{Batch, RawFile};
-use tidemark_core::bookmark::PendingWatermark;
+use tidemark_core::bookmark::{PendingWatermark, Value};
 use tidemark_core::definition::Table;
 use tidemark_core::policy::{Cause, decide};
 use tidemark_core::ports::unique_id;
@@ -23,7 +22,7 @@ use tidemark_lake::{Match, conform, raw};
 use tidemark_runtime::Context;
 use tidemark_runtime::lease::Claim;
 
-use super::rewrite::{begin_rewrite, beyond_erasure, delete_unused, erase_curated, replace_batch, scrub_history};
+use super::rewrite::{begin_rewrite, delete_unused, erase_curated, erasure_warnings, replace_batch, scrub_history};
 use super::traces::Traces;
 use crate::curate::keys::typed_key;
 use crate::curate::{announce, register};
@@ -45,7 +44,6 @@ struct Eraser<'a> {
     table: &'a Table,
     erased: Erased,
     traces: Traces<'a>,
-
     erasure: Erasure,
 }
 
@@ -73,7 +71,7 @@ pub fn erase<'f>(
         eraser.erase_quarantine().await?;
         register::register_batches(context, id).await?;
         announce::emit(context, "Key Erased", id, json!({"rows": eraser.erasure.curated_rows})).await?;
-        Ok(Erasure { warnings: beyond_erasure(context, table).await?, ..eraser.erasure })
+        Ok(Erasure { warnings: erasure_warnings(context, table).await?, ..eraser.erasure })
     })
 }
 

@@ -11,6 +11,7 @@ pub mod drop;
 pub mod erase;
 pub mod follow;
 pub mod mask;
+mod operations;
 mod overrides;
 mod personal_data;
 pub mod plan;

@@ -15,7 +15,7 @@ use tidemark_runtime::Context;
 use tidemark_runtime::lease::Claim;
 
 use super::check::try_reading;
-use super::discover::foreseen;
+use super::discover::preview_definition;
 use crate::curate::migration::{self, Migration};
 use crate::curate::position::ApplyPosition;
 use crate::read::query::start::cursor;
@@ -36,7 +36,7 @@ pub struct Planned {
 }
 
 /// What a source's log has in store for a table.
-enum InLog {
+enum LogFinding {
     Gap(String),
     Doubts(Vec<DoubtCause>),
 }
@@ -55,7 +55,7 @@ pub async fn plan(
     names: &[String],
 ) -> Result<Vec<Planned>> {
     let planner = Planner { context, connector };
-    let (definition, errors) = foreseen(context, connector, definition).await?;
+    let (definition, errors) = preview_definition(context, connector, definition).await?;
     let tables = definition.select(names)?;
     let stop = |(name, error): (String, String)| Planned { name, forecast: Forecast::new(PlannedAction::Stop, error) };
     let mut planned: Vec<Planned> =
@@ -63,7 +63,7 @@ pub async fn plan(
     for connection in &definition.connections {
         let own: Vec<&Table> =
             tables.iter().copied().filter(|table| table.connection.source == connection.source).collect();
-        planned.extend(planner.of_source(connection, &own).await);
+        planned.extend(planner.plan_source(connection, &own).await);
     }
     if names.is_empty() {
         let orphan = |id: TableId| {
@@ -86,17 +86,17 @@ pub async fn orphans(context: &Context, definition: &Definition) -> Result<Vec<T
 }
 
 impl Planner<'_> {
-    async fn of_source(self, connection: &Connection, tables: &[&Table]) -> Vec<Planned> {
+    async fn plan_source(self, connection: &Connection, tables: &[&Table]) -> Vec<Planned> {
         // Asked once, since each table would wait for its own timeout.
-        let is_silent = !tables.is_empty() && !self.connector.is_answering(connection).await;
-        let mut in_log = if is_silent { BTreeMap::new() } else { self.read_log(connection, tables).await };
+        let is_unreachable = !tables.is_empty() && !self.connector.is_answering(connection).await;
+        let mut findings = if is_unreachable { BTreeMap::new() } else { self.read_log(connection, tables).await };
         self.connector.expect(tables);
         let plans = tables.iter().map(|table| {
-            let in_log = in_log.remove(&table.id);
+            let log_finding = findings.remove(&table.id);
             async move {
-                let forecast = match is_silent {
+                let forecast = match is_unreachable {
                     true => Err(Error::transient(format!("{} does not answer", connection.public_url()))),
-                    false => self.of_table(table, in_log).await,
+                    false => self.forecast_table(table, log_finding).await,
                 };
                 let forecast =
                     forecast.unwrap_or_else(|error| Forecast::new(PlannedAction::Stop, error.for_operator()));
@@ -110,7 +110,7 @@ impl Planner<'_> {
             .await
     }
 
-    async fn read_log(self, connection: &Connection, tables: &[&Table]) -> BTreeMap<TableId, Result<InLog>> {
+    async fn read_log(self, connection: &Connection, tables: &[&Table]) -> BTreeMap<TableId, Result<LogFinding>> {
         let captured: Vec<&Table> =
             tables.iter().copied().filter(|table| table.strategy.reads_log() && !table.is_gone()).collect();
         let mut found = BTreeMap::new();
@@ -126,7 +126,7 @@ impl Planner<'_> {
         self,
         connection: &Connection,
         tables: &[&Table],
-        found: &mut BTreeMap<TableId, Result<InLog>>,
+        found: &mut BTreeMap<TableId, Result<LogFinding>>,
     ) -> Result<()> {
         let mut log = open_log(self.context, self.connector, connection).await?;
         log.find_end().await?;
@@ -135,16 +135,16 @@ impl Planner<'_> {
         for table in tables {
             let state = self.context.records(&table.id).state().await.ok().flatten().unwrap_or_default().sync_state;
             let outcome = match state.log_position() {
-                None => log.inspect(table).await.map(|_| InLog::Doubts(Vec::new())),
+                None => log.inspect(table).await.map(|_| LogFinding::Doubts(Vec::new())),
                 // Its run reads no log.
                 Some(_) if state.is_loading() || state.requests.paused => continue,
                 Some(from) => match log.follow(table, from).await {
                     Ok(Following::Continues(its)) => {
                         followed.push(&table.id);
                         let failure = its.failed_members.into_iter().next();
-                        failure.map_or(Ok(InLog::Doubts(its.doubts)), |(member, error)| Err(error.at(member)))
+                        failure.map_or(Ok(LogFinding::Doubts(its.doubts)), |(member, error)| Err(error.at(member)))
                     }
-                    Ok(Following::Gap(cause)) => Ok(InLog::Gap(cause)),
+                    Ok(Following::Gap(cause)) => Ok(LogFinding::Gap(cause)),
                     Err(error) => Err(error),
                 },
             };
@@ -156,7 +156,7 @@ impl Planner<'_> {
             let pull = log.pull(u64::MAX, Duration::from_secs(2)).await?;
             for (id, share) in followed.iter().zip(pull.shares) {
                 match (found.get_mut(*id), share) {
-                    (Some(Ok(InLog::Doubts(doubts))), Ok(share)) => doubts.extend(share.doubts),
+                    (Some(Ok(LogFinding::Doubts(doubts))), Ok(share)) => doubts.extend(share.doubts),
                     (Some(outcome), Err(error)) => *outcome = Err(error),
                     _ => {}
                 }
@@ -166,22 +166,23 @@ impl Planner<'_> {
         Ok(())
     }
 
-    async fn of_table(self, table: &Table, in_log: Option<Result<InLog>>) -> Result<Forecast> {
+    async fn forecast_table(self, table: &Table, log_finding: Option<Result<LogFinding>>) -> Result<Forecast> {
         let stored = Claim::read(self.context, &table.id).await?.state;
-        let foreseeing = async {
+        let forecasting = async {
             check_not_dropped(&stored.sync_state)?;
-            let of_source = self.of_reading(table, stored.sync_state.clone(), stored.sequence, in_log).await?;
-            Ok(self.of_curating(table).await?.filter(|_| of_source.action == PlannedAction::None).unwrap_or(of_source))
+            let reading = self.forecast_reading(table, stored.sync_state.clone(), stored.sequence, log_finding).await?;
+            let curating = self.forecast_curating(table).await?;
+            Ok(curating.filter(|_| reading.action == PlannedAction::None).unwrap_or(reading))
         };
-        foreseeing.await.map_err(|error| with_reload_advice(error, table, &stored.sync_state))
+        forecasting.await.map_err(|error| with_reload_advice(error, table, &stored.sync_state))
     }
 
-    async fn of_reading(
+    async fn forecast_reading(
         self,
         table: &Table,
         mut state: SyncState,
         sequence: u64,
-        in_log: Option<Result<InLog>>,
+        log_finding: Option<Result<LogFinding>>,
     ) -> Result<Forecast> {
         let Self { context, connector } = self;
         if table.is_gone() {
@@ -197,9 +198,9 @@ impl Planner<'_> {
             return Ok(Forecast::new(PlannedAction::None, "it is paused"));
         }
         let mut run = Run::begin(u64::MAX, Action::Extract, context.clock.now(), &state.bookmark);
-        match in_log.transpose()? {
-            Some(InLog::Gap(cause)) => state = give_up_position(table, state, cause, &run)?,
-            Some(InLog::Doubts(doubts)) => doubt::raise(&mut state, &run, doubts),
+        match log_finding.transpose()? {
+            Some(LogFinding::Gap(cause)) => state = give_up_position(table, state, cause, &run)?,
+            Some(LogFinding::Doubts(doubts)) => doubt::raise(&mut state, &run, doubts),
             None => {}
         }
         let source = open_redacted(context, connector, table).await?;
@@ -223,7 +224,7 @@ impl Planner<'_> {
     }
 
     /// None if the curated table only takes its batches.
-    async fn of_curating(self, table: &Table) -> Result<Option<Forecast>> {
+    async fn forecast_curating(self, table: &Table) -> Result<Option<Forecast>> {
         let position = ApplyPosition::read(self.context, table).await?;
         if position.must_move {
             let mut state = position.state.sync_state.clone();

@@ -14,14 +14,14 @@ pub const RESEND_AFTER: Duration = Duration::from_secs(60);
 /// Queues a job on a stack, and again while nothing comes of it.
 pub struct Poller<'a> {
     context: &'a Context,
-    order: (Job, Task),
+    message: (Job, Task),
     started: Instant,
     sent: Option<Instant>,
 }
 
 impl<'a> Poller<'a> {
-    pub fn new(context: &'a Context, order: (Job, Task), is_on_its_way: bool) -> Self {
-        Self { context, order, started: Instant::now(), sent: is_on_its_way.then(Instant::now) }
+    pub fn new(context: &'a Context, message: (Job, Task), is_on_its_way: bool) -> Self {
+        Self { context, message, started: Instant::now(), sent: is_on_its_way.then(Instant::now) }
     }
 
     pub fn has_waited(&self, span: Duration) -> bool {
@@ -33,7 +33,7 @@ impl<'a> Poller<'a> {
             return Err(no_answer());
         }
         if may_send && self.sent.is_none_or(|sent| sent.elapsed() > RESEND_AFTER) {
-            let (job, task) = self.order.clone();
+            let (job, task) = self.message.clone();
             self.context.queue.send(job, &Task { run_id: Some(self.context.run_id.clone()), ..task }).await?;
             self.sent = Some(Instant::now());
         }

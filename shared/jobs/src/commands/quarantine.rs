@@ -25,7 +25,7 @@ pub struct Item {
 
 /// What could not be read, and then the batches with rows that failed a check, from the latest back.
 pub async fn list(context: &Context, table: &Table, limit: usize) -> Result<Vec<Item>> {
-    let mut items = unread(context, table, limit).await?;
+    let mut items = unreadable(context, table, limit).await?;
     let keys = context.objects.list(&layout::quarantine(&table.id)).await?;
     let batches = keys
         .iter()
@@ -52,7 +52,7 @@ pub async fn list(context: &Context, table: &Table, limit: usize) -> Result<Vec<
 }
 
 /// Files by name or, for a stream, records from the latest back.
-async fn unread(context: &Context, table: &Table, limit: usize) -> Result<Vec<Item>> {
+async fn unreadable(context: &Context, table: &Table, limit: usize) -> Result<Vec<Item>> {
     if table.strategy.reader() == Reader::Stream {
         return records(&context.objects, &table.id, limit).await;
     }

@@ -21,12 +21,12 @@ pub async fn recover_state(context: &Context, defined: &Table) -> Result<Run> {
     let table = &defined.id;
     let records = context.records(table);
     let record = context.state.get(table, STATE).await?;
-    let state: Option<TableState> = salvage(&records, record.as_ref())?;
+    let state: Option<TableState> = decode_if_intact(&records, record.as_ref())?;
 
     let manifests = context.objects.list(&layout::manifests(table)).await?;
     for (_, sequence) in manifests.iter().filter_map(|key| layout::parse_manifest(key)) {
         let key = numbered(BATCHES, sequence);
-        if salvage::<Batch>(&records, context.state.get(table, &key).await?.as_ref())?.is_none()
+        if decode_if_intact::<Batch>(&records, context.state.get(table, &key).await?.as_ref())?.is_none()
             && let Some(batch) = manifest::read(context, table, sequence).await?
         {
             records.overwrite(&key, &batch).await?;
@@ -53,16 +53,17 @@ pub async fn recover_state(context: &Context, defined: &Table) -> Result<Run> {
         sync_state = transition(defined, sync_state, Cause::HashIndexLost, epoch)?;
     }
     let first_kept = manifests.first().and_then(|key| layout::parse_manifest(key)).map_or(1, |(_, sequence)| sequence);
-    let known: Expiry = salvage(&records, context.state.get(table, EXPIRY).await?.as_ref())?.unwrap_or_default();
+    let known: Expiry =
+        decode_if_intact(&records, context.state.get(table, EXPIRY).await?.as_ref())?.unwrap_or_default();
     if known.batch_records + 1 < first_kept {
         let gone = first_kept - 1;
         records.overwrite(EXPIRY, &Expiry { batches: known.batches.max(gone), batch_records: gone, ..known }).await?;
     }
-    mend(&records, EXPIRY, Expiry::default()).await?;
+    reset_if_damaged(&records, EXPIRY, Expiry::default()).await?;
 
-    mend(&records, CURATED, CuratedState::default()).await?;
-    mend(&records, REGISTERED, RegisteredState::default()).await?;
-    mend(&records, SCHEDULE, ScheduleState { handled_until: context.clock.now() }).await?;
+    reset_if_damaged(&records, CURATED, CuratedState::default()).await?;
+    reset_if_damaged(&records, REGISTERED, RegisteredState::default()).await?;
+    reset_if_damaged(&records, SCHEDULE, ScheduleState { handled_until: context.clock.now() }).await?;
 
     let mut draft = Draft::new(&context.objects, table, sequence + 1);
     recover_ledger_if_lost(context, defined, &mut sync_state, sequence, &mut draft).await?;
@@ -76,15 +77,19 @@ pub async fn recover_state(context: &Context, defined: &Table) -> Result<Run> {
 }
 
 /// None if the record is absent or damaged. One from a later release is not damaged, and must not be replaced.
-fn salvage<T: DeserializeOwned>(records: &Records, record: Option<&Record>) -> Result<Option<T>> {
+fn decode_if_intact<T: DeserializeOwned>(records: &Records, record: Option<&Record>) -> Result<Option<T>> {
     let Some(record) = record else { return Ok(None) };
     stored::refuse_newer(record.body.as_bytes(), format!("the table's `{}` record", record.key))?;
     Ok(records.decode(record).ok())
 }
 
-async fn mend<T: DeserializeOwned + serde::Serialize + Sync>(records: &Records<'_>, key: &str, blank: T) -> Result<()> {
+async fn reset_if_damaged<T: DeserializeOwned + serde::Serialize + Sync>(
+    records: &Records<'_>,
+    key: &str,
+    blank: T,
+) -> Result<()> {
     let record = records.store.get(records.table, key).await?;
-    if record.is_some() && salvage::<T>(records, record.as_ref())?.is_none() {
+    if record.is_some() && decode_if_intact::<T>(records, record.as_ref())?.is_none() {
         records.overwrite(key, &blank).await?;
     }
     Ok(())

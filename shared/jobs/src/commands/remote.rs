@@ -2,14 +2,10 @@
 //!
 //! A request lies in the lake and the task only names it, so an event by itself cannot send the function anywhere.
 
-use super::discover::{discover, foreseen};
-use super::plan::plan;
-use crate::run::log::unpublish;
-use futures::FutureExt;
 use std::path::Path;
 use std::time::Duration;
-use tidemark_runtime::inventory;
 
+use futures::FutureExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,11 +14,13 @@ use tidemark_core::definition::Definition;
 use tidemark_core::ports::{Connector, Job, Task, TaskKind, is_id, unique_id};
 use tidemark_core::{Error, Result, TableId, layout, stored};
 use tidemark_lake::discard;
-use tidemark_runtime::{Budget, Context};
+use tidemark_runtime::{Budget, Context, inventory};
 use tokio::time::{Instant, sleep};
 
+use super::discover::{discover, preview_definition};
+use super::plan::plan;
 use super::{check, survey};
-use crate::run::log::open_log;
+use crate::run::log::{open_log, unpublish};
 use crate::sync::query::Extractor;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
@@ -110,14 +108,10 @@ impl RemoteRequest {
             Self::Check { table } => match definition.select_one(table) {
                 Ok(table) => json!(check::check(context, connector, table).await?),
                 // It may be one that no run has found yet.
-                Err(_) => json!(
-                    check::check(
-                        context,
-                        connector,
-                        foreseen(context, connector, definition).await?.0.select_one(table)?
-                    )
-                    .await?
-                ),
+                Err(_) => {
+                    let (previewed, _) = preview_definition(context, connector, definition).await?;
+                    json!(check::check(context, connector, previewed.select_one(table)?).await?)
+                }
             },
             Self::Discover { sources, stores } => {
                 json!(discover(context, connector, definition, sources, *stores).await?)

@@ -99,7 +99,7 @@ pub fn erase_curated<'f>(context: &'f Context, table: &'f Table, erased: &'f Era
 }
 
 /// Says where the values may still be after [`erase_curated`].
-pub async fn beyond_erasure(context: &Context, table: &Table) -> Result<Vec<String>> {
+pub async fn erasure_warnings(context: &Context, table: &Table) -> Result<Vec<String>> {
     let of_catalog = table.catalog.as_ref().map(|catalog| match catalog.service {
         CatalogService::S3Tables(_) => {
             "the values are not gone yet: S3 Tables keeps the earlier snapshots until it expires them, and their files \

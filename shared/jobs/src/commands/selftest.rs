@@ -42,7 +42,7 @@ pub struct Step {
     pub reason: Option<String>,
 }
 
-pub struct Selftest<'a> {
+struct Selftest<'a> {
     context: &'a Context,
     definition: Definition,
     table: TableId,

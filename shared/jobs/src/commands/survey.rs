@@ -1,15 +1,14 @@
 //! A database's tables, and which strategy suits each.
 
 use std::path::Path;
-use tidemark_core::inventory::ListedTable;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tidemark_core::Error;
-use tidemark_core::Result;
 use tidemark_core::definition::{Definition, SyncStrategy};
+use tidemark_core::inventory::ListedTable;
 use tidemark_core::ports::{Connector, Description};
 use tidemark_core::schema::ColumnType;
+use tidemark_core::{Error, Result};
 
 /// Up to here, comparing every row on every run takes seconds.
 pub const SMALL_TABLE_ROWS: u64 = 1_000_000;

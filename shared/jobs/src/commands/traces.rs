@@ -1,7 +1,6 @@
 //! Takes values out of records and messages.
 
-use tidemark_core::bookmark::Value;
-use tidemark_core::bookmark::{Bookmark, Position, Watermark};
+use tidemark_core::bookmark::{Bookmark, Position, Value, Watermark};
 use tidemark_core::run::Run;
 use tidemark_core::state::Resume;
 
@@ -35,7 +34,7 @@ impl Traces<'_> {
         self.values.iter().all(|value| text.match_indices(value.as_str()).any(stands_alone))
     }
 
-    pub fn scrub_message(&self, message: &mut String) {
+    fn scrub_message(&self, message: &mut String) {
         if self.is_quoted_in(message) {
             *message = self
                 .values
@@ -58,9 +57,8 @@ impl Traces<'_> {
     }
 
     pub fn scrub_run(&self, run: &mut Run) {
-        [&mut run.bookmark_before, &mut run.bookmark_after]
-            .into_iter()
-            .for_each(|bookmark| self.scrub_bookmark(bookmark));
+        self.scrub_bookmark(&mut run.bookmark_before);
+        self.scrub_bookmark(&mut run.bookmark_after);
         run.warnings.iter_mut().chain(&mut run.error).for_each(|message| self.scrub_message(message));
     }
 }

@@ -18,7 +18,7 @@ const LONGEST_QUERY: chrono::TimeDelta = chrono::TimeDelta::hours(5);
 /// After this the statement is left to a later invocation.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
-pub fn is_to_merge(context: &Context, table: &Table, current: &Version, request: &ApplyRequest) -> Result<bool> {
+pub fn should_merge(context: &Context, table: &Table, current: &Version, request: &ApplyRequest) -> Result<bool> {
     let is_large = table.scaling.athena_above.is_some_and(|limit| request.batch.bytes() > limit);
     Ok(is_large && context.services.athena.is_some() && context.curated(table).can_delegate(current, request)?)
 }

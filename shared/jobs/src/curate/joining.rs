@@ -18,7 +18,7 @@ pub async fn next_batches(context: &Context, table: &Table, position: &ApplyPosi
     if position.batches_waiting() < context.limits.joined_from || needs_each_batch(table) {
         return Ok(batches);
     }
-    let is_plain = |batch: &Batch| {
+    let is_joinable = |batch: &Batch| {
         let is_merged = batch.row_match.merges() && !batch.key.is_empty();
         batch.op == BatchOp::Increment
             && !batch.is_held_back
@@ -31,14 +31,14 @@ pub async fn next_batches(context: &Context, table: &Table, position: &ApplyPosi
     let publishing = Some(version.checkpoint.hidden_until).filter(|batch| *batch >= position.next);
     let last =
         last.min(position.state.sequence).min(position.next + MOST_BATCHES - 1).min(publishing.unwrap_or(u64::MAX));
-    if !is_plain(&batches[0]) {
+    if !is_joinable(&batches[0]) {
         return Ok(batches);
     }
     for sequence in position.next + 1..=last {
         let batch = records.batch(sequence).await?;
         let sum = |size: fn(&Batch) -> u64| batches.iter().chain([&batch]).map(size).sum::<u64>();
         let fits = sum(Batch::rows) <= table.batch_rows && sum(Batch::bytes) <= context.limits.batch_bytes;
-        if !fits || !is_plain(&batch) || !are_alike(&batches[0], &batch) {
+        if !fits || !is_joinable(&batch) || !are_alike(&batches[0], &batch) {
             break;
         }
         batches.push(batch);

@@ -38,7 +38,7 @@ pub fn maintain<'f>(context: &'f Context, table: &'f Table) -> BoxFuture<'f, Res
             };
             done.curated += maintained;
             if !maintained.has_files_to_compact {
-                return tidy(context, table, &version, &budget, &mut done).await.map(|_| done);
+                return expire_and_sweep(context, table, &version, &budget, &mut done).await.map(|_| done);
             }
         }
         Err(Error::busy("others keep committing to the curated table first"))
@@ -72,8 +72,8 @@ pub async fn if_due(
             Expirer::open(context, table, budget).await?.expire(version, &mut Maintained::default()).await?;
             return Ok(false);
         }
-        let is_tidy = tidy(context, table, version, budget, &mut Maintained::default()).await?;
-        Ok(is_tidy && is_maintained)
+        let is_swept = expire_and_sweep(context, table, version, budget, &mut Maintained::default()).await?;
+        Ok(is_swept && is_maintained)
     };
     let too_slow = || Error::stopped("it takes longer than one invocation").remedy("Run `tidemark maintain`.");
     let outcome = budget.step(work).await.and_then(|is_done| is_done.ok_or_else(too_slow));
@@ -106,7 +106,7 @@ async fn maintain_curated(
 }
 
 /// Returns whether it got to the end.
-async fn tidy(
+async fn expire_and_sweep(
     context: &Context,
     table: &Table,
     version: &Version,

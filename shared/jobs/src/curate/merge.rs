@@ -12,7 +12,7 @@ const SEARCH_UNTIL: i32 = 65;
 const APPLY_AFTER_SEARCH_UNTIL: i32 = 25;
 const APPLY_UNTIL: i32 = 88;
 
-pub enum Tried {
+pub enum Attempt {
     /// With the table as it is now. `has_committed` is false if another writer came first.
     Ended { version: Box<Option<Version>>, has_committed: bool },
     /// The next invocation goes on with it.
@@ -27,10 +27,10 @@ pub struct Merge<'a> {
 }
 
 impl Merge<'_> {
-    pub async fn attempt(self, current: Option<&Version>, long_merges: &mut LongMerges) -> Result<Tried> {
+    pub async fn attempt(self, current: Option<&Version>, long_merges: &mut LongMerges) -> Result<Attempt> {
         let Self { curated, request, budget, follows_other_work } = self;
         let last = request.batch.sequence;
-        let mut has_all_the_time = !follows_other_work || !budget.has_spent_percent(NEGLIGIBLE);
+        let mut has_whole_invocation = !follows_other_work || !budget.has_spent_percent(NEGLIGIBLE);
         long_merges.unfinished = None;
         let mut excerpts = None;
         if let Some(current) = current.filter(|current| long_merges.are_in_steps && request.has_effect(Some(current))) {
@@ -41,11 +41,11 @@ impl Merge<'_> {
                 Ok(Step::Complete(found)) => excerpts = Some(found),
                 Ok(Step::Advanced { complete: Some(found) }) if !budget.has_spent_percent(APPLY_AFTER_SEARCH_UNTIL) => {
                     excerpts = Some(found);
-                    has_all_the_time = false;
+                    has_whole_invocation = false;
                 }
                 Ok(Step::Advanced { .. }) => {
                     long_merges.unfinished = Some(last);
-                    return Ok(Tried::OutOfTime);
+                    return Ok(Attempt::OutOfTime);
                 }
             }
         }
@@ -54,10 +54,10 @@ impl Merge<'_> {
             budget.until_percent(APPLY_UNTIL, curated.apply(current, &request)).await?
         else {
             long_merges.unfinished = Some(last);
-            if has_all_the_time {
+            if has_whole_invocation {
                 make_smaller(long_merges, &request)?;
             }
-            return Ok(Tried::OutOfTime);
+            return Ok(Attempt::OutOfTime);
         };
         if has_committed && last == request.last_batch {
             long_merges.most_joined = None;
@@ -65,7 +65,7 @@ impl Merge<'_> {
         if has_committed && excerpts.is_some() {
             curated.delete_excerpts_up_to(last).await?;
         }
-        Ok(Tried::Ended { version: Box::new(version), has_committed })
+        Ok(Attempt::Ended { version: Box::new(version), has_committed })
     }
 }
 

@@ -3,13 +3,13 @@
 use tidemark_core::Result;
 use tidemark_core::definition::Table;
 use tidemark_core::policy::Cause;
-use tidemark_core::run::{Action, Run};
+use tidemark_core::run::Action;
 use tidemark_core::state::SyncState;
 use tidemark_runtime::Context;
 use tidemark_runtime::lease::Claim;
 
-use super::rebuild::request_rebuild;
-use crate::run::transition::{take_over, transition};
+use super::rebuild::{commit_request, request_rebuild};
+use crate::run::transition::transition;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Migration {
@@ -41,13 +41,11 @@ pub async fn begin(context: &Context, table: &Table) -> Result<Migration> {
     let claim = Claim::read(context, &table.id).await?;
     let mut state = claim.state.sync_state.clone();
     let was_loading = state.is_loading();
-    let number = claim.state.epoch + 1;
-    let migration = request(context, table, &mut state, number).await?;
+    let migration = request(context, table, &mut state, claim.state.epoch + 1).await?;
     let action = match migration {
         Migration::FromRawZone => Action::RebuildCurated,
         Migration::FromSource if was_loading => return Ok(migration),
         Migration::FromSource => Action::Reload,
     };
-    let run = Run::begin(number, action, context.clock.now(), &claim.state.sync_state.bookmark);
-    take_over(context, claim, state, None, run).await.map(|_| migration)
+    commit_request(context, claim, state, action).await.map(|()| migration)
 }

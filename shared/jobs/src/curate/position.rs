@@ -81,7 +81,7 @@ impl ApplyPosition {
         // A rebuild starts the count again.
         let had_base = seen.sequence >= base && seen.rebuilt_by >= rebuilt_by;
         // A table that keeps its past takes every batch, unless one is in its way.
-        let goes_on = |version: &Version| {
+        let takes_every_batch = |version: &Version| {
             let is_stuck = seen.error.is_some() && base > version.checkpoint.hidden_until;
             version.checkpoint.recipe.keeps.has_history() && !is_stuck && !version.is_rolled_back()
         };
@@ -97,7 +97,7 @@ impl ApplyPosition {
             Some((_, applied)) if applied.sequence > state.sequence => {
                 return Err(manifest::behind_the_lake(context, table));
             }
-            Some((version, applied)) if applied.sequence < base && !goes_on(version) => base,
+            Some((version, applied)) if applied.sequence < base && !takes_every_batch(version) => base,
             Some((version, _)) if version.is_rolled_back() => return stop("has been rolled back"),
             Some((_, applied)) if applied.batch_id != context.records(table).batch(applied.sequence).await?.id => {
                 return stop("holds batches that the state does not know");

@@ -61,8 +61,13 @@ pub async fn request_rebuild(context: &Context, table: &Table, state: &mut SyncS
 pub async fn rebuild_in_place_of_restore(context: &Context, table: &Table) -> Result<()> {
     let claim = Claim::read(context, &table.id).await?;
     let mut state = claim.state.sync_state.clone();
-    let run = Run::begin(claim.state.epoch + 1, Action::RebuildCurated, context.clock.now(), &state.bookmark);
-    request_rebuild(context, table, &mut state, run.number).await?;
+    request_rebuild(context, table, &mut state, claim.state.epoch + 1).await?;
+    commit_request(context, claim, state, Action::RebuildCurated).await
+}
+
+/// Stores a request that no operator made, as the table's next run.
+pub async fn commit_request(context: &Context, claim: Claim<'_>, state: SyncState, action: Action) -> Result<()> {
+    let run = Run::begin(claim.state.epoch + 1, action, context.clock.now(), &claim.state.sync_state.bookmark);
     take_over(context, claim, state, None, run).await.map(|_| ())
 }
 

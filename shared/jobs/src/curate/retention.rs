@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::Serialize;
+use tidemark_core::batch::Batch;
 use tidemark_core::definition::Table;
 use tidemark_core::ports::Expect;
 use tidemark_core::state::Expiry;
@@ -118,7 +119,7 @@ impl<'a> Expirer<'a> {
         let id = &self.table.id;
         for sequence in self.expiry.batch_records + 1..=self.expiry.batches {
             let key = numbered(BATCHES, sequence);
-            if let Some(batch) = context.records(id).get::<tidemark_core::batch::Batch>(&key).await? {
+            if let Some(batch) = context.records(id).get::<Batch>(&key).await? {
                 context.catalog.remove_partition(&id.catalog_name(), &sequence.to_string()).await?;
                 delete_all(&context.objects, &batch.files.into_iter().map(|file| file.key).collect::<Vec<_>>()).await?;
             }
