@@ -16,7 +16,6 @@ pub struct Curation {
     pub recipe: Recipe,
     /// Whether a change of columns stops the curated table.
     pub is_frozen: bool,
-
     pub waits_for_success: bool,
     pub checks: Vec<Check>,
     pub retain: Retention,
@@ -125,12 +124,9 @@ impl Mask {
     pub(super) fn parse(text: &str) -> Result<Self> {
         let count = |function: &str| text.strip_prefix(function)?.strip_suffix(')')?.trim().parse().ok();
         let plain = [Self::Drop, Self::Null, Self::Hash].into_iter().find(|mask| mask.to_string() == text);
-        plain.or(count("keep_first(").map(Self::KeepFirst)).or(count("keep_last(").map(Self::KeepLast)).ok_or_else(
-            || {
-                Error::invalid(format!("`{text}` is not a mask"))
-                    .remedy("Write drop, nullify, hash, keep_first(2) or keep_last(4).")
-            },
-        )
+        let partial = count("keep_first(").map(Self::KeepFirst).or(count("keep_last(").map(Self::KeepLast));
+        let remedy = "Write drop, nullify, hash, keep_first(2) or keep_last(4).";
+        plain.or(partial).ok_or_else(|| Error::invalid(format!("`{text}` is not a mask")).remedy(remedy))
     }
 }
 

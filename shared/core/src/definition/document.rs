@@ -1,6 +1,5 @@
 //! The definition as it is written, with the line of each value.
 
-use crate::mode::ValidFrom;
 use std::borrow::Cow;
 use std::fmt;
 
@@ -12,11 +11,12 @@ use serde::de::{self, DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_saphyr::Spanned;
 
+use super::scaling::JobBookmark;
 use super::{
-    Auth, BulkEngine, Changes, DateOrder, DecimalMark, Direction, Format, JobBookmark, OnChange, OnDoubt, OnFailure,
-    OutOfRange, Overlap, Preset, Quoting, SyncStrategy,
+    Auth, BulkEngine, Changes, DateOrder, DecimalMark, Direction, Format, OnChange, OnDoubt, OnFailure, OutOfRange,
+    Overlap, Preset, Quoting, SyncStrategy,
 };
-use crate::mode::{OnDelete, WriteMode};
+use crate::mode::{OnDelete, ValidFrom, WriteMode};
 
 pub(super) const BLANK: &str = "a key has no value";
 pub(super) const MISTYPED: &str = "the key takes a whole number, or true or false, and has something else";

@@ -2,7 +2,11 @@
 
 use std::path::Path;
 
+use chrono_tz::Tz;
+
 use super::document::{Key, Lined, Names};
+use super::values::parse_zone;
+use crate::schedule::Schedule;
 use crate::{Error, Result};
 
 pub(super) fn value<T: Clone>(key: &Key<T>) -> Option<T> {
@@ -31,6 +35,19 @@ impl File<'_> {
 
     pub(super) fn parse<T, U>(&self, key: Option<&Lined<T>>, parse: impl FnOnce(&T) -> Result<U>) -> Result<Option<U>> {
         key.map(|key| parse(&key.value).map_err(|error| self.at(key.line, error))).transpose()
+    }
+
+    /// A list that may not be empty.
+    pub(super) fn names(&self, key: &Key<Names>) -> Result<Option<Vec<String>>> {
+        self.parse(key.as_ref(), |names| parse_names(names, 1))
+    }
+
+    pub(super) fn zone(&self, key: Option<&Lined<String>>) -> Result<Option<Tz>> {
+        self.parse(key, |name| parse_zone(name))
+    }
+
+    pub(super) fn schedule(&self, key: Option<&Lined<String>>, zone: Option<Tz>) -> Result<Option<Schedule>> {
+        self.parse(key, |text| Schedule::parse(text, zone.unwrap_or(Tz::UTC)))
     }
 
     pub(super) fn refuse(&self, line: Option<u64>, broken: bool, cause: &str, remedy: &str) -> Result<()> {

@@ -18,11 +18,13 @@ mod resolve_defaults;
 mod resolve_ingest;
 mod resolve_scaling;
 mod resolve_source;
+mod resolve_table;
 mod scaling;
 mod table;
 #[cfg(test)]
 mod tests;
 mod values;
+mod variables;
 mod yaml;
 
 use std::path::{Path, PathBuf};
@@ -35,14 +37,15 @@ pub use files::{IngestSpec, Location, OnChange, Pattern, Routing};
 pub use lake::{BucketLake, Lake};
 pub use parsing::{Changes, DateOrder, DecimalMark, Format, Parsing, Preset, Quoting};
 pub use patterns::{Included, NamePattern};
-pub use resolve::{Inventories, Variables};
+pub use resolve::Inventories;
 pub use resolve_scaling::in_waves;
-pub use scaling::{Arguments, BulkEngine, EtlJob, JobBookmark, Scaling};
+pub use scaling::{Arguments, BulkEngine, EtlJob, Scaling};
 pub use table::{Branch, OnDoubt, OutOfRange, Overlap, Presence, Relation, Table, Union};
+pub use variables::Variables;
 
 use crate::error::suggest;
 use crate::inventory::{Inventory, ListedTable};
-pub use crate::mode::{Keeps, RowMatch, SyncStrategy, WriteMode};
+pub use crate::mode::{Keeps, SyncStrategy};
 pub use crate::settings::{DeleteMarker, Direction, Grain, OnFailure, PartitionTerm};
 use crate::{Error, Result, TableId};
 

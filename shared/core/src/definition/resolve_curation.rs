@@ -22,12 +22,8 @@ impl File<'_> {
         let schema_changes = value(&entry.schema_changes);
         let cause = "`deletes: flag` needs `write: merge`";
         self.refuse(line(&entry.deletes), entry.has_misplaced_flag(), cause, "Remove one.")?;
-        self.refuse(
-            line(&entry.valid_from),
-            !entry.has_history(),
-            "`valid_from` needs `write: history`",
-            "Add that, or remove it.",
-        )?;
+        let cause = "`valid_from` needs `write: history`";
+        self.refuse(line(&entry.valid_from), !entry.has_history(), cause, "Add that, or remove it.")?;
         let partition_by = self.parse(entry.partition_by.as_ref(), |terms| {
             parse_names(terms, 1)?.iter().map(|term| PartitionTerm::parse(term)).collect()
         })?;
@@ -67,7 +63,7 @@ impl File<'_> {
             r#where: self.parse(entry.r#where.as_ref(), |sql| parse_expression(sql))?,
             cast: cast.unwrap_or_default(),
             derive: derive.unwrap_or_default(),
-            drop: self.parse(entry.drop.as_ref(), |names| parse_names(names, 1))?.unwrap_or_default(),
+            drop: self.names(&entry.drop)?.unwrap_or_default(),
         })
     }
 
@@ -101,12 +97,8 @@ impl File<'_> {
 
     pub(super) fn masks(&self, entry: &TableEntry, strategy: SyncStrategy) -> Result<IndexMap<String, Mask>> {
         let cause = "Redshift writes the files of `strategy: unload` itself, so `mask` cannot reach them";
-        self.refuse(
-            line(&entry.mask),
-            strategy.traits().is_written_by_source,
-            cause,
-            "Mask the columns in a `query`.",
-        )?;
+        let remedy = "Mask the columns in a `query`.";
+        self.refuse(line(&entry.mask), strategy.traits().is_written_by_source, cause, remedy)?;
         let masks = self.parse(entry.mask.as_ref(), |masks| {
             // YAML reads `null` as no value.
             let mask = |text: &Option<String>| text.as_deref().map_or(Ok(Mask::Null), Mask::parse);

@@ -7,11 +7,9 @@ use super::document::{Defaults, Key, Lined, Names, SourceEntry, TableEntry};
 use super::file::{File, line, value};
 use super::patterns::{Entry, Included, NamePattern};
 use super::table::Presence;
-use super::values::parse_zone;
 use crate::Result;
 use crate::inventory::Inventory;
 use crate::names::lake_name;
-use crate::schedule::Schedule;
 
 /// An entry's own keys win. It also goes without those of the defaults that its own would clash with.
 pub(super) fn with_defaults(mut entry: TableEntry, source: &SourceEntry) -> TableEntry {
@@ -84,12 +82,8 @@ impl File<'_> {
     pub(super) fn included(&self, source: &SourceEntry, connection: &Connection) -> Result<Option<Included>> {
         let mut exclude = self.patterns(&source.exclude)?;
         let include = self.patterns(&source.include)?;
-        self.refuse(
-            line(&source.include),
-            include.is_empty(),
-            "`include` is empty",
-            "Give it a pattern, such as \"public.*\".",
-        )?;
+        let remedy = "Give it a pattern, such as \"public.*\".";
+        self.refuse(line(&source.include), include.is_empty(), "`include` is empty", remedy)?;
         let mut entries = Vec::new();
         for (name, entry) in source.entries() {
             let entry = entry.value.clone().unwrap_or_default();
@@ -102,19 +96,12 @@ impl File<'_> {
             });
         }
         let has_union = source.entries().any(|(_, entry)| entry.value.as_ref().is_some_and(|it| it.union.is_some()));
-        self.refuse(
-            line(&source.exclude),
-            include.is_empty() && !has_union,
-            "`exclude` needs `include` or a `union`",
-            "Add one, or remove it.",
-        )?;
+        let cause = "`exclude` needs `include` or a `union`";
+        self.refuse(line(&source.exclude), include.is_empty() && !has_union, cause, "Add one, or remove it.")?;
 
         let defaults = value(&source.defaults).unwrap_or_default();
-        let zone = self.parse(defaults.schedule_timezone.as_ref().or(source.schedule_timezone.as_ref()), |name| {
-            parse_zone(name)
-        })?;
-        let schedule = defaults.schedule.as_ref().or(source.schedule.as_ref());
-        let schedule = self.parse(schedule, |text| Schedule::parse(text, zone.unwrap_or(chrono_tz::UTC)))?;
+        let zone = self.zone(defaults.schedule_timezone.as_ref().or(source.schedule_timezone.as_ref()))?;
+        let schedule = self.schedule(defaults.schedule.as_ref().or(source.schedule.as_ref()), zone)?;
         Ok((!include.is_empty()).then(|| Included {
             connection: connection.clone(),
             schedule,

@@ -1,12 +1,12 @@
 //! The keys of a table that is loaded from files or by a stream, and the rules between them.
 
 use super::document::{Lined, SourceEntry, TableEntry};
-use super::file::{File, line, parse_names, value};
+use super::file::{File, line, value};
 use super::files::{IngestSpec, Pattern, Routing};
 use super::parsing::{Changes, Parsing, parse_character, parse_encoding, parse_escape, parse_path, parse_share};
-use super::{SyncStrategy, WriteMode};
 use crate::Result;
 use crate::ingest::PROVENANCE;
+use crate::mode::{SyncStrategy, WriteMode};
 use crate::names::identity;
 use crate::policy::Reader;
 
@@ -66,7 +66,7 @@ impl File<'_> {
             header_prefix: value(&entry.header_prefix),
             is_ragged: value(&entry.ragged).unwrap_or(false),
             skip_rows: value(&entry.skip_rows),
-            names: self.parse(entry.names.as_ref(), |names| parse_names(names, 1))?,
+            names: self.names(&entry.names)?,
             names_from: value(&entry.names_from),
             records: value(&entry.records).as_deref().map(parse_path),
             optional_columns: value(&entry.optional_columns).map(|names| names.0).unwrap_or_default(),
@@ -81,7 +81,7 @@ impl File<'_> {
         Ok(Some(IngestSpec {
             pattern: Pattern::parse(&pattern.value).map_err(|error| self.at(pattern.line, error))?,
             parsing,
-            order_by: self.parse(entry.order_by.as_ref(), |names| parse_names(names, 1))?.unwrap_or_default(),
+            order_by: self.names(&entry.order_by)?.unwrap_or_default(),
             on_change: value(&entry.on_change).unwrap_or_default(),
             routing,
         }))
@@ -131,7 +131,7 @@ impl File<'_> {
             ("bad_rows", line(&entry.bad_rows)),
             ("on_change", line(&entry.on_change)),
         ];
-        let of_feeds = [
+        let of_files_and_streams = [
             ("match", line(&entry.r#match)),
             ("records", line(&entry.records)),
             ("decimal", line(&entry.decimal)),
@@ -146,7 +146,7 @@ impl File<'_> {
         for (keys, is_misplaced, owners) in [
             (&of_databases[..], strategy.is_ingested(), "a database"),
             (&of_files, strategy.reader() != Reader::Files, "files"),
-            (&of_feeds, !strategy.is_ingested(), "files and streams"),
+            (&of_files_and_streams, !strategy.is_ingested(), "files and streams"),
             (&not_of_streams, strategy.reader() == Reader::Stream, "databases and files"),
         ] {
             for (key, line) in keys {
@@ -194,12 +194,8 @@ impl File<'_> {
             && let Some(name) =
                 needed.find(|name| !columns.value.0.contains(name) && !PROVENANCE.contains(&name.as_str()))
         {
-            self.refuse(
-                Some(columns.line),
-                true,
-                &format!("`columns` leaves out `{name}`, which is needed"),
-                "Add it.",
-            )?;
+            let cause = format!("`columns` leaves out `{name}`, which is needed");
+            self.refuse(Some(columns.line), true, &cause, "Add it.")?;
         }
         let cause = "a changed file is merged by the key, so `on_change` has no effect";
         self.refuse(line(&entry.on_change), merges, cause, "Remove it, or add `write: append`.")?;

@@ -1,14 +1,11 @@
 //! The keys that spread a table's work or limit it, `after`, and `jobs`.
 
-use chrono_tz::Tz;
-
 use super::document::{JobEntry, Key, Lined, Names, SourceEntry, TableEntry};
 use super::file::{File, line, parse_names, value};
-use super::values::{parse_size, parse_zone};
+use super::values::parse_size;
 use super::{Auth, BulkEngine, Connection, Engine, EtlJob, Location, Pattern, Scaling, SyncStrategy, Table};
 use crate::error::suggest;
 use crate::policy::Reader;
-use crate::schedule::Schedule;
 use crate::{Error, Result, TableId};
 
 const DEFAULT_CONNECTIONS: usize = 2;
@@ -110,7 +107,7 @@ impl File<'_> {
         let is_idle = entry.schedule.is_none() && entry.after.is_none() && entry.files.is_none();
         self.refuse(Some(entry_line), is_idle, "nothing starts the job", "Add `schedule`, `after` or `files`.")?;
         self.refuse(line(&entry.r#match), entry.files.is_none(), "`match` needs `files`", "Add that, or remove it.")?;
-        let zone = self.parse(entry.schedule_timezone.as_ref(), |name| parse_zone(name))?.unwrap_or(Tz::UTC);
+        let zone = self.zone(entry.schedule_timezone.as_ref())?;
         let pattern = self
             .parse(entry.r#match.as_ref(), |text| Pattern::parse(text))?
             .map_or_else(|| Pattern::parse("**"), Ok)?;
@@ -119,7 +116,7 @@ impl File<'_> {
         Ok(EtlJob {
             id: TableId::own("jobs", name),
             name: name.to_owned(),
-            schedule: self.parse(entry.schedule.as_ref(), |text| Schedule::parse(text, zone))?,
+            schedule: self.schedule(entry.schedule.as_ref(), zone)?,
             after: self.table_ids(&entry.after)?,
             files: self.parse(entry.files.as_ref(), |text| Ok((Location::parse(text, self.folder())?, pattern)))?,
             arguments: given

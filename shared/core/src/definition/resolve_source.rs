@@ -4,8 +4,7 @@ use super::document::{Lined, SourceEntry, SshEntry, TableEntry};
 use super::file::{File, line, value};
 use super::values::parse_size;
 use super::{Auth, Bastion, Connection, Engine, Location, SyncStrategy};
-use crate::policy::Databases;
-use crate::policy::allows_union;
+use crate::policy::{Databases, allows_union};
 use crate::{Error, Result};
 
 impl File<'_> {

@@ -1,8 +1,5 @@
 //! One table of the definition.
 
-use super::patterns::NamePattern;
-use crate::inventory::ListedTable;
-use crate::schema::{MEMBER, SourceColumn};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,12 +8,13 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Connection, Curation, ExternalCatalog, IngestSpec, Mask, Scaling};
+use super::{Connection, Curation, ExternalCatalog, IngestSpec, Mask, NamePattern, Scaling};
 use crate::TableId;
+use crate::inventory::ListedTable;
 use crate::mode::{KeyKind, SyncStrategy, WriteMode};
 use crate::policy::SyncMode;
 use crate::schedule::Schedule;
-use crate::schema::ColumnType;
+use crate::schema::{ColumnType, MEMBER, SourceColumn};
 use crate::settings::{DeleteMarker, Direction};
 use crate::state::{RowSelection, SyncIdentity};
 
@@ -94,10 +92,6 @@ impl Table {
             filter: self.filter.clone(),
             delete_marker: self.delete_marker.clone(),
         }
-    }
-
-    pub fn reload_remedy(&self) -> String {
-        self.defined_mode().reload_advice(&self.id)
     }
 
     /// What [`crate::state::CuratedState::catalog`] says once the curated table is where it is defined to be.

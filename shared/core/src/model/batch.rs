@@ -51,19 +51,16 @@ pub struct Batch {
     pub unique_keys: bool,
     /// Whether rows may have been delivered before. An `append` table then skips those that it has.
     pub is_redelivery: bool,
-
     /// Columns that order the versions of a key: a row does not replace a later one, nor undo its delete.
     pub ordering: Vec<String>,
     /// Columns whose type changes with this batch, in a way that the table's rows must be converted for.
     pub retyped: Vec<String>,
-
     /// Whether readers must not see it until a later batch has completed its partitions.
     pub is_held_back: bool,
     /// For a table that keeps every change: the time of those that have no commit time.
     pub read_at: Option<Timestamp>,
     /// For such a table: when the TRUNCATE was committed that comes before the batch's rows.
     pub truncated_at: Option<Timestamp>,
-
     /// The table's state once this batch was committed, from which lost state is rebuilt.
     pub sync_state: SyncState,
 }

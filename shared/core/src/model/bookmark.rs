@@ -68,7 +68,7 @@ impl fmt::Display for Value {
 /// A place in an order: one value for each of its terms, or for the first few.
 pub type Position = Vec<Value>;
 
-pub fn display_position(position: &[Value]) -> String {
+fn display_position(position: &[Value]) -> String {
     position.iter().map(Value::to_string).collect::<Vec<_>>().join(", ")
 }
 
@@ -175,7 +175,7 @@ impl fmt::Display for Watermark {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
-    /// The furthest cursor reached. It informs; the next sync starts at `settled`.
+    /// The furthest cursor reached. It informs; the next sync starts at the low watermark.
     pub position: Option<Position>,
     /// With none, the whole table is open.
     #[serde(rename = "settled")]

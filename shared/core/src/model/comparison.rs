@@ -1,7 +1,8 @@
 //! A comparison of the source with the curated table: how far it has got, and what it has found.
 
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 use crate::bookmark::Position;

@@ -55,8 +55,9 @@ impl RunHealth {
             next.has_unfinished_arrival = run.outcome != Outcome::Ok;
         }
         if run.outcome == Outcome::Failed {
-            next.failures =
-                if run.action.is_sync() { self.failures.and_one_at(run.finished_at) } else { self.failures };
+            if run.action.is_sync() {
+                next.failures = self.failures.and_one_at(run.finished_at);
+            }
             return next;
         }
         // An operator's command ends a pause too.

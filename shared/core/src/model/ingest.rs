@@ -1,12 +1,12 @@
 //! The state of a table that is loaded from files or by a stream.
 
-use crate::is_default;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
+use crate::is_default;
 
 /// In every row that came from a file: its name, and the time and the number of that version of it.
 pub const FILE: &str = "_tm_file";
@@ -50,7 +50,7 @@ pub struct Scan {
     pub after: Option<String>,
 }
 
-/// An operator's order to read files again. It lapses when a scan ends.
+/// An operator's request to read files again. It lapses when a scan ends.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reread {
     /// A file that a later run has read is done.

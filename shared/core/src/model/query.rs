@@ -1,10 +1,11 @@
 //! Which rows to read, in terms that every source can render.
 
-use crate::schema::MEMBER;
-use chrono::NaiveDateTime;
 use std::collections::BTreeMap;
 
+use chrono::NaiveDateTime;
+
 use crate::bookmark::{Position, Value, Watermark};
+use crate::schema::MEMBER;
 use crate::settings::Direction;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

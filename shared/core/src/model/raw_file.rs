@@ -9,6 +9,6 @@ pub struct RawFile {
     /// How many of `rows` are tombstones.
     pub deletes: u64,
     pub bytes: u64,
-    /// XXH3-128 of the file's bytes, in hexadecimal. Empty if Redshift wrote it.
+    /// XXH3-128 of the file's bytes, in hexadecimal. Empty if Redshift or Spark wrote it.
     pub checksum: String,
 }

@@ -1,14 +1,13 @@
 //! The history of a table: one record for each extractor invocation and each operator's command.
 
-use crate::Error;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::raw_file::RawFile;
-use crate::Timestamp;
 use crate::bookmark::Bookmark;
 use crate::comparison::Reconciled;
+use crate::{Error, Timestamp};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -76,7 +75,7 @@ pub struct Run {
     pub values_nulled: BTreeMap<String, u64>,
     pub warnings: Vec<String>,
     pub error: Option<String>,
-    #[serde(default, skip_serializing_if = "Inflow::is_empty")]
+    #[serde(default, skip_serializing_if = "crate::is_default")]
     pub inflow: Inflow,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub run_id: String,
@@ -104,10 +103,6 @@ pub struct Inflow {
 }
 
 impl Inflow {
-    fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
     pub fn add(&mut self, more: Self) {
         self.files_loaded += more.files_loaded;
         self.files_quarantined += more.files_quarantined;

@@ -20,6 +20,7 @@ pub use command::{Cause, Command};
 pub use decide::{ReadFrom, Step, Transition, check_not_dropped, decide};
 pub use forecast::{Forecast, PlannedAction, forecast};
 pub use guard::DeleteCount;
-pub use mode::{Capabilities, DoubtEnd, Loss, Reread, SyncMode, allows_union, check_pair};
+pub use mode::{Capabilities, DoubtEnd, Loss, Reread, SyncMode};
+pub(crate) use mode::{allows_union, check_pair};
 pub use strategy::{BulkRead, Databases, Reader, StrategyTraits, WatermarkKind};
 pub use write::WriteTraits;

@@ -1,8 +1,7 @@
 //! A strategy, a write mode and a key that go together, and what such a table can do.
 
 use super::strategy::Reader;
-use crate::mode::ValidFrom;
-use crate::mode::{KeyKind, OnDelete, RowMatch, SyncStrategy, WriteMode};
+use crate::mode::{KeyKind, OnDelete, RowMatch, SyncStrategy, ValidFrom, WriteMode};
 use crate::state::SyncIdentity;
 use crate::{Error, Result, TableId};
 

@@ -1,9 +1,8 @@
-use crate::mode::ValidFrom;
 use std::fmt::Write;
 
 use super::*;
 use crate::bookmark::{Bookmark, Value};
-use crate::mode::{KeyKind, OnDelete, SyncStrategy, WriteMode};
+use crate::mode::{KeyKind, OnDelete, SyncStrategy, ValidFrom, WriteMode};
 use crate::settings::Direction;
 use crate::state::{
     Backfill, Checksum, HashIndexRef, Phase, Resume, RowSelection, Stage, SyncIdentity, SyncKind, SyncState,

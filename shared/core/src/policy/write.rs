@@ -1,7 +1,6 @@
 //! What each write mode is, in terms that the rest of the code can ask about.
 
-use crate::mode::ValidFrom;
-use crate::mode::{Keeps, OnDelete, RowMatch, WriteMode};
+use crate::mode::{Keeps, OnDelete, RowMatch, ValidFrom, WriteMode};
 use crate::schema::TableSchema;
 use crate::state::SyncIdentity;
 

@@ -1,10 +1,10 @@
-use crate::inventory::ListedTable;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::{Log, Source};
 use crate::definition::{Connection, Table};
+use crate::inventory::ListedTable;
 use crate::{Error, Result};
 
 #[async_trait]

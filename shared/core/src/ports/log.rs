@@ -1,7 +1,5 @@
 //! A database's log of changes, read in batches for several tables at once.
 
-use crate::state::DoubtCause;
-use crate::{Error, Timestamp};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +7,10 @@ use arrow_array::RecordBatch;
 use async_trait::async_trait;
 
 use super::{Chunk, Description};
-use crate::Result;
 use crate::bookmark::{LogPosition, Position};
 use crate::definition::Table;
+use crate::state::DoubtCause;
+use crate::{Error, Result, Timestamp};
 
 /// A reading is [`Log::mark_end`], then [`Log::follow`] for each table, then [`Log::pull`] for as long as there is time.
 #[async_trait]

@@ -15,8 +15,9 @@ mod state;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use account::*;
 use async_trait::async_trait;
+
+pub use account::*;
 pub use catalog::*;
 pub use connector::*;
 pub use engines::*;

@@ -66,7 +66,7 @@ pub fn missing_object(url: &str) -> Error {
     Error::stopped(format!("{url} is missing")).remedy("Restore it.").or_reload()
 }
 
-/// An object written in splits. Dropped unfinished, it never appears.
+/// An object written in parts. Dropped unfinished, it never appears.
 #[async_trait]
 pub trait Upload: Send {
     async fn write(&mut self, bytes: Bytes) -> Result<()>;

@@ -7,11 +7,12 @@ mod resume;
 mod sync;
 mod verify;
 
+use serde::{Deserialize, Serialize};
+
 pub use identity::{RowSelection, SyncIdentity};
 pub use records::{CuratedState, Expiry, FormerTable, LongMerges, RegisteredState, ScheduleState};
 pub use requests::{Backfill, BatchOverrides, Requests};
 pub use resume::{Checksum, FanOut, KeyRange, Resume, Stage, SyncKind, Unload};
-use serde::{Deserialize, Serialize};
 pub use sync::{HashIndexRef, InlineHashes, Phase, ReaderState, SyncState};
 pub use verify::{Doubt, DoubtCause, VerifyState};
 

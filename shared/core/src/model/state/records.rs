@@ -1,10 +1,10 @@
 //! How far the jobs other than extraction have got.
 
-use crate::is_default;
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 use crate::health::Failures;
+use crate::is_default;
 
 /// What the zone processor last saw of the curated table. The table's own property is the truth; this copy
 /// tells a dropped table from one never made, and lets others see progress without opening the table.

@@ -12,7 +12,6 @@ pub struct Requests {
     /// The next sync may delete most of the table.
     pub allow_deletes: bool,
     pub backfill: Option<Backfill>,
-
     /// No operator asked for the reload that is due, so the mass-delete guard applies to it.
     pub guard_reload: bool,
     /// `tidemark drop` has begun to remove the table, so nothing may go on with it.

@@ -6,7 +6,7 @@ use super::Backfill;
 use crate::Timestamp;
 use crate::bookmark::{Bookmark, Position, Watermark};
 
-/// A sync reads the rows that close with it, which need no row-hash index, and then the rows that stay open.
+/// A sync reads the rows behind its new low watermark, which need no row-hash index, and then the overlap window.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {

@@ -1,10 +1,11 @@
 //! How far a table has been read. Each batch carries a copy, from which lost state is recovered.
 
-use crate::bookmark::Watermark;
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{BatchOverrides, Checksum, Requests, Resume, SyncIdentity, SyncKind, VerifyState};
+use crate::bookmark::Watermark;
 use crate::bookmark::{Bookmark, LogPosition, PendingWatermark};
 use crate::fingerprint::Fingerprint;
 use crate::ingest::IngestState;

@@ -1,7 +1,8 @@
 //! Whether the curated table is known to equal its source, and what stands in the way.
 
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
 use crate::comparison::{ComparisonPlan, Reconciled};

@@ -1,8 +1,8 @@
-use crate::is_default;
 use serde::{Deserialize, Serialize};
 
 use super::state::Progress;
 use crate::batch::{self as model, BatchOp, RawFile};
+use crate::is_default;
 use crate::mode::RowMatch;
 use crate::settings::PartitionTerm;
 use crate::{TableId, Timestamp};

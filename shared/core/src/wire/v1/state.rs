@@ -12,9 +12,8 @@ use crate::is_default;
 use crate::mode::{RowMatch, SyncStrategy};
 use crate::schema::TableSchema;
 use crate::settings::{DeleteMarker, Direction};
-use crate::state::Doubt;
 use crate::state::{
-    Backfill, BatchOverrides, Checksum, FanOut, HashIndexRef, Lease, Phase, ReaderState, Requests, Resume,
+    Backfill, BatchOverrides, Checksum, Doubt, FanOut, HashIndexRef, Lease, Phase, ReaderState, Requests, Resume,
     RowSelection, Stage, SyncIdentity, SyncKind, SyncState, TableState, Unload, VerifyState,
 };
 
