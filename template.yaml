@@ -147,6 +147,7 @@ Conditions:
   ExceedsKafkaTimeout: !And [!Condition HasKafka, !Equals [!Ref TimeoutSeconds, "900"]]
   HasAlarmEmail: !Not [!Equals [!Ref AlarmEmail, ""]]
 
+# Each function sets its own Timeout, because checkov fails on an `!If` that overrides a `!Ref` here.
 Globals:
   Function:
     Runtime: provided.al2023
@@ -154,7 +155,6 @@ Globals:
     # One for all four, so that the workspace's dependencies are compiled once.
     CodeUri: ./
     Architectures: [x86_64]
-    Timeout: !Ref TimeoutSeconds
     MemorySize: 256
     Environment:
       Variables:
@@ -411,6 +411,7 @@ Resources:
     Properties:
       Description: Queues the tables that are due, and sweeps up what a lost event left undone
       Role: !GetAtt SchedulerRole.Arn
+      Timeout: !Ref TimeoutSeconds
       LoggingConfig: {LogGroup: !Ref Logs}
       DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt EventDeadLetters.Arn}
       Events:
@@ -429,6 +430,7 @@ Resources:
     Properties:
       Description: Reads a table's changes and commits them as a batch
       Role: !GetAtt ExtractorRole.Arn
+      Timeout: !Ref TimeoutSeconds
       LoggingConfig: {LogGroup: !Ref Logs}
       MemorySize: !Ref MemoryMb
       # A long load queues its own next step. The chain has a cap of its own.
@@ -508,6 +510,7 @@ Resources:
     Properties:
       Description: Keeps the Glue tables of the sources and the raw zone current
       Role: !GetAtt CatalogRole.Arn
+      Timeout: !Ref TimeoutSeconds
       LoggingConfig: {LogGroup: !Ref Logs}
       DeadLetterQueue: {Type: SQS, TargetArn: !GetAtt EventDeadLetters.Arn}
       VpcConfig: !If [InVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
