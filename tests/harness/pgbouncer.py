@@ -21,7 +21,11 @@ class Pgbouncer(PrivateServer):
         (self.folder / "settings.ini").write_text("\n".join(settings))
         command = [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "--quiet", "settings.ini"]
         self.process = subprocess.Popen(command, user=self.owner, cwd=self.folder)
-        wait_for("PgBouncer", self.is_up)
+        try:
+            wait_for("PgBouncer", self.is_up)
+        except BaseException:
+            self.remove()
+            raise
 
     def is_up(self) -> bool:
         with socket.socket() as probe:

@@ -46,7 +46,11 @@ class Bastion:
         log = self.folder / "log"
         log.write_text("")
         self.process = subprocess.Popen(["/usr/sbin/sshd", "-D", "-f", self.folder / "sshd_config", "-E", log])
-        wait_for("sshd", lambda: "listening" in log.read_text())
+        try:
+            wait_for("sshd", lambda: "listening" in log.read_text())
+        except BaseException:
+            self.stop()
+            raise
 
     def stop(self) -> None:
         self.process.terminate()

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,11 @@ class Trino:
         command = [java, *flags, "-cp", f"{server}/lib/*", "io.trino.server.TrinoServer"]
         with (folder / "log").open("w") as log:
             self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, start_new_session=True)
-        wait_for("Trino", self.is_up, seconds=180)
+        try:
+            wait_for("Trino", self.is_up, seconds=180)
+        except BaseException:
+            self.stop()
+            raise
 
     def is_up(self) -> bool:
         assert self.process.poll() is None, "Trino has ended"
@@ -66,7 +71,8 @@ class Trino:
             return [tuple(row) for row in connection.cursor().execute(statement).fetchall()]
 
     def stop(self) -> None:
-        os.killpg(self.process.pid, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
 
