@@ -263,7 +263,7 @@ def test_doubt_that_keeps_arising_stops_the_table_until_its_cause_is_gone(projec
         project.database.sql(f"INSERT INTO t VALUES ({id}, {id}, 0); ALTER TABLE t ALTER v TYPE int USING v + 1")
         project.text("run", "--max-batches", 1)
     project.database.sql("ALTER TABLE t ALTER v TYPE int USING v + 1")
-    assert "gets nowhere" in project.failure()
+    assert "makes no progress" in project.failure()
     project.text("verify", "--repair")
     project.assert_equal()
 
