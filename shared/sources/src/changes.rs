@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
-use tidemark_core::Timestamp;
-use tidemark_core::ports::Commit;
 
-use arrow_schema::{Field, Schema};
+use arrow_schema::{Field, Schema, SchemaRef};
 use tidemark_core::bookmark::{LogPosition, Position, Value};
 use tidemark_core::definition::Table;
-use tidemark_core::ports::{CHUNK_BYTES, Description, Read, Share, Stale};
+use tidemark_core::ports::{CHUNK_BYTES, Commit, Description, Read, Share, Stale};
 use tidemark_core::query::Predicate;
-use tidemark_core::{Error, Result};
+use tidemark_core::{Error, Result, Timestamp};
 use tokio::time::Instant;
 
 use crate::builder::{Builder, RowBuffer};
@@ -33,10 +31,10 @@ pub trait Image {
 }
 
 pub struct Changes {
-    pub table: Table,
+    table: Table,
     /// The key's columns.
     pub key: Vec<usize>,
-    pub from: LogPosition,
+    from: LogPosition,
     rows: RowBuffer,
     tombstones: RowBuffer,
     stale_keys: Vec<Position>,
@@ -70,8 +68,7 @@ pub struct Transaction {
 
 impl Changes {
     pub fn new(table: &Table, description: &Description, from: LogPosition) -> Self {
-        let fields = description.columns.iter().map(|it| Field::new(&it.name, it.column_type.arrow(None), true));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let schema = schema_of(description);
         let columns = (0..description.columns.len()).collect();
         let read =
             Read { columns, schema, rows: Predicate::TRUE, order: None, flag: Some(Predicate::FALSE), limit: None };
@@ -213,6 +210,12 @@ impl Changes {
             position: self.cut_at.clone().unwrap_or(LogPosition { passed, partial, ..self.from.clone() }),
         })
     }
+}
+
+/// Every column can be NULL, since a delete has only the key.
+pub fn schema_of(description: &Description) -> SchemaRef {
+    let fields = description.columns.iter().map(|it| Field::new(&it.name, it.column_type.arrow(None), true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 fn append_key(rows: &mut RowBuffer, key: &[usize], image: &impl Image) {

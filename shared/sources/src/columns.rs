@@ -4,8 +4,9 @@ use tidemark_core::definition::Table;
 use tidemark_core::error::suggest;
 use tidemark_core::fingerprint::{ColumnFacts, TableFacts};
 use tidemark_core::inventory::ListedTable;
+use tidemark_core::ports::CursorKind;
 use tidemark_core::query::Term;
-use tidemark_core::schema::SourceColumn;
+use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result};
 
 pub const REPLICA: &str = "this is a replica. Read the primary, or raise `lookback`";
@@ -74,6 +75,16 @@ pub fn choose(table: &Table, available: &[&str], primary_key: &[String]) -> Resu
         return Err(Error::stopped(cause).remedy(remedy));
     }
     Ok(Chosen { columns, key, cursor })
+}
+
+/// `leading` is the type of the cursor's first term, whatever `types` makes of it.
+pub fn cursor_kind(leading: Option<ColumnType>) -> CursorKind {
+    match leading {
+        Some(ColumnType::Timestamptz) => CursorKind::Instant,
+        Some(ColumnType::Timestamp) => CursorKind::LocalTime,
+        Some(ColumnType::Date) => CursorKind::Date,
+        _ => CursorKind::Other,
+    }
 }
 
 pub fn no_such_table(name: &str, tables: &[ListedTable]) -> Error {

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::login::Login;
-use crate::sql::Dialect;
-use crate::{mysql, postgres, redshift, sqlite};
 use async_trait::async_trait;
 use tidemark_core::definition::{Connection, Engine, Table};
 use tidemark_core::inventory::ListedTable;
 use tidemark_core::ports::{Connector, DataApi, Log, Logins, Source};
 use tidemark_core::{Error, Result};
+
+use crate::login::Login;
+use crate::sql::Dialect;
+use crate::{mysql, postgres, redshift, sqlite};
 
 #[derive(Clone)]
 pub struct Engines {

@@ -1,10 +1,10 @@
 //! Renders orders and predicates as SQL.
 
-use chrono::NaiveDateTime;
 use std::collections::HashSet;
+
+use chrono::NaiveDateTime;
 use tidemark_core::bookmark::Value;
-use tidemark_core::definition::Branch;
-use tidemark_core::definition::{Direction, Relation};
+use tidemark_core::definition::{Branch, Direction, Relation, Table};
 use tidemark_core::names::quote;
 use tidemark_core::ports::Read;
 use tidemark_core::query::{Comparison, Order, Predicate, Term};
@@ -95,7 +95,11 @@ enum Condition {
     Sql(String),
 }
 
-impl Statements<'_> {
+impl<'a> Statements<'a> {
+    pub fn new(dialect: &'a dyn Dialect, table: &'a Table, from: &'a str, columns: &'a [SourceColumn]) -> Self {
+        Self { dialect, from, filter: table.filter.as_deref(), relation: &table.relation, columns }
+    }
+
     pub fn nth(&self, order: &Order, rows: &Predicate, skip: u64) -> Result<String> {
         let terms = order.terms.iter().map(|term| self.term(term)).collect();
         Ok(format!("{} LIMIT 1 OFFSET {skip}", self.select(numbered(terms), rows, Some(order))?))

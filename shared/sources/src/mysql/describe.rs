@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use tidemark_core::inventory::ListedTable;
 
+use mysql_async::consts::ColumnFlags;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Column, Conn};
 use tidemark_core::definition::{Relation, Table};
 use tidemark_core::fingerprint::{ColumnFacts, TableFacts};
-use tidemark_core::ports::{CursorKind, Description, SerialColumn, Traits};
+use tidemark_core::inventory::ListedTable;
+use tidemark_core::ports::{Description, SerialColumn, Traits};
 use tidemark_core::query::Term;
 use tidemark_core::schema::{ColumnType, SourceColumn};
 use tidemark_core::{Error, Result};
@@ -18,7 +19,7 @@ use super::dialect::{family, literal, quote};
 use super::facts::column_facts;
 use super::replication::{self, LAG_IS_HIDDEN, Lag};
 use super::types::{Form, classify};
-use crate::columns::{REPLICA, choose, no_such_table};
+use crate::columns::{REPLICA, choose, cursor_kind, no_such_table};
 use crate::sql::{enclose, from_clause};
 
 const NO_GRANT: &str = "the user cannot list them. Run `GRANT PROCESS ON *.* TO` the user, or raise `lookback`";
@@ -44,7 +45,7 @@ pub struct Facts {
     pub is_versioned: bool,
     /// Whether any column, loaded or not, is one that MariaDB stores compressed.
     pub has_compressed_column: bool,
-    pub primary_key: Vec<String>,
+    primary_key: Vec<String>,
     unique_keys: Vec<Vec<String>>,
     attributes: Vec<Attribute>,
     traits: Traits,
@@ -95,11 +96,8 @@ pub async fn describe(conn: &mut Conn, table: &Table) -> Result<TableInfo> {
     let from = from_clause(&table.relation, &format!("{}.{}", quote(&facts.database), quote(&facts.name)));
     // By name, since `*` leaves out invisible columns, and the key can be one.
     let listed: Vec<String> = facts.attributes.iter().map(|attribute| quote(&attribute.name)).collect();
-    let all = outputs(
-        conn,
-        &format!("SELECT {} FROM {from}", if listed.is_empty() { "*".to_owned() } else { listed.join(", ") }),
-    )
-    .await?;
+    let listed = if listed.is_empty() { "*".to_owned() } else { listed.join(", ") };
+    let all = outputs(conn, &format!("SELECT {listed} FROM {from}")).await?;
     let names: Vec<String> = all.iter().map(|column| column.name_str().into_owned()).collect();
     let chosen = choose(table, &names.iter().map(String::as_str).collect::<Vec<_>>(), &facts.primary_key)?;
 
@@ -149,12 +147,7 @@ pub async fn describe(conn: &mut Conn, table: &Table) -> Result<TableInfo> {
         collations: ordering.filter_map(|name| Some((name.clone(), attribute(name)?.collation.clone()))).collect(),
         key: chosen.key,
         cursor: chosen.cursor,
-        cursor_kind: match leading.as_ref().map(|column| classify(column).1) {
-            Some(ColumnType::Timestamptz) => CursorKind::Instant,
-            Some(ColumnType::Timestamp) => CursorKind::LocalTime,
-            Some(ColumnType::Date) => CursorKind::Date,
-            _ => CursorKind::Other,
-        },
+        cursor_kind: cursor_kind(leading.as_ref().map(|column| classify(column).1)),
         unseen_writers,
         warnings: Vec::from_iter(is_lag_hidden.then(|| LAG_IS_HIDDEN.to_owned())),
         has_several_snapshots: true,
@@ -180,7 +173,6 @@ fn lake_order(column: &SourceColumn) -> Option<Term> {
 
 /// For a query's column, as much of its type's name as the dialect needs.
 fn family_of(column: &Column) -> String {
-    use mysql_async::consts::ColumnFlags;
     match classify(column) {
         _ if column.flags().intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG) => "enum".to_owned(),
         (Form::Bit, _) => "bit".to_owned(),
@@ -208,9 +200,17 @@ async fn unseen_writers(conn: &mut Conn, facts: &Facts) -> Result<Option<&'stati
 }
 
 async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
+    let mut facts = find_table(conn, name).await?;
+    add_columns(conn, &mut facts).await?;
+    add_indexes(conn, &mut facts).await?;
+    // The server keeps no count that a plain user can read, so a table must not pass for one that is only added to.
+    facts.traits.updates_unknown = true;
+    Ok(facts)
+}
+
+async fn find_table(conn: &mut Conn, name: &str) -> Result<Facts> {
     let bare = name.replace('`', "");
     let [own_database] = one_row(conn, "SELECT DATABASE()").await?;
-    let mut found = None;
     for (database, own) in
         [(own_database.as_str(), name), (&own_database, &bare)].into_iter().chain(bare.split_once('.'))
     {
@@ -218,16 +218,15 @@ async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
         let sql = format!(
             "SELECT table_schema, table_name, engine, table_rows, table_type FROM information_schema.tables WHERE {condition}"
         );
-        if found.is_none() {
-            found = texts(conn, &sql).await?.pop();
-        }
+        let Some([database, name, engine, rows, kind]) = texts(conn, &sql).await?.pop() else { continue };
+        let is_versioned = kind == "SYSTEM VERSIONED";
+        let traits = Traits { estimated_rows: rows.parse().ok(), ..Traits::default() };
+        return Ok(Facts { database, name, engine, is_versioned, traits, ..Facts::default() });
     }
-    let Some([database, own, engine, rows, kind]) = found else {
-        return Err(no_such_table(name, &list_tables(conn).await?));
-    };
-    let mut facts = Facts { database, name: own, engine, is_versioned: kind == "SYSTEM VERSIONED", ..Facts::default() };
-    facts.traits.estimated_rows = rows.parse().ok();
+    Err(no_such_table(name, &list_tables(conn).await?))
+}
 
+async fn add_columns(conn: &mut Conn, facts: &mut Facts) -> Result<()> {
     let sql = "SELECT column_name, column_type, is_nullable, collation_name, character_set_name, extra,
         COALESCE(column_default, 'NULL') <> 'NULL', generation_expression,
         COALESCE(character_maximum_length, numeric_precision, datetime_precision) FROM information_schema.columns";
@@ -262,6 +261,10 @@ async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
             facts: column,
         });
     }
+    Ok(())
+}
+
+async fn add_indexes(conn: &mut Conn, facts: &mut Facts) -> Result<()> {
     let sql = "SELECT index_name, non_unique, column_name FROM information_schema.statistics";
     let mut indexes: BTreeMap<(String, String), Vec<String>> = BTreeMap::new();
     for [index, non_unique, column] in
@@ -278,7 +281,5 @@ async fn facts(conn: &mut Conn, name: &str) -> Result<Facts> {
         }
         facts.unique_keys.extend((enforces_keys && non_unique == "0").then_some(columns));
     }
-    // The server keeps no count that a plain user can read, so a table must not pass for one that is only added to.
-    facts.traits.updates_unknown = true;
-    Ok(facts)
+    Ok(())
 }

@@ -72,15 +72,7 @@ impl MysqlTable {
     }
 
     fn statements<'a>(&'a self, info: &'a TableInfo) -> Statements<'a> {
-        let from = &info.from;
-        let columns = &info.description.columns;
-        Statements {
-            dialect: &Mysql,
-            from,
-            filter: self.table.filter.as_deref(),
-            relation: &self.table.relation,
-            columns,
-        }
+        Statements::new(&Mysql, &self.table, &info.from, &info.description.columns)
     }
 
     async fn take(&self) -> Result<Pooled<Conn>> {

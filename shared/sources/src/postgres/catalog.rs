@@ -1,19 +1,18 @@
 //! What PostgreSQL's catalogs say about a named relation.
 
-use super::query::text_rows;
 use std::collections::BTreeMap;
-use tidemark_core::inventory::ListedTable;
 
 use tidemark_core::Result;
 use tidemark_core::bookmark::Value;
 use tidemark_core::fingerprint::{ColumnFacts, TableFacts};
+use tidemark_core::inventory::ListedTable;
 use tidemark_core::ports::{Sequence, SerialColumn, Traits};
 use tidemark_core::schema::Origin;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 
 use super::errors::{explain, unexpected};
-use super::query::text_column;
+use super::query::{text_column, text_rows};
 use crate::columns::no_such_table;
 
 #[derive(Clone)]

@@ -68,9 +68,7 @@ pub fn decode(wire: &Wire, builder: &mut Builder, bytes: &[u8]) -> Result<(), Va
         }
         (Builder::Text(values), _) => values.append_value(utf8(bytes)?),
         (Builder::Binary(values), _) => values.append_value(bytes),
-        (Builder::List(list), _) => {
-            return decode_list(wire, list, bytes);
-        }
+        (Builder::List(list), _) => return decode_list(wire, list, bytes),
     }
     Ok(())
 }

@@ -15,13 +15,15 @@ pub fn explain(error: tokio_postgres::Error) -> Error {
             .remedy("A policy would hide rows. Give the role BYPASSRLS, or read a view that has the rows you want."),
         ("42501", _) => Error::stopped(said).remedy("Grant the role SELECT on the table and USAGE on its schema."),
         ("42883" | "0A000", _) if message.contains("ordering operator") || message.contains("anonymous composite") => {
-            Error::stopped(said).remedy("A column of the key or cursor has a type that cannot be ordered. Choose another, or cast it in a `query`.")
+            Error::stopped(said).remedy(
+                "A column of the key or cursor has a type that cannot be ordered. Choose another, or cast it in a `query`.",
+            )
         }
         ("55P03", _) => Error::transient(said).remedy("A change of schema holds the table; the next run tries again."),
         ("26000", _) => Error::transient("a column was given a new type as the run began"),
-("22021", _) => Error::stopped("the table has text that is not UTF-8").private_detail(message)
-    .remedy("Fix the value, leave its column out with `columns`, or read it with `convert_from` in a `query`."),
-(_, "08" | "40" | "53" | "57" | "58") => Error::transient(said),
+        ("22021", _) => Error::stopped("the table has text that is not UTF-8").private_detail(message)
+            .remedy("Fix the value, leave its column out with `columns`, or read it with `convert_from` in a `query`."),
+        (_, "08" | "40" | "53" | "57" | "58") => Error::transient(said),
         (_, "42") => {
             Error::stopped(said).remedy(refusal.hint().unwrap_or("Check the table's entry in the definition."))
         }

@@ -109,15 +109,7 @@ impl PostgresTable {
 
     fn render(&self, view: &View, render: impl FnOnce(&Statements) -> Result<String>) -> Result<String> {
         let dialect = Postgres { next_transaction: view.snapshot.as_ref().map_or(0, |(_, horizon)| horizon.next) };
-        let from = &view.info.from;
-        let columns = &view.info.description.columns;
-        render(&Statements {
-            dialect: &dialect,
-            from,
-            filter: self.table.filter.as_deref(),
-            relation: &self.table.relation,
-            columns,
-        })
+        render(&Statements::new(&dialect, &self.table, &view.info.from, &view.info.description.columns))
     }
 }
 

@@ -10,8 +10,7 @@ use tidemark_core::{Error, Result};
 use tokio_postgres::Client;
 
 use super::dialect::literal;
-use crate::columns::facts_by_type;
-use crate::columns::{choose, no_such_table};
+use crate::columns::{choose, cursor_kind, facts_by_type, no_such_table};
 use crate::postgres::{explain, text_column, text_rows};
 use crate::sql::{enclose, from_clause};
 
@@ -71,12 +70,7 @@ pub async fn describe(client: &Client, table: &Table) -> Result<TableInfo> {
             origin: None,
         }
     };
-    let cursor_kind = match leading_type.as_deref().map(lake_type) {
-        Some(ColumnType::Timestamptz) => CursorKind::Instant,
-        Some(ColumnType::Timestamp) => CursorKind::LocalTime,
-        Some(ColumnType::Date) => CursorKind::Date,
-        _ => CursorKind::Other,
-    };
+    let cursor_kind = cursor_kind(leading_type.as_deref().map(lake_type));
     let user = "SELECT superuser, syslog_access FROM svv_user_info WHERE user_name = current_user";
     // A cluster that lacks one of these views is read all the same.
     let user = text_column(client, user).await.unwrap_or_default();

@@ -72,14 +72,7 @@ impl RedshiftTable {
     }
 
     fn statements(&self) -> Statements<'_> {
-        let TableInfo { from, description } = &self.info;
-        Statements {
-            dialect: &Redshift,
-            from,
-            filter: self.table.filter.as_deref(),
-            relation: &self.table.relation,
-            columns: &description.columns,
-        }
+        Statements::new(&Redshift, &self.table, &self.info.from, &self.info.description.columns)
     }
 }
 

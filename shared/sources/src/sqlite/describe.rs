@@ -1,10 +1,10 @@
 //! What SQLite's pragmas say about a table.
 
 use std::sync::Arc;
-use tidemark_core::inventory::ListedTable;
 
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 use tidemark_core::definition::{Relation, Table};
+use tidemark_core::inventory::ListedTable;
 use tidemark_core::names::quote;
 use tidemark_core::ports::{CursorKind, Description, SerialColumn, Traits};
 use tidemark_core::query::Term;
@@ -13,8 +13,7 @@ use tidemark_core::{Error, Result};
 
 use super::dialect::Sqlite;
 use super::errors::explain;
-use crate::columns::facts_by_type;
-use crate::columns::{choose, no_such_table};
+use crate::columns::{choose, facts_by_type, no_such_table};
 use crate::sql::{Statements, from_clause};
 
 pub struct TableInfo {

@@ -77,15 +77,7 @@ impl SqliteTable {
     }
 
     fn statements<'a>(&'a self, info: &'a TableInfo) -> Statements<'a> {
-        let from = &info.from;
-        let columns = &info.description.columns;
-        Statements {
-            dialect: &Sqlite,
-            from,
-            filter: self.table.filter.as_deref(),
-            relation: &self.table.relation,
-            columns,
-        }
+        Statements::new(&Sqlite, &self.table, &info.from, &info.description.columns)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch, StringArray, UInt32Array, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
-use arrow_schema::{Field, Schema, SchemaRef};
+use arrow_schema::{Field, SchemaRef};
 use arrow_select::concat::concat_batches;
 use arrow_select::take::take_record_batch;
 use tidemark_core::bookmark::{LogPosition, Value};
@@ -14,6 +14,8 @@ use tidemark_core::run::add_counts;
 use tidemark_core::schema::MEMBER;
 use tidemark_core::state::DoubtCause;
 use tidemark_core::{Error, Result};
+
+use crate::changes::schema_of;
 
 pub struct Subscription {
     schema: SchemaRef,
@@ -26,13 +28,7 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn new(description: &Description, keeps_every_change: bool) -> Self {
-        let fields = description.columns.iter().map(|it| Field::new(&it.name, it.column_type.arrow(None), true));
-        Self {
-            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            keeps_every_change,
-            following: Vec::new(),
-            joined: BTreeMap::new(),
-        }
+        Self { schema: schema_of(description), keeps_every_change, following: Vec::new(), joined: BTreeMap::new() }
     }
 
     pub fn share_of(&self, shares: impl Iterator<Item = Result<Share>>) -> Result<Share> {

@@ -1,45 +1,17 @@
 //! Cuts a rows event into row images, and matches their columns with those that are loaded.
 
-use std::collections::HashMap;
-
 use mysql_async::Value;
 use mysql_async::binlog::events::{OptionalMetaExtractor, OptionalMetadataField, RowsEventData, TableMapEvent};
 use mysql_async::consts::ColumnType as Wire;
 use tidemark_core::bookmark;
 
 use super::cells::Cell;
+use super::charsets::{Charset, Charsets};
 use crate::builder::RowBuffer;
 use crate::changes::Image;
 use crate::mysql::describe::TableInfo;
 use crate::mysql::dialect::family;
 use crate::mysql::types::{self, Form};
-
-/// How the bytes of a character set become UTF-8.
-#[derive(Clone)]
-pub enum Charset {
-    AsItIs,
-    /// The server's own letter for each byte.
-    SingleByte(Vec<char>),
-    /// Only ASCII can be read without the server.
-    BeyondAscii,
-    Unreadable,
-}
-
-/// By collation id.
-pub type Charsets = HashMap<u16, (String, Charset)>;
-
-impl Charset {
-    fn transcode(&self, bytes: Vec<u8>) -> Option<Vec<u8>> {
-        match self {
-            Self::AsItIs => Some(bytes),
-            Self::SingleByte(letters) => {
-                Some(bytes.iter().map(|byte| letters[usize::from(*byte)]).collect::<String>().into_bytes())
-            }
-            Self::BeyondAscii => bytes.is_ascii().then_some(bytes),
-            Self::Unreadable => None,
-        }
-    }
-}
 
 /// A table's columns when some rows were written.
 pub struct TableMap {
@@ -49,7 +21,7 @@ pub struct TableMap {
 }
 
 /// Whether the log's type is the one that the column has now. Integers can have grown.
-pub fn is_same_type(wire: Wire, family: &str) -> bool {
+fn is_same_type(wire: Wire, family: &str) -> bool {
     match wire {
         Wire::MYSQL_TYPE_TINY
         | Wire::MYSQL_TYPE_SHORT
@@ -139,16 +111,11 @@ impl TableMap {
                 None => None,
             };
             // A minimal image leaves out what has not changed, though a virtual column may have.
-            if let Some(((old, new), present)) =
-                old.as_ref().zip(new.as_mut()).zip(after.as_ref().filter(|it| it.len() < self.cells.len()))
+            if let (Some(old), Some(new), Some(present)) = (&old, &mut new, &after)
+                && present.len() < self.cells.len()
             {
-                for (column, _) in self
-                    .loaded
-                    .iter()
-                    .enumerate()
-                    .filter(|(it, _)| !present.contains(it))
-                    .filter_map(|(_, it)| it.as_ref())
-                {
+                let left_out = self.loaded.iter().enumerate().filter(|(index, _)| !present.contains(index));
+                for (column, _) in left_out.filter_map(|(_, loaded)| loaded.as_ref()) {
                     new.values[*column] = old.values[*column].clone();
                 }
             }

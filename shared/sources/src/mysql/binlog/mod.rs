@@ -1,20 +1,20 @@
 //! The row-based binary log of MySQL and MariaDB. Nothing is created in the database, and the server keeps nothing for us.
 
 mod cells;
+mod charsets;
 mod images;
 mod json;
 mod position;
 mod replica;
 mod settings;
-
 mod stream;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use charsets::{Charset, Charsets};
 use futures::StreamExt;
-use images::{Charset, Charsets};
 use mysql_async::Conn;
 use mysql_async::binlog::EventType;
 use position::BinlogPosition;
@@ -26,9 +26,9 @@ use tidemark_core::definition::Table;
 use tidemark_core::ports::{Followed, Following, Inspection, Log, Pull};
 use tidemark_core::{Error, Result};
 
-use super::connect::{Server, one_row, texts, unexpected};
+use super::connect::{Server, texts, unexpected};
 use super::describe::{TableInfo, describe};
-use super::dialect::{family, literal, quote};
+use super::dialect::{family, literal};
 use crate::changes::{Changes, PullLimit};
 
 pub struct Binlog {
@@ -184,8 +184,10 @@ impl Binlog {
                 .remedy(format!("Run `ALTER TABLE {} ADD PRIMARY KEY (…)`, or use `strategy: hash`.", info.from)));
         }
         for (column, attribute) in description.columns.iter().zip(&info.attributes) {
-            let is_readable =
-                matches!(self.learn_charset(&attribute.charset).await?, Charset::AsItIs | Charset::SingleByte(_));
+            let charset =
+                charsets::learn(&mut self.conn, &attribute.charset, self.settings.is_mariadb, &mut self.charsets)
+                    .await?;
+            let is_readable = matches!(charset, Charset::AsItIs | Charset::SingleByte(_));
             if description.key.contains(&column.name) && !(is_readable && is_logged(&info, &column.name)) {
                 return Err(Error::stopped(format!(
                     "the log does not spell the key's column `{}` as a query does",
@@ -195,45 +197,6 @@ impl Binlog {
             }
         }
         Ok(info)
-    }
-
-    /// An empty name is that of bytes.
-    async fn learn_charset(&mut self, name: &str) -> Result<Charset> {
-        let name = if name.is_empty() { "binary" } else { name };
-        if let Some((_, charset)) = self.charsets.values().find(|(known, _)| known == name) {
-            return Ok(charset.clone());
-        }
-        let sql = format!(
-            "SELECT maxlen FROM information_schema.character_sets WHERE character_set_name = {}",
-            literal(name)
-        );
-        let charset = match (name, one_row::<1>(&mut self.conn, &sql).await?[0].as_str()) {
-            ("binary" | "utf8" | "utf8mb3" | "utf8mb4", _) => Charset::AsItIs,
-            (_, "1") => {
-                let letter = |byte: u8| format!("CONVERT(CONVERT(x'{byte:02x}' USING {}) USING utf8mb4)", quote(name));
-                let letters =
-                    (0..=u8::MAX).map(|byte| format!("COALESCE(NULLIF(CAST({} AS BINARY), x''), '?')", letter(byte)));
-                let [letters] =
-                    one_row(&mut self.conn, &format!("SELECT CONCAT({})", letters.collect::<Vec<_>>().join(", ")))
-                        .await?;
-                Some(letters.chars().collect::<Vec<_>>())
-                    .filter(|all| all.len() == 256)
-                    .map_or(Charset::Unreadable, Charset::SingleByte)
-            }
-            ("gbk" | "gb2312" | "gb18030" | "big5" | "euckr" | "cp932" | "eucjpms", _) => Charset::BeyondAscii,
-            _ => Charset::Unreadable,
-        };
-        // MariaDB's newer collations have their ids only in this view, and only its newer versions have that column.
-        let of_it = format!("WHERE character_set_name = {}", literal(name));
-        let mut ids =
-            texts::<1>(&mut self.conn, &format!("SELECT id FROM information_schema.collations {of_it}")).await?;
-        if self.settings.is_mariadb {
-            let sql = format!("SELECT id FROM information_schema.collation_character_set_applicability {of_it}");
-            ids.extend(super::connect::texts_if_allowed(&mut self.conn, &sql).await?.unwrap_or_default());
-        }
-        self.charsets
-            .extend(ids.iter().filter_map(|[id]| Some((id.parse().ok()?, (name.to_owned(), charset.clone())))));
-        Ok(charset)
     }
 }
 

@@ -2,16 +2,14 @@
 
 use futures::StreamExt;
 use mysql_async::binlog::EventFlags;
-use mysql_async::binlog::events::AnonymousGtidEvent;
-use mysql_async::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
+use mysql_async::binlog::events::{AnonymousGtidEvent, Event, EventData, RowsEventData, TableMapEvent};
 use mysql_async::prelude::Queryable;
 use mysql_async::{BinlogStream, BinlogStreamRequest, Conn};
-use tidemark_core::Timestamp;
-use tidemark_core::ports::Commit;
-use tidemark_core::ports::Pull;
-use tidemark_core::{Error, Result};
+use tidemark_core::ports::{Commit, Pull};
+use tidemark_core::{Error, Result, Timestamp};
 
-use super::images::{Charsets, TableMap};
+use super::charsets::Charsets;
+use super::images::TableMap;
 use super::position::BinlogPosition;
 use super::settings::Settings;
 use crate::changes::{Changes, PullLimit, Transaction};
@@ -141,7 +139,7 @@ impl Stream {
         limit: &mut PullLimit,
     ) -> Result<()> {
         let header = event.header();
-        let kind = event.header().event_type_raw();
+        let kind = header.event_type_raw();
         // An event inside a compressed transaction, or one that the server made up, has no place of its own.
         self.offset = self.offset.max(header.log_pos().into());
         match kind {

@@ -50,7 +50,7 @@ const STATUS: &str = "SELECT (
 pub struct ReplicationStatus {
     pub id: u32,
     is_partition: bool,
-    pub is_partitioned: bool,
+    is_partitioned: bool,
     /// The table and its leaves.
     parts: Vec<Part>,
     has_primary_key: bool,

@@ -1,12 +1,10 @@
 //! One reading of a replication slot.
 
 use std::collections::HashSet;
-use tidemark_core::Timestamp;
-use tidemark_core::ports::Commit;
 
 use pgwire_replication::{Lsn, ReplicationClient, ReplicationEvent};
-use tidemark_core::ports::Pull;
-use tidemark_core::{Error, Result};
+use tidemark_core::ports::{Commit, Pull};
+use tidemark_core::{Error, Result, Timestamp};
 
 use super::endpoint::{Endpoint, explain};
 use super::pgoutput::{self, Message, Tuple};
