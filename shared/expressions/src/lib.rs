@@ -1,4 +1,4 @@
-//! SQL expressions, on DataFusion. Only the zone processor and the command link this.
+//! SQL expressions, on DataFusion.
 
 mod expansion;
 mod functions;

@@ -90,6 +90,11 @@ pub struct Cells {
 }
 
 impl Cells {
+    /// The source tables of the change records that were left to other tables.
+    pub fn passed_over(&self) -> &BTreeSet<SourceTable> {
+        &self.passed_over
+    }
+
     pub(crate) fn value(&self, cell: &Cell) -> &str {
         &self.text[cell.start as usize..cell.end as usize]
     }
@@ -125,8 +130,8 @@ impl Cells {
         self.columns[column].cells.push(Cell { row: self.rows.len() as u32, start, end, kind });
     }
 
-    pub(crate) fn end_row(&mut self, line: u64, span: Range<u32>, is_delete: bool) {
-        self.rows.push(Row { line, span, is_delete, problem: None, change: None });
+    pub(crate) fn end_row(&mut self, line: u64, span: Range<u32>) {
+        self.rows.push(Row { line, span, is_delete: false, problem: None, change: None });
     }
 
     /// Gives every row the same value, unless the rows have such a column themselves.

@@ -45,10 +45,9 @@ pub(crate) fn check_columns<'a>(
     let is_json = findings.contract.format == Some(Format::Json);
     let own: Vec<&String> = findings.columns.keys().filter(|column| !findings.folders.contains(column)).collect();
     if findings.rows == 0 && own.is_empty() {
-        let is_headerless = expected.parsing.names.is_some() || expected.parsing.has_header == Some(false);
         let reason = "it is empty, as a failed export is, and would take out the rows that it gave before. If that is \
                       meant, write it with only its header, or as `[]`";
-        return if is_json || is_headerless { Ok(()) } else { Err(Problem::new(reason)) };
+        return if is_json || expected.is_headerless() { Ok(()) } else { Err(Problem::new(reason)) };
     }
     if !own.iter().any(|column| expected.has_heard_of(column)) {
         return Err(no_column_in_common());

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow_array::StringArray;
 use arrow_array::builder::{BinaryBuilder, StringBuilder};
 use arrow_array::types::{
     Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type, TimestampMicrosecondType,
 };
 use arrow_array::{
-    ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, RecordBatch, RecordBatchOptions, new_null_array,
+    ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, RecordBatch, RecordBatchOptions, StringArray,
+    new_null_array,
 };
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer};
 use arrow_schema::SchemaRef;
@@ -18,18 +18,23 @@ use tidemark_core::ingest::{PROVENANCE, Problem};
 use tidemark_core::names::identity;
 use tidemark_core::schema::{ColumnType, TableSchema};
 
-use crate::cells::Change;
-use crate::cells::{Cells, Column, Kind, Reject};
-use crate::expected::{Expected, Target};
+use crate::cells::{Cells, Change, Column, Reject};
+use crate::expected::Expected;
 use crate::survey::{Findings, RowProblems};
-use crate::value::{Spelling, Value};
-use crate::value::{not_text, text_of_bytes};
+use crate::target::Target;
+use crate::value::{Spelling, Value, not_text, text_of_bytes};
 
 /// How one file's columns become the table's.
 pub struct Conversion {
     expected: Arc<Expected>,
     schema: SchemaRef,
-    columns: Vec<(String, Target, Spelling)>,
+    columns: Vec<ColumnConversion>,
+}
+
+struct ColumnConversion {
+    identity: String,
+    target: Target,
+    spelling: Spelling,
 }
 
 pub struct Converted {
@@ -60,18 +65,19 @@ impl Conversion {
         schema.columns.retain(|column| !PROVENANCE.contains(&column.name.as_str()));
         let columns = schema.columns.iter().map(|column| {
             let identity = identity(&column.source_name);
-            let is_declared = expected.targets.get(&identity).is_some_and(|target| target.is_declared);
+            let is_declared = expected.is_declared(&identity);
             let spelling = expected.spellings[findings.columns.get(&identity).map_or(0, |found| found.spelling)];
-            (identity, Target { column_type: column.column_type.clone(), is_declared, wider: None }, spelling)
+            let target = Target { column_type: column.column_type.clone(), is_declared, wider: None };
+            ColumnConversion { identity, target, spelling }
         });
         Self { expected: expected.clone(), columns: columns.collect(), schema: schema.arrow() }
     }
 
     /// Whether both make the same rows of one file.
     pub fn gives_the_rows_of(&self, other: &Self) -> bool {
-        let is_alike = |(ours, theirs): (&(String, Target, Spelling), &(String, Target, Spelling))| {
-            let is_spelt_alike = ours.2 == theirs.2 || ours.1.column_type == ColumnType::String;
-            ours.0 == theirs.0 && ours.1 == theirs.1 && is_spelt_alike
+        let is_alike = |(ours, theirs): (&ColumnConversion, &ColumnConversion)| {
+            let is_spelt_alike = ours.spelling == theirs.spelling || ours.target.column_type == ColumnType::String;
+            ours.identity == theirs.identity && ours.target == theirs.target && is_spelt_alike
         };
         self.schema == other.schema && self.columns.iter().zip(&other.columns).all(is_alike)
     }
@@ -80,10 +86,14 @@ impl Conversion {
         let mut problems = cells.unfit_rows(&self.expected);
         let by_identity: std::collections::HashMap<&str, &Column> =
             cells.columns.iter().map(|column| (column.identity.as_str(), column)).collect();
-        let arrays = self.columns.iter().map(|(identity, target, spelling)| match by_identity.get(identity.as_str()) {
-            Some(column) => Builder { cells: &cells, column, expected: &self.expected, target, spelling: *spelling }
-                .build(&mut problems),
-            None => new_null_array(&target.column_type.arrow(None), cells.rows.len()),
+        let arrays = self.columns.iter().map(|ColumnConversion { identity, target, spelling }| {
+            match by_identity.get(identity.as_str()) {
+                Some(column) => {
+                    Builder { cells: &cells, column, expected: &self.expected, target, spelling: *spelling }
+                        .build(&mut problems)
+                }
+                None => new_null_array(&target.column_type.arrow(None), cells.rows.len()),
+            }
         });
         let options = RecordBatchOptions::new().with_row_count(Some(cells.rows.len()));
         let mut rows = RecordBatch::try_new_with_options(self.schema.clone(), arrays.collect(), &options)?;
@@ -125,7 +135,7 @@ impl Conversion {
     }
 
     fn incomplete(&self, cells: &Cells, row: usize, change: &Change) -> Option<Incomplete> {
-        let loaded = |identity: &String| self.columns.iter().position(|(own, ..)| own == identity);
+        let loaded = |identity: &String| self.columns.iter().position(|column| column.identity == *identity);
         let columns: Vec<String> =
             change.unchanged.iter().filter_map(loaded).map(|it| self.schema.field(it).name().clone()).collect();
         let reason = format!(
@@ -177,7 +187,6 @@ impl Builder<'_> {
                 values.extend(self.texts().map(|text| text.map(bytes)));
                 Arc::new(values.finish())
             }
-
             ColumnType::String if self.expected.reads_as_text(self.column) => {
                 let decode = |(hexadecimal, row): (Option<&str>, u32)| {
                     let text = text_of_bytes(hexadecimal?);
@@ -201,9 +210,9 @@ impl Builder<'_> {
     fn texts(&self) -> impl Iterator<Item = Option<&str>> {
         let mut cells = self.column.cells.iter().peekable();
         (0..self.cells.rows.len() as u32).map(move |row| {
-            let (text, kind): (_, Kind) =
-                cells.next_if(|cell| cell.row == row).map(|cell| (self.cells.value(cell), cell.kind))?;
-            (!self.expected.is_null(text, kind)).then_some(text)
+            let cell = cells.next_if(|cell| cell.row == row)?;
+            let text = self.cells.value(cell);
+            (!self.expected.is_null(text, cell.kind)).then_some(text)
         })
     }
 

@@ -1,6 +1,5 @@
 //! What kind of file this is, and where its rows start.
 
-use crate::signature::has_common_words;
 use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
 use tidemark_core::definition::Format;
@@ -11,7 +10,9 @@ use crate::header::Header;
 use crate::manifest::names_from_manifest;
 use crate::object::Object;
 use crate::place::Place;
-use crate::signature::{check_is_read, check_needs_no_preset, headerless_preset, is_manifest, own_name};
+use crate::signature::{
+    check_is_read, check_needs_no_preset, has_common_words, headerless_preset, is_manifest, own_name,
+};
 use crate::source_table::SourceTable;
 use crate::syntax::Syntax;
 use crate::text::{Coding, Compression, Text, count_lines, evident_encoding, guess_encoding, last_line_end};

@@ -7,9 +7,9 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::DEEPEST_NESTING;
 use crate::cells::{Change, Kind};
 use crate::expected::Expected;
+use crate::{DEEPEST_NESTING, too_deep};
 
 /// An object's members, with their values unparsed.
 pub(crate) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
@@ -20,6 +20,11 @@ impl<'a> Members<'a> {
             true => "a record is not a JSON object. Write each row as {\"column\": value}".to_owned(),
             false => format!("the JSON is malformed: {error} of the record. Fix it"),
         })
+    }
+
+    /// Even if its value is null.
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(key, _)| key == name)
     }
 
     /// None for null too.
@@ -130,7 +135,7 @@ fn compact(raw: &str) -> Result<String, String> {
         }
         depth = depth + usize::from("{[".contains(letter)) - usize::from("}]".contains(letter));
         if depth > DEEPEST_NESTING {
-            return Err(format!("a value is nested more than {DEEPEST_NESTING} deep, which is the limit. Flatten it"));
+            return Err(too_deep("a value"));
         }
         rest = &rest[length..];
     }

@@ -11,9 +11,8 @@ mod column_check;
 mod contract;
 mod convert;
 mod csv;
-mod dialect;
-
 mod csv_records;
+mod dialect;
 mod expected;
 mod footer;
 mod header;
@@ -34,6 +33,7 @@ mod source_table;
 mod splitter;
 mod survey;
 mod syntax;
+mod target;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -109,6 +109,10 @@ impl std::fmt::Display for Failure {
 
 fn too_many_columns() -> Problem {
     Problem::new(format!("there are more than {MOST_COLUMNS} columns, which is the limit. Name fewer in `columns`"))
+}
+
+fn too_deep(what: &str) -> String {
+    format!("{what} is nested more than {DEEPEST_NESTING} deep, which is the limit. Flatten it")
 }
 
 fn no_column_in_common() -> Problem {

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 use crate::{Failure, Outcome};
 
 /// Fingerprints are made of pieces of this size, so it is a part of the stored format.
-pub(crate) const PIECE_BYTES: u64 = 4 << 20;
+const PIECE_BYTES: u64 = 4 << 20;
 const PIECES_AHEAD: usize = 3;
 
 /// How many pieces have been hashed, and the sum of their hashes. It can be continued in another process.
@@ -48,7 +48,7 @@ impl Object {
     }
 
     /// The pieces that no reader has fetched in order. Reading them completes the fingerprint.
-    pub fn unhashed(&self) -> BoxStream<'static, Outcome<Bytes>> {
+    pub(crate) fn unhashed(&self) -> BoxStream<'static, Outcome<Bytes>> {
         self.pieces(self.fingerprint().rows * PIECE_BYTES)
     }
 

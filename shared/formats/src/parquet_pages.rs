@@ -43,7 +43,7 @@ impl Pages {
     }
 
     /// At least `length` bytes from `start` on, unless the file ends first.
-    fn from(&self, start: u64, length: u64) -> io::Result<Bytes> {
+    fn bytes_at(&self, start: u64, length: u64) -> io::Result<Bytes> {
         let mut cache = self.cache();
         let covers = |(first, bytes): &&(u64, Bytes)| *first <= start && start + length <= first + bytes.len() as u64;
         if let Some((first, bytes)) = cache.spans.iter().find(covers) {
@@ -79,7 +79,7 @@ impl ChunkReader for Pages {
         if length > 8 * LONGEST_RECORD || start.saturating_add(length as u64) > self.len() {
             return Err(ParquetError::EOF("a page is too large, or lies past the end".to_owned()));
         }
-        Ok(self.from(start, length as u64)?.slice(..length))
+        Ok(self.bytes_at(start, length as u64)?.slice(..length))
     }
 }
 
@@ -90,7 +90,7 @@ pub(crate) struct Cursor {
 
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = (&self.pages.from(self.position.min(self.pages.len()), 1)?[..]).read(buffer)?;
+        let count = (&self.pages.bytes_at(self.position.min(self.pages.len()), 1)?[..]).read(buffer)?;
         self.position += count as u64;
         Ok(count)
     }

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow_array::RecordBatchOptions;
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, RecordBatch, RecordBatchOptions};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_json::writer::{EncoderOptions, make_encoder};
-use arrow_schema::Fields;
-use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema, TimeUnit};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
@@ -21,7 +19,7 @@ use crate::header::Header;
 use crate::object::Object;
 use crate::parquet_pages::Pages;
 use crate::parquet_widths::most_rows_at_once;
-use crate::{DEEPEST_NESTING, Failure, LONGEST_RECORD, Outcome, too_long};
+use crate::{DEEPEST_NESTING, Failure, LONGEST_RECORD, Outcome, too_deep, too_long};
 
 const MOST_ROWS_AT_ONCE: usize = 8_192;
 
@@ -40,10 +38,7 @@ fn damaged(error: impl std::fmt::Display) -> Failure {
 fn read_pages(pages: Pages, mut line: u64, block_bytes: usize, send: Sink) -> Outcome<()> {
     let metadata = metadata(&pages).map_err(damaged)?;
     if metadata.parquet_schema().columns().iter().any(|column| column.path().parts().len() > DEEPEST_NESTING) {
-        return Err(Problem::new(format!(
-            "a column is nested more than {DEEPEST_NESTING} deep, which is the limit. Flatten it"
-        ))
-        .into());
+        return Err(Problem::new(too_deep("a column")).into());
     }
     let header = Header::new(&metadata.schema().fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>())?;
     let mut rows_before = 0;
@@ -81,12 +76,11 @@ fn metadata(pages: &Pages) -> Result<ArrowReaderMetadata, ParquetError> {
     let found = ArrowReaderMetadata::load(pages, options.clone())?;
     let mut is_int96 = found.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
     // Read as nanoseconds, the old INT96 times would wrap round after the year 2262.
-    let mut leaf = |stored: &DataType| match (stored, is_int96.next()) {
+    let mut leaf = |stored: &DataType, _: bool| match (stored, is_int96.next()) {
         (DataType::Timestamp(_, zone), Some(true)) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
         _ => stored.clone(),
     };
-    let fields: Fields =
-        found.schema().fields().iter().map(|it| retyped(it, false, &mut |stored, _| leaf(stored))).collect();
+    let fields: Fields = found.schema().fields().iter().map(|it| retyped(it, false, &mut leaf)).collect();
     let options = match &fields == found.schema().fields() {
         true => options,
         false => ArrowReaderOptions::new().with_schema(Schema::new(fields).into()),
@@ -96,14 +90,8 @@ fn metadata(pages: &Pages) -> Result<ArrowReaderMetadata, ParquetError> {
     let rows = groups.iter().map(|group| group.num_rows()).fold(0, i64::saturating_add);
     let file = found.metadata().file_metadata();
     let created_by = file.created_by().map(str::to_owned);
-    let counted = FileMetaData::new(
-        file.version(),
-        rows,
-        created_by,
-        None,
-        file.schema_descr_ptr(),
-        file.column_orders().cloned(),
-    );
+    let orders = file.column_orders().cloned();
+    let counted = FileMetaData::new(file.version(), rows, created_by, None, file.schema_descr_ptr(), orders);
     ArrowReaderMetadata::try_new(Arc::new(ParquetMetaData::new(counted, groups.to_vec())), options)
 }
 
@@ -128,11 +116,8 @@ fn with_text_keys(rows: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let fields: Fields = rows.schema_ref().fields().iter().map(|field| retyped(field, false, &mut leaf)).collect();
     let columns = fields.iter().zip(rows.columns()).map(|(field, values)| arrow_cast::cast(values, field.data_type()));
     let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-    RecordBatch::try_new_with_options(
-        Arc::new(Schema::new(fields.clone())),
-        columns.collect::<Result<_, _>>()?,
-        &options,
-    )
+    let columns = columns.collect::<Result<_, _>>()?;
+    RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)
 }
 
 fn cells(rows: &RecordBatch, header: &Header, first: u64) -> Outcome<Cells> {
@@ -156,7 +141,7 @@ fn cells(rows: &RecordBatch, header: &Header, first: u64) -> Outcome<Cells> {
         if cells.text.len() - start > LONGEST_RECORD || cells.text.len() > 1 << 30 {
             return Err(too_long(line).into());
         }
-        cells.end_row(line, 0..0, false);
+        cells.end_row(line, 0..0);
     }
     Ok(cells)
 }

@@ -13,7 +13,7 @@ use crate::survey::Survey;
 
 enum Surveyed {
     Block(Box<(Survey, Option<Converted>)>),
-    FirstLetters(&'static Encoding),
+    GuessedEncoding(&'static Encoding),
 }
 
 pub struct SurveyedBlock {
@@ -56,7 +56,7 @@ impl<'a> Pass<'a> {
                     return Ok(Some(SurveyedBlock { converted }));
                 }
                 // All before this block is ASCII, so its place and its rows are the same in any encoding.
-                Some((Surveyed::FirstLetters(encoding), _)) => {
+                Some((Surveyed::GuessedEncoding(encoding), _)) => {
                     self.reader.layout.take_guess(encoding, &self.reader.expected)?;
                     self.blocks = None;
                 }
@@ -93,8 +93,8 @@ fn start(reader: &Reader, from: Place, conversion: Option<Arc<Conversion>>) -> B
     let parser = reader.parser();
     let expected = reader.expected.clone();
     reader.work(from, move |block| {
-        if let Some(encoding) = parser.first_letters(&block) {
-            return Ok(Surveyed::FirstLetters(encoding));
+        if let Some(encoding) = parser.guessed_encoding(&block) {
+            return Ok(Surveyed::GuessedEncoding(encoding));
         }
         let cells = parser.cells(block)?;
         let survey = Survey::of(&cells, &expected);

@@ -43,7 +43,7 @@ impl Reader {
         let parser = self.parser();
         let first = self.blocks(self.layout.start).try_next().await?;
         let cells =
-            first.filter(|(block, _)| parser.first_letters(block).is_none()).map(|(block, _)| parser.cells(block));
+            first.filter(|(block, _)| parser.guessed_encoding(block).is_none()).map(|(block, _)| parser.cells(block));
         Ok(cells.and_then(|cells| self.conclude(Survey::of(&cells.ok()?, &self.expected)).ok()))
     }
 
@@ -139,7 +139,7 @@ pub(crate) struct Parser {
 
 impl Parser {
     /// The encoding that a block shows, in a file that has been ASCII up to there.
-    pub fn first_letters(&self, block: &Block) -> Option<&'static Encoding> {
+    pub fn guessed_encoding(&self, block: &Block) -> Option<&'static Encoding> {
         let is_open = self.layout.coding.encoding.is_none() && !self.layout.is_cut_before_decoding();
         match block {
             Block::Text { bytes, .. } if is_open => guess_encoding(bytes),

@@ -10,9 +10,10 @@ use tidemark_core::{Error, Result};
 
 use crate::column_check::{Effect, check_columns};
 use crate::contract::Contract;
-use crate::expected::{Expected, Target, origin};
+use crate::expected::{Expected, origin};
 use crate::shape::Shape;
 use crate::survey::{Findings, Found};
+use crate::target::Target;
 use crate::{MOST_COLUMNS, too_many_columns};
 
 /// The schema is stored in one DynamoDB item, with about a hundred bytes and the name twice for each column.

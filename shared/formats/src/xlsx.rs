@@ -153,13 +153,6 @@ pub fn read(
     block_bytes: usize,
     send: Sink,
 ) -> Outcome<()> {
-    let blank = || {
-        let mut cells = Cells::default();
-        for name in &header.names {
-            cells.add_column(name, None);
-        }
-        cells
-    };
     let add = |cells: &mut Cells, line: u64, values: Values| {
         if values.iter().any(|(column, ..)| *column >= header.names.len()) {
             let problem =
@@ -168,14 +161,14 @@ pub fn read(
             cells.rejects.push(Reject { problem, rows: 1, record });
         } else if !header.is_repeated_by(values.iter().map(|(_, _, text)| text.as_str())) {
             values.iter().for_each(|(column, kind, text)| cells.put(*column, *kind, text));
-            cells.end_row(line, 0..0, false);
+            cells.end_row(line, 0..0);
         }
     };
     let hand_over = |mut cells: Cells, next: u64| {
         header.drop_unused(&mut cells);
         send(cells, next)
     };
-    let mut cells = blank();
+    let mut cells = header.empty_cells();
     let mut next = first;
     // The last rows wait here, so that the last block has the footer and some rows above it.
     let mut waiting = VecDeque::new();
@@ -189,7 +182,7 @@ pub fn read(
         if cells.text.len() + 64 * cells.rejects.len() < block_bytes {
             return Ok(true);
         }
-        Ok(hand_over(std::mem::replace(&mut cells, blank()), line + 1))
+        Ok(hand_over(std::mem::replace(&mut cells, header.empty_cells()), line + 1))
     })?;
     waiting.into_iter().for_each(|(line, values)| add(&mut cells, line, values));
     cells.drop_footer(expected);
@@ -267,15 +260,10 @@ fn value(cell: &DataRef) -> Option<(Kind, String)> {
             let sign = if time.as_f64() < 0.0 { "-" } else { "" };
             let fraction = millis % 1_000;
             let fraction = if fraction > 0 { format!(".{fraction:03}") } else { String::new() };
-            (
-                Kind::Text,
-                format!(
-                    "{sign}{:02}:{:02}:{:02}{fraction}",
-                    millis / 3_600_000,
-                    millis / 60_000 % 60,
-                    millis / 1_000 % 60
-                ),
-            )
+            let hours = millis / 3_600_000;
+            let minutes = millis / 60_000 % 60;
+            let seconds = millis / 1_000 % 60;
+            (Kind::Text, format!("{sign}{hours:02}:{minutes:02}:{seconds:02}{fraction}"))
         }
         DataRef::DateTime(time) => match time.as_datetime() {
             Some(time) if time.time() == NaiveTime::MIN => (Kind::Literal, time.date().to_string()),

@@ -24,23 +24,19 @@ const PLACEHOLDERS: [&str; 8] = [
     r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#,
 ];
 
-fn is_wrapped(record: &Members) -> bool {
-    record.0.iter().any(|(name, _)| name == "payload")
-}
-
 pub fn subject(record: &Members) -> Subject {
     match record.object("payload") {
         Some(envelope) => subject_of(&envelope),
-        None if is_wrapped(record) && record.get("payload").is_none() => Subject::Control,
+        None if record.has("payload") && record.get("payload").is_none() => Subject::Control,
         None => subject_of(record),
     }
 }
 
 fn subject_of(envelope: &Members) -> Subject {
-    let has = |name: &str| envelope.0.iter().any(|(own, _)| own == name);
-    let is_heartbeat = envelope.0.len() == 1 && has("ts_ms");
-    let is_boundary = has("status") && has("event_count");
-    if envelope.is("op", "m") || (!has("op") && (is_heartbeat || is_boundary || has("tableChanges"))) {
+    let is_heartbeat = envelope.0.len() == 1 && envelope.has("ts_ms");
+    let is_boundary = envelope.has("status") && envelope.has("event_count");
+    if envelope.is("op", "m") || (!envelope.has("op") && (is_heartbeat || is_boundary || envelope.has("tableChanges")))
+    {
         return Subject::Control;
     }
     let named = envelope.object("source").and_then(|source| {

@@ -26,6 +26,7 @@ fn is_truncate(metadata: &Members) -> bool {
     metadata.text("operation").is_some_and(|operation| identity(&operation) == "truncatetable")
 }
 
+/// For a record that is not [`Subject::Control`].
 pub fn rows<'a>(record: &Members<'a>, expected: &Expected) -> Result<Vec<Row<'a>>, String> {
     let metadata = Members::parse(record.get("metadata").unwrap_or_default())?;
     match (metadata.text("operation").as_deref(), record.get("data")) {
@@ -40,7 +41,6 @@ pub fn rows<'a>(record: &Members<'a>, expected: &Expected) -> Result<Vec<Row<'a>
             Ok(before.and_then(|before| after.under_old_key(&before, expected)).into_iter().chain([after]).collect())
         }
         _ if is_truncate(&metadata) => Err(TRUNCATED.to_owned()),
-        _ if metadata.is("record-type", "control") => Ok(Vec::new()),
         _ => Err("the record is not a change as DMS writes it. Check `changes`".to_owned()),
     }
 }

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use crate::DEEPEST_NESTING;
 use crate::cells::{Change, Kind};
 use crate::expected::Expected;
 use crate::json_record::{Members, Row, scalar};
+use crate::{DEEPEST_NESTING, too_deep};
 
 const WRITE_TIME: &str = "WriteTimestampMicros";
 
@@ -43,7 +43,7 @@ pub fn change(record: &Members, expected: &Expected) -> Result<Row<'static>, Str
 fn plain(wrapped: &str, depth: usize) -> Result<String, String> {
     let unknown = || "a value is not wrapped in its type, as DynamoDB's JSON has it. Check `format`".to_owned();
     if depth > DEEPEST_NESTING {
-        return Err(format!("a value is nested more than {DEEPEST_NESTING} deep, which is the limit. Flatten it"));
+        return Err(too_deep("a value"));
     }
     let members = Members::parse(wrapped).map_err(|_| unknown())?;
     let [(tag, value)] = &members.0[..] else { return Err(unknown()) };

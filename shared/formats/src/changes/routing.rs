@@ -1,10 +1,10 @@
 //! Which change records are a table's. Rows of two source tables would overwrite each other by key.
 
-use crate::cells::Cells;
 use std::collections::BTreeSet;
 
 use tidemark_core::ingest::Problem;
 
+use crate::cells::Cells;
 use crate::expected::Expected;
 use crate::source_table::SourceTable;
 

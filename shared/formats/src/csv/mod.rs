@@ -19,10 +19,7 @@ use crate::text::count_lines;
 
 /// `text` is whole records, of which the first is on `line`.
 pub fn cells(text: String, line: u64, dialect: Dialect, header: &Header, expected: &Expected) -> Cells {
-    let mut cells = Cells::default();
-    for name in &header.names {
-        cells.add_column(name, None);
-    }
+    let mut cells = header.empty_cells();
     let width = header.names.len();
     // DMS puts the operation first in its files of changes, and not in those of the full load.
     let may_have_operation = expected.parsing.changes == Some(Changes::Dms)
@@ -77,7 +74,7 @@ pub fn cells(text: String, line: u64, dialect: Dialect, header: &Header, expecte
             }
             cells.columns[column].cells.push(Cell { row, start: start as u32, end: end as u32, kind: Kind::Loose });
         });
-        cells.end_row(record.line, record.span.start as u32..record.span.end as u32, false);
+        cells.end_row(record.line, record.span.start as u32..record.span.end as u32);
     }
     cells.text = text + &unescaped;
     header.drop_unused(&mut cells);

@@ -105,8 +105,8 @@ impl Sampler<'_> {
             (Quoting::Backslash, self.sample.contains(&b'\\')),
             (Quoting::None, delimiter == b'\t'),
         ];
-        let others = others.into_iter().filter(|(_, is_likely)| *is_likely).map(|(quoting, _)| with(quoting));
-        others.into_iter().find(|other| other.flaws == 0).unwrap_or(usual)
+        let mut trials = others.into_iter().filter(|(_, is_likely)| *is_likely).map(|(quoting, _)| with(quoting));
+        trials.find(|trial| trial.flaws == 0).unwrap_or(usual)
     }
 
     fn trial(&self, dialect: Dialect) -> Trial {

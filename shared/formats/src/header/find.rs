@@ -16,7 +16,7 @@ const MOST_TITLE_LINES: usize = 30;
 pub fn find_header(lines: &[Line], expected: &Expected) -> Result<Option<(Header, usize)>, Problem> {
     let parsing = &expected.parsing;
     let Some(first) = lines.iter().position(|line| !line.is_blank()) else { return Ok(None) };
-    let is_headerless = parsing.names.is_some() || parsing.has_header == Some(false);
+    let is_headerless = expected.is_headerless();
     if is_headerless && !lists_the_names(&lines[first], expected) {
         return given_header(&lines[first..], expected).map(|header| Some((header, first)));
     }
@@ -104,7 +104,7 @@ fn below_titles(lines: &[Line], first: usize) -> usize {
     };
     let is_title = |index: &usize| {
         let line = &lines[*index];
-        let filled = lines[*index].filled().count();
+        let filled = line.filled().count();
         let reaches_the_edge = line.values.get(width.wrapping_sub(1)).is_some_and(|value| !value.trim().is_empty());
         let is_comment = line.values.first().is_some_and(|value| value.starts_with('#')) && line.values.len() != width;
         filled == 0

@@ -76,6 +76,14 @@ impl Header {
         Ok(header)
     }
 
+    pub fn empty_cells(&self) -> Cells {
+        let mut cells = Cells::default();
+        for name in &self.names {
+            cells.add_column(name, None);
+        }
+        cells
+    }
+
     /// As where files were joined end to end.
     #[inline]
     pub fn is_repeated_by<'a>(&self, values: impl Iterator<Item = &'a str>) -> bool {

@@ -4,8 +4,6 @@ mod document;
 mod framing;
 mod rows;
 
-use std::collections::BTreeSet;
-
 use tidemark_core::definition::Changes;
 use tidemark_core::ingest::Problem;
 
@@ -119,12 +117,5 @@ impl<'a> StreamParser<'a> {
         changes::one_source_table(&cells.source_tables, self.expected)?;
         cells.select(self.expected);
         Ok(cells)
-    }
-}
-
-impl Cells {
-    /// The source tables of the change records that were left to other tables.
-    pub fn passed_over(&self) -> &BTreeSet<SourceTable> {
-        &self.passed_over
     }
 }

@@ -109,10 +109,11 @@ impl Conclusion<'_> {
     }
 
     fn spelling(&mut self, profile: &ColumnProfile) -> Result<usize, Problem> {
-        let (None, Some((line, text)), false) =
-            (profile.only_spelling(), &profile.ambiguous, profile.shapes[0] == Shape::Text)
-        else {
-            return Ok(profile.only_spelling().unwrap_or(0));
+        if let Some(spelling) = profile.only_spelling() {
+            return Ok(spelling);
+        }
+        let Some((line, text)) = profile.ambiguous.as_ref().filter(|_| !profile.shapes[0].is_text()) else {
+            return Ok(0);
         };
         let is_number = matches!(profile.shapes[0], Shape::Numbers(_));
         let aspect = if is_number { Aspect::DecimalMark } else { Aspect::DateOrder };
@@ -168,7 +169,7 @@ impl Conclusion<'_> {
         let name = &profile.name;
         let contract = &self.expected.contract;
         let has = |columns: &[String]| columns.iter().any(|column| column == identity);
-        let is_declared = self.expected.targets.get(identity).is_some_and(|target| target.is_declared);
+        let is_declared = self.expected.is_declared(identity);
         let note = match (profile.shapes[spelling], &profile.stray) {
             (Shape::Times(times), _) if times.has_short_year && !is_text => {
                 format!("years of two digits in `{name}` are read as 1950 to 2049")

@@ -4,7 +4,6 @@ mod conclusion;
 mod profile;
 mod row_problems;
 
-pub(crate) use self::row_problems::RowProblems;
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
@@ -14,6 +13,7 @@ use tidemark_core::ingest::Problem;
 use tidemark_core::schema::ColumnType;
 
 use self::profile::ColumnProfile;
+pub(crate) use self::row_problems::RowProblems;
 use crate::cells::{Cells, Column};
 use crate::contract::Contract;
 use crate::expected::Expected;
@@ -79,7 +79,7 @@ impl Survey {
             |column: &Column| (column.identity.clone(), ColumnProfile::of(cells, column, expected, &mut problems));
         let columns = cells.columns.iter().map(observe).collect();
         let rejected = cells.rejects.iter().map(|reject| &reject.problem);
-        let first_problem = rejected.chain(problems.first()).min_by_key(|problem| problem.line).cloned();
+        let first_problem = rejected.chain(problems.0.values().next()).min_by_key(|problem| problem.line).cloned();
         Self {
             upserts: cells.count_upserts(expected),
             source_tables: cells.source_tables.clone(),
@@ -88,8 +88,8 @@ impl Survey {
                 .chain(cells.notes.iter().cloned())
                 .collect(),
             columns,
-            good_rows: (cells.rows.len() - problems.len()) as u64,
-            bad_rows: problems.len() as u64 + cells.rejects.iter().map(|reject| reject.rows).sum::<u64>(),
+            good_rows: (cells.rows.len() - problems.0.len()) as u64,
+            bad_rows: problems.0.len() as u64 + cells.rejects.iter().map(|reject| reject.rows).sum::<u64>(),
             first_problem,
         }
     }

@@ -6,10 +6,10 @@ use tidemark_core::schema::ColumnType;
 
 use super::RowProblems;
 use crate::cells::{Cell, Cells, Column, Kind};
-use crate::expected::{Expected, Target};
+use crate::expected::Expected;
 use crate::shape::Shape;
-use crate::value::Value;
-use crate::value::{not_text, text_of_bytes};
+use crate::target::Target;
+use crate::value::{Value, not_text, text_of_bytes};
 
 /// Each pair has one entry for each spelling.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -14,14 +14,6 @@ impl RowProblems {
     pub fn note(&mut self, row: u32, problem: impl FnOnce() -> Problem) {
         self.0.entry(row).or_insert_with(problem);
     }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn first(&self) -> Option<&Problem> {
-        self.0.values().next()
-    }
 }
 
 impl Cells {
