@@ -112,7 +112,6 @@ impl Erased {
         if is_empty {
             return Ok(None);
         }
-        let copy = copy.finish().await?;
-        Ok(Some(RawFile { rows: copy.rows(), deletes, bytes: copy.bytes, key: copy.key, checksum: copy.checksum }))
+        Ok(Some(copy.finish().await?.into_raw_file(deletes)))
     }
 }

@@ -1,18 +1,16 @@
 //! The raw zone's files: the source's columns, and two that mark a row as a tombstone.
 
-use arrow_array::{Int64Array, TimestampMicrosecondArray};
 use std::sync::Arc;
-use tidemark_core::ports::Commit;
-use tidemark_core::schema::ColumnType;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, TimestampMicrosecondArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use tidemark_core::batch::RawFile;
 use tidemark_core::ingest::FILE;
-use tidemark_core::schema::{TableSchema, with_id};
+use tidemark_core::ports::Commit;
+use tidemark_core::schema::{ColumnType, TableSchema, with_id};
 use tidemark_core::{Error, Result};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -32,7 +30,7 @@ pub const TRANSACTION: &str = "_tm_transaction";
 /// Far above the id of any source's column.
 pub(crate) const OWN_FIELD_IDS: i32 = 1_000_000_000;
 
-pub(crate) fn deleted_field() -> Field {
+fn deleted_field() -> Field {
     with_id(Field::new(DELETED, DataType::Boolean, true), OWN_FIELD_IDS)
 }
 
@@ -114,10 +112,7 @@ impl RawWriter {
 
     pub async fn finish(self) -> Result<Option<RawFile>> {
         let Some(file) = self.file else { return Ok(None) };
-        let file = file.finish().await?;
-        let rows = file.rows();
-        let deletes = self.deletes;
-        Ok(Some(RawFile { key: file.key, rows, deletes, bytes: file.bytes, checksum: file.checksum }))
+        Ok(Some(file.finish().await?.into_raw_file(self.deletes)))
     }
 }
 

@@ -70,9 +70,9 @@ impl IcebergCatalog for PointerCatalog {
         let key = self.write_metadata(base, metadata).await?;
         let ours = self.objects.url(&key);
         let replaces = existing.as_ref().map(|existing| existing.version.as_str());
-        let remains = if base.is_none() { self.remains(name).await? } else { None };
+        let dangling = if base.is_none() { self.dangling_version(name).await? } else { None };
         let entry = entry(base.zip(existing.as_ref()), metadata, &ours);
-        let reply = self.entries.put(Zone::Curated, name, &entry, replaces.or(remains.as_deref())).await;
+        let reply = self.entries.put(Zone::Curated, name, &entry, replaces.or(dangling.as_deref())).await;
         if matches!(reply, Ok(true)) {
             let table =
                 LoadedTable { location: ours, metadata: metadata.clone(), objects: self.objects.clone(), entry: None };
@@ -138,7 +138,7 @@ impl PointerCatalog {
     }
 
     /// The version of an entry whose metadata has been deleted, which a new table takes the place of.
-    async fn remains(&self, name: &str) -> Result<Option<String>> {
+    async fn dangling_version(&self, name: &str) -> Result<Option<String>> {
         let Some(entry) = self.entries.get(Zone::Curated, name).await? else { return Ok(None) };
         let Some(location) = entry.table.parameters.get(METADATA_LOCATION) else { return Ok(None) };
         Ok(self.objects.get(self.objects.key_of(location)?).await?.is_none().then_some(entry.version))

@@ -59,7 +59,7 @@ impl CarryOver<'_> {
             let schema = schema::arrow(&self.held.layout.inner, None);
             for live in self.held.files {
                 let Some(removed) = self.located.removed.get(live.path()) else { continue };
-                let mut all = scan::picked(objects, live, &schema, removed).await?;
+                let mut all = scan::rows_at(objects, live, &schema, removed).await?;
                 while let Some((rows, _)) = all.try_next().await? {
                     let old = rejected.old_versions(&rows, &batch.key)?;
                     carried += old.num_rows() as u64;

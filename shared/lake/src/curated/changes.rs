@@ -87,7 +87,7 @@ impl<'a> Changes<'a> {
         Ok(found)
     }
 
-    /// The rows to be written, refined, but for those that are `skipped`.
+    /// The rows to be written, transformed, but for those that are `skipped`.
     pub fn transformed<'s>(&'s self, skipped: &RoaringTreemap) -> Placed<'s> {
         let left_out = skipped | &self.filtered | self.invalid();
         self.raw(move |position, is_tombstone| !is_tombstone && !left_out.contains(position))

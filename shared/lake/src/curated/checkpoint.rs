@@ -1,12 +1,11 @@
 use std::collections::BTreeMap;
-use tidemark_core::is_default;
 
 use iceberg::spec::TableMetadata;
 use serde::{Deserialize, Serialize};
 use tidemark_core::batch::RawFile;
 use tidemark_core::definition::Recipe;
 use tidemark_core::receipt::Receipt;
-use tidemark_core::{Result, TableId, stored};
+use tidemark_core::{Result, TableId, is_default, stored};
 
 /// A table property, because other engines' commits and expiry erase snapshot summaries.
 pub(super) const PROPERTY: &str = "tidemark.applied";

@@ -7,7 +7,7 @@ use tidemark_core::{Result, stored};
 
 use super::attempt::Attempt;
 use super::checkpoint::{Checkpoint, PROPERTY};
-use super::snapshot::{Purpose, SnapshotDraft};
+use super::snapshot::SnapshotDraft;
 use super::write_schema::built;
 use super::{Curated, Version};
 use crate::catalog::{Commit, CommitOutcome};
@@ -85,10 +85,8 @@ async fn with_new_snapshot(current: &Version, prepared: Prepared, attempt: &mut 
         return Ok((builder, checkpoint));
     }
     let next = Version { table: current.table.with_metadata(metadata), checkpoint: checkpoint.clone() };
-    let (added, removed) = Default::default();
     let layout = &next.head_schema()?;
-    let metadata = &next.table.metadata;
-    let draft = SnapshotDraft { metadata, layout, base: next.head(), purpose: Purpose::Batch, added, removed };
+    let draft = SnapshotDraft::empty(&next.table.metadata, layout, next.head());
     let builder = draft.add_to(builder, &mut checkpoint, current.objects(), attempt).await?;
     // Taking the new snapshot for our last would hide that another engine has rolled the table back.
     Ok((builder, if next.is_rolled_back() { next.checkpoint } else { checkpoint }))

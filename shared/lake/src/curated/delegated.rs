@@ -11,13 +11,13 @@ use tidemark_core::names::quote;
 use tidemark_core::receipt::{Counts, Receipt};
 use tidemark_core::{Error, Result, layout};
 
+use super::attempt::Attempt;
 use super::checkpoint::{Checkpoint, Delegation};
 use super::commit::Committed;
 use super::files::{self, File};
-use super::snapshot::{Purpose, SnapshotDraft};
+use super::snapshot::SnapshotDraft;
 use super::write_schema::{WriteSchema, built};
 use super::{ApplyRequest, Curated, Version, locate};
-use crate::curated::attempt::Attempt;
 use crate::error::explain;
 use crate::raw::{self, DELETED, OWN_FIELD_IDS};
 use crate::schema;
@@ -84,9 +84,7 @@ impl Curated {
         // Athena writes many small files.
         checkpoint.maintenance_debt += 1 + batch.files.len() as u64;
         // A snapshot that names the batch, for a rollback to find.
-        let base = current.head();
-        let (added, removed) = Default::default();
-        let draft = SnapshotDraft { metadata, layout, base, purpose: Purpose::Batch, added, removed };
+        let draft = SnapshotDraft::empty(metadata, layout, current.head());
         let builder = draft.add_to(builder, &mut checkpoint, &self.objects, &mut attempt).await;
         let extracted = batch.rows();
         let tombstones = batch.deletes();
@@ -124,8 +122,7 @@ impl Curated {
         let file = |file: &RawFile| Ok(File { spec_id: 0, file: files::describe_raw(&self.objects, file)? });
         let layout = &WriteSchema { schema, inner, spec };
         let added = batch.files.iter().map(file).collect::<Result<_>>()?;
-        let draft =
-            SnapshotDraft { metadata, layout, base: None, purpose: Purpose::Batch, added, removed: Default::default() };
+        let draft = SnapshotDraft { added, ..SnapshotDraft::empty(metadata, layout, None) };
         let builder = metadata.clone().into_builder(None);
         let mut attempt = Attempt::in_folder(folder);
         let builder = draft.add_to(builder, &mut Checkpoint::default(), &self.objects, &mut attempt).await?;

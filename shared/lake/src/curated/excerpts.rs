@@ -16,7 +16,7 @@ use tidemark_core::schema::with_id;
 use tidemark_core::{Result, stored};
 
 use super::files::{LiveFile, describe_raw};
-use super::scan::{picked, visit_file};
+use super::scan::{rows_at, visit_file};
 use crate::Objects;
 use crate::raw::OWN_FIELD_IDS;
 
@@ -82,7 +82,7 @@ impl Excerpts {
         let mut traced = vec![RoaringTreemap::new(); self.searched.len()];
         for excerpt in files {
             let Some(positions) = positions.get(excerpt.path()) else { continue };
-            let mut all = picked(objects, excerpt, &origin_schema(), positions).await?;
+            let mut all = rows_at(objects, excerpt, &origin_schema(), positions).await?;
             while let Some((rows, _)) = all.try_next().await? {
                 origins(&rows).for_each(|(file, position)| _ = traced[file].insert(position));
             }

@@ -3,7 +3,6 @@
 //! A merge has located every version of each key that the batch replaces or deletes. This decides which of them stay
 //! as they are, and which are written again, closed.
 
-use super::change_log::{OPERATION, POSITION};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -21,9 +20,10 @@ use tidemark_core::schema::{Column, ColumnType};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::attempt::Attempt;
+use super::change_log::{OPERATION, POSITION};
 use super::changes::Changes;
 use super::locate::{Held, Located};
-use super::scan::{picked, visit_file};
+use super::scan::{rows_at, visit_file};
 use super::writer::DataWriter;
 use crate::hash::{ByHash, Hash, Round, hash_columns};
 use crate::raw::{self, DELETED};
@@ -172,7 +172,7 @@ impl History<'_> {
         let schema = self.held.layout.whole_schema()?;
         for live in self.held.files {
             let Some(removed) = located.removed.get_mut(live.path()) else { continue };
-            let mut all = picked(objects, live, &schema, removed).await?;
+            let mut all = rows_at(objects, live, &schema, removed).await?;
             while let Some((rows, positions)) = all.try_next().await? {
                 let keys = hash_columns(&rows, &batch.key)?;
                 let hashes = hash_columns(&rows, &values)?;

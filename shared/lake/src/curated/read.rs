@@ -1,26 +1,23 @@
 //! Reads a curated table's rows.
 
-use super::change_log;
 use std::collections::HashSet;
 
-use arrow_array::BooleanArray;
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use arrow_select::filter::filter_record_batch;
-use futures::StreamExt;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use iceberg::spec::Schema;
 use roaring::RoaringTreemap;
 use tidemark_core::Result;
 use tidemark_core::batch::Batch;
 use tidemark_core::schema::ColumnType;
 
-use super::{Curated, Version, files, history, scan};
+use super::{Curated, Version, change_log, files, history, scan};
 use crate::convert::{convert_rows, is_reversible};
 use crate::hash::{Hash, hash_columns};
 use crate::parquet_file::{Match, conform};
-use crate::raw;
 use crate::row_range::RowRange;
-use crate::{Rows, schema};
+use crate::{Rows, raw, schema};
 
 impl Curated {
     /// The current rows, with the wanted columns by name. One that the table lacks reads as NULL.
@@ -43,7 +40,7 @@ impl Curated {
         let names: Vec<String> = wanted.fields().iter().map(|field| field.name().clone()).collect();
         let rows = self.read_open(version, &version.published_schema()?.inner, &names, range).await?;
         let range = range.cloned();
-        let within = move |rows: Result<arrow_array::RecordBatch>| {
+        let within = move |rows: Result<RecordBatch>| {
             let rows = convert_rows(&rows?, &wanted)?;
             match &range {
                 Some(range) => Ok(filter_record_batch(&rows, &range.holds(&rows)?)?),
@@ -79,7 +76,7 @@ impl Curated {
             .await?;
             positions -= &live.deleted;
             if !positions.is_empty() {
-                found.push(scan::picked(version.objects(), &live, &held, &positions).await?);
+                found.push(scan::rows_at(version.objects(), &live, &held, &positions).await?);
             }
         }
         Ok(futures::stream::iter(found).flatten().map_ok(|(rows, _)| rows).boxed())
@@ -97,11 +94,8 @@ impl Curated {
         let mut sources = Vec::new();
         if let Some(version) = version {
             let held = schema::arrow(&version.head_schema()?.inner, Some(&[name.to_owned()]));
-            sources.push(scan::rows(
-                version.objects(),
-                files::of_snapshot(version.objects(), version.head()).await?.data,
-                held,
-            ));
+            let files = files::of_snapshot(version.objects(), version.head()).await?.data;
+            sources.push(scan::rows(version.objects(), files, held));
         }
         for batch in waiting {
             let fields =
@@ -109,7 +103,7 @@ impl Curated {
             sources.push(raw::read(&self.objects, &batch.files, fields));
         }
         let to = to.arrow(None);
-        let keeps_values = |rows: arrow_array::RecordBatch| {
+        let keeps_values = |rows: RecordBatch| {
             std::future::ready(rows.column_by_name(name).is_none_or(|values| is_reversible(values, &to)))
         };
         futures::stream::iter(sources).flatten().try_all(keeps_values).await
@@ -128,15 +122,10 @@ impl Curated {
         let held = schema::arrow(schema, Some(&names.iter().cloned().chain(end.clone()).collect::<Vec<_>>()));
         let mut files = files::of_snapshot(version.objects(), version.table.metadata.current_snapshot()).await?.data;
         if version.checkpoint.recipe.keeps.is_change_log() && version.holds(change_log::POSITION) {
-            files = change_log::current(
-                version.objects(),
-                files,
-                &version.published_schema()?.inner,
-                &version.checkpoint.key,
-            )
-            .await?;
+            let inner = version.published_schema()?.inner;
+            files = change_log::current(version.objects(), files, &inner, &version.checkpoint.key).await?;
         }
-        let open = move |rows: Result<arrow_array::RecordBatch>| {
+        let open = move |rows: Result<RecordBatch>| {
             let rows = rows?;
             let Some(ends) = end.as_ref().and_then(|name| rows.column_by_name(name)?.nulls()) else {
                 return Ok(if end.is_some() { rows.slice(0, 0) } else { rows });

@@ -23,9 +23,7 @@ pub async fn reconcile(
         passed_over -= changes.tombstones().await?;
     }
     let counts_of = |first: u64, extracted: u64, tombstones: u64| {
-        let among = |positions: &RoaringTreemap| {
-            positions.iter().filter(|it| (first..first + extracted).contains(it)).count() as u64
-        };
+        let among = |positions: &RoaringTreemap| positions.range_cardinality(first..first + extracted);
         let filtered = among(&changes.filtered);
         let quarantined = among(&changes.rejected);
         let passed_over = among(&passed_over);

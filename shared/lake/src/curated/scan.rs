@@ -1,6 +1,6 @@
 //! Reads a snapshot's rows.
 
-use std::sync::Arc;
+use std::ops::Range;
 
 use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
@@ -17,6 +17,43 @@ use super::files::{LiveFile, open};
 use super::interest::Interest;
 use crate::parquet_file::{Match, ParquetReader};
 use crate::{Objects, Rows};
+
+pub struct RowGroup {
+    index: usize,
+    /// Those of its rows in the file.
+    pub positions: Range<u64>,
+}
+
+pub fn row_groups(reader: &ParquetReader, is_wanted: impl Fn(&RowGroupMetaData, Range<u64>) -> bool) -> Vec<RowGroup> {
+    let mut groups = Vec::new();
+    let mut first = 0;
+    for (index, group) in reader.row_groups().iter().enumerate() {
+        let end = first + group.num_rows() as u64;
+        if is_wanted(group, first..end) {
+            groups.push(RowGroup { index, positions: first..end });
+        }
+        first = end;
+    }
+    groups
+}
+
+/// Each item is some rows, and the position of the first.
+pub fn read_groups(
+    reader: ParquetReader,
+    groups: Vec<RowGroup>,
+    schema: SchemaRef,
+    matching: Match,
+) -> BoxStream<'static, Result<(RecordBatch, u64)>> {
+    let read = move |group: RowGroup| {
+        let mut next = group.positions.start;
+        Ok::<_, Error>(reader.read_group(group.index, schema.clone(), matching)?.map_ok(move |rows| {
+            let first = next;
+            next += rows.num_rows() as u64;
+            (rows, first)
+        }))
+    };
+    stream::iter(groups).map(read).try_flatten().boxed()
+}
 
 pub fn rows(objects: &Objects, files: Vec<LiveFile>, schema: SchemaRef) -> Rows {
     rows_of_groups(objects, files, schema, |_| true)
@@ -36,30 +73,16 @@ pub fn rows_of_groups(
         let is_wanted = is_wanted.clone();
         async move {
             let reader = open(&objects, &live.file).await?;
-            let mut groups = Vec::new();
-            let mut first = 0;
-            for (index, group) in reader.row_groups().iter().enumerate() {
-                groups.extend(is_wanted(group).then_some((index, first)));
-                first += group.num_rows() as u64;
-            }
-            let deleted = Arc::new(live.deleted);
-            let read_group = move |(group, mut next): (usize, u64)| {
-                let deleted = deleted.clone();
-                Ok::<_, Error>(reader.read_group(group, schema.clone(), Match::ById)?.map(move |rows| {
-                    let rows = rows?;
-                    let first = next;
-                    next += rows.num_rows() as u64;
-                    without(&rows, first, &deleted)
-                }))
-            };
-            Ok::<_, Error>(stream::iter(groups).map(read_group).try_flatten())
+            let groups = row_groups(&reader, |group, _| is_wanted(group));
+            let all = read_groups(reader, groups, schema, Match::ById);
+            Ok::<_, Error>(all.map(move |read| read.and_then(|(rows, first)| without(&rows, first, &live.deleted))))
         }
     };
     stream::iter(files).then(read).try_flatten().boxed()
 }
 
 /// Leaves out the rows at some positions. `first` is the position of the first row.
-pub fn without(rows: &RecordBatch, first: u64, positions: &RoaringTreemap) -> Result<RecordBatch> {
+fn without(rows: &RecordBatch, first: u64, positions: &RoaringTreemap) -> Result<RecordBatch> {
     if positions.is_empty() {
         return Ok(rows.clone());
     }
@@ -69,35 +92,23 @@ pub fn without(rows: &RecordBatch, first: u64, positions: &RoaringTreemap) -> Re
 }
 
 /// The rows of a file at some positions. Row groups that have none of them are not read.
-pub async fn picked(
+pub async fn rows_at(
     objects: &Objects,
     live: &LiveFile,
     schema: &SchemaRef,
     positions: &RoaringTreemap,
 ) -> Result<Placed<'static>> {
     let reader = open(objects, &live.file).await?;
-    let mut groups = Vec::new();
-    let mut first = 0;
-    for (index, group) in reader.row_groups().iter().enumerate() {
-        let end = first + group.num_rows() as u64;
-        let below = |end: u64| end.checked_sub(1).map_or(0, |last| positions.rank(last));
-        groups.extend((below(end) > below(first)).then_some((index, first)));
-        first = end;
-    }
-    let schema = schema.clone();
-    let positions = Arc::new(positions.clone());
-    let read = move |(group, mut next): (usize, u64)| {
-        let positions = positions.clone();
-        Ok::<_, Error>(reader.read_group(group, schema.clone(), Match::ById)?.map(move |rows| {
-            let rows = rows?;
-            let first = next;
-            next += rows.num_rows() as u64;
-            let taken: Vec<bool> = (first..next).map(|position| positions.contains(position)).collect();
-            let places = (first..next).filter(|position| positions.contains(*position)).collect();
-            Ok((filter_record_batch(&rows, &BooleanArray::from(taken))?, places))
-        }))
+    let groups = row_groups(&reader, |_, range| positions.range_cardinality(range) > 0);
+    let positions = positions.clone();
+    let pick = move |read: Result<(RecordBatch, u64)>| {
+        let (rows, first) = read?;
+        let range = first..first + rows.num_rows() as u64;
+        let taken: Vec<bool> = range.clone().map(|position| positions.contains(position)).collect();
+        let places = range.filter(|position| positions.contains(*position)).collect();
+        Ok((filter_record_batch(&rows, &BooleanArray::from(taken))?, places))
     };
-    Ok(stream::iter(groups).map(read).try_flatten().boxed())
+    Ok(read_groups(reader, groups, schema.clone(), Match::ById).map(pick).boxed())
 }
 
 /// Calls `visit` with some rows of a file and the position of the first. Deleted rows are among them.
@@ -121,23 +132,9 @@ pub async fn visit_groups(
     interest: Option<&Interest>,
     mut visit: impl FnMut(&RecordBatch, u64) -> Result<()>,
 ) -> Result<()> {
-    let mut groups = Vec::new();
-    let mut first = 0;
-    for (index, group) in reader.row_groups().iter().enumerate() {
-        groups.extend(interest.is_none_or(|it| !it.rules_out_group(group)).then_some((index, first)));
-        first += group.num_rows() as u64;
-    }
+    let groups = row_groups(reader, |group, _| interest.is_none_or(|it| !it.rules_out_group(group)));
     let has_several = groups.len() > 1;
-    let reader = reader.clone();
-    let schema = schema.clone();
-    let read = move |(group, mut next): (usize, u64)| {
-        Ok::<_, Error>(reader.read_group(group, schema.clone(), matching)?.map_ok(move |rows| {
-            let first = next;
-            next += rows.num_rows() as u64;
-            (rows, first)
-        }))
-    };
-    let all = stream::iter(groups).map(read).try_flatten().boxed();
+    let all = read_groups(reader.clone(), groups, schema.clone(), matching);
     let mut all = if has_several { read_ahead(all) } else { all };
     while let Some((rows, first)) = all.try_next().await? {
         visit(&rows, first)?;

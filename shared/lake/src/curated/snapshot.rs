@@ -56,7 +56,12 @@ pub struct SnapshotDraft<'a> {
 /// Entries by their spec, and by whether they are of deletes.
 type Groups = BTreeMap<(i32, bool), Vec<ManifestEntry>>;
 
-impl SnapshotDraft<'_> {
+impl<'a> SnapshotDraft<'a> {
+    /// A batch's snapshot that adds and removes no file.
+    pub fn empty(metadata: &'a TableMetadata, layout: &'a WriteSchema, base: Option<&'a SnapshotRef>) -> Self {
+        Self { metadata, layout, base, purpose: Purpose::Batch, added: Vec::new(), removed: HashSet::new() }
+    }
+
     /// Makes the snapshot the head of the checkpoint's branch.
     pub async fn add_to(
         self,
@@ -115,12 +120,12 @@ impl SnapshotDraft<'_> {
             };
             let mut manifests = stream::iter(std::mem::take(&mut kept)).map(read).buffered(READS_AT_ONCE);
             while let Some((manifest, entries)) = manifests.try_next().await? {
-                let is_wanted = match self.purpose {
+                let may_stay = match self.purpose {
                     Purpose::Batch => true,
                     Purpose::Maintenance => entries.len() >= ENTRIES_IN_A_MANIFEST / 2,
                     Purpose::Erasure => false,
                 };
-                if is_wanted && !entries.iter().any(|entry| self.removed.contains(entry.file_path())) {
+                if may_stay && !entries.iter().any(|entry| self.removed.contains(entry.file_path())) {
                     kept.push(manifest);
                     continue;
                 }

@@ -11,7 +11,7 @@ use arrow_schema::{Schema, SchemaRef};
 use arrow_select::filter::filter_record_batch;
 use futures::TryStreamExt;
 use parquet::bloom_filter::Sbbf;
-use tidemark_core::batch::{Batch, RawFile};
+use tidemark_core::batch::Batch;
 use tidemark_core::ports::unique_id;
 use tidemark_core::schema::FIELD_ID;
 use tidemark_core::{Result, layout};
@@ -22,7 +22,7 @@ use super::files::{self, LiveFile};
 use super::interest::Interest;
 use super::locate::{MatchedBy, matched_by};
 use super::quality::Validator;
-use super::{ApplyRequest, Curated, Version};
+use super::{ApplyRequest, Curated, Version, scan};
 use crate::error::moved_on;
 use crate::parquet_file::{Match, ParquetWriter};
 use crate::{Objects, delete_all, raw, schema};
@@ -77,20 +77,12 @@ impl Curated {
         for live in &unsearched {
             let entry = excerpts.searched.entry(live.path().to_owned());
             let number = entry.index();
-            is_complete = search.go_on_in(live, number, entry.or_default(), &is_time_up).await?;
+            is_complete = search.resume_in_file(live, number, entry.or_default(), &is_time_up).await?;
             if !is_complete {
                 break;
             }
         }
-        let written = search.writer.finish().await?;
-        let rows = written.rows();
-        excerpts.files.push(RawFile {
-            key: written.key,
-            rows,
-            deletes: 0,
-            bytes: written.bytes,
-            checksum: written.checksum,
-        });
+        excerpts.files.push(search.writer.finish().await?.into_raw_file(0));
         excerpts.save(objects, folder).await?;
         // An erasure deletes the excerpts after its commit, which may have been before this one appeared.
         if self.load().await?.is_none_or(|now| now.last_erasure().is_some_and(|it| Some(it) != current.last_erasure()))
@@ -102,14 +94,18 @@ impl Curated {
     }
 
     pub async fn delete_excerpts(&self) -> Result<()> {
-        delete_all(&self.objects, &self.objects.list(&layout::excerpts(&self.table)).await?).await
+        self.delete_excerpts_if(|_| true).await
     }
 
     /// Another processor may have begun on a later batch.
     pub async fn delete_excerpts_up_to(&self, batch: u64) -> Result<()> {
-        let mut keys = self.objects.list(&layout::excerpts(&self.table)).await?;
         let next = layout::excerpts_for(&self.table, batch + 1);
-        keys.retain(|key| *key < next);
+        self.delete_excerpts_if(|key| *key < next).await
+    }
+
+    async fn delete_excerpts_if(&self, is_obsolete: impl Fn(&String) -> bool) -> Result<()> {
+        let mut keys = self.objects.list(&layout::excerpts(&self.table)).await?;
+        keys.retain(is_obsolete);
         delete_all(&self.objects, &keys).await
     }
 }
@@ -160,32 +156,31 @@ impl<'a> Search<'a> {
     }
 
     /// `searched` is how many of the file's rows have been. Returns whether that is now all.
-    async fn go_on_in(
+    async fn resume_in_file(
         &mut self,
         live: &LiveFile,
         number: usize,
         searched: &mut u64,
         is_time_up: impl Fn() -> bool,
     ) -> Result<bool> {
-        if self.interest.as_ref().is_none_or(|it| !it.rules_out_file(&live.file)) {
+        let interest = self.interest.as_ref();
+        if interest.is_none_or(|it| !it.rules_out_file(&live.file)) {
             if self.has_advanced && is_time_up() {
                 return Ok(false);
             }
             let reader = files::open(self.objects, &live.file).await?;
-            let mut end = 0;
-            for (index, group) in reader.row_groups().iter().enumerate() {
-                let mut position = end;
-                end += group.num_rows() as u64;
-                if end <= *searched || self.interest.as_ref().is_some_and(|it| it.rules_out_group(group)) {
+            let groups = scan::row_groups(&reader, |group, _| interest.is_none_or(|it| !it.rules_out_group(group)));
+            for group in groups {
+                let end = group.positions.end;
+                if end <= *searched {
                     continue;
                 }
                 if self.has_advanced && is_time_up() {
                     return Ok(false);
                 }
-                let mut all = reader.read_group(index, self.wanted.clone(), Match::ById)?;
-                while let Some(rows) = all.try_next().await? {
-                    self.copy_sought(&rows, number, position).await?;
-                    position += rows.num_rows() as u64;
+                let mut all = scan::read_groups(reader.clone(), vec![group], self.wanted.clone(), Match::ById);
+                while let Some((rows, first)) = all.try_next().await? {
+                    self.copy_sought(&rows, number, first).await?;
                 }
                 *searched = end;
                 self.has_advanced = true;

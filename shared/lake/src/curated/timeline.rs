@@ -18,7 +18,7 @@ use super::attempt::Attempt;
 use super::change_log::{self, DELETE, INSERT, OPERATION, POSITION, UPDATE};
 use super::history::{CURRENT, History, VALID_FROM, VALID_TO, times, with};
 use super::locate::Located;
-use super::scan::picked;
+use super::scan::rows_at;
 use super::writer::DataWriter;
 use crate::hash::{ByHash, Hash, Round, hash_columns};
 use crate::raw::{self, CHANGED_AT, TRANSACTION};
@@ -128,7 +128,7 @@ impl Timeline {
         let mut keys = ByHash::<Latest>::default();
         for live in history.held.files {
             let Some(positions) = held.removed.get(live.path()) else { continue };
-            let mut all = picked(history.changes.objects, live, &schema, positions).await?;
+            let mut all = rows_at(history.changes.objects, live, &schema, positions).await?;
             while let Some((rows, _)) = all.try_next().await? {
                 let versions = hash_columns(&rows, &values)?.into_iter().zip(self.held_versions(&rows)?);
                 for (key, (values, version)) in hash_columns(&rows, key)?.into_iter().zip(versions) {
@@ -243,7 +243,7 @@ impl Timeline {
         let schema = history.held.layout.whole_schema()?;
         for live in history.held.files {
             let Some(positions) = held.removed.get(live.path()) else { continue };
-            let mut all = picked(history.changes.objects, live, &schema, positions).await?;
+            let mut all = rows_at(history.changes.objects, live, &schema, positions).await?;
             while let Some((rows, positions)) = all.try_next().await? {
                 let end = |(key, version): (Hash, HeldVersion)| {
                     keys.get(&key).filter(|it| it.rank == version.rank).and_then(end_of)

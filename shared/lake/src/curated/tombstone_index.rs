@@ -14,10 +14,10 @@ use super::attempt::Attempt;
 use super::changes::Changes;
 use crate::raw::{self, RawWriter};
 
-/// Returns the files once the batch's deletes are among them. `lost` are the batch's rows that were outranked.
+/// Returns the files once the batch's deletes are among them. `outranked` are the batch's rows that lost to others.
 pub async fn add_deletes(
     changes: &Changes<'_>,
-    lost: &RoaringTreemap,
+    outranked: &RoaringTreemap,
     mut tombstone_index: Vec<RawFile>,
     attempt: &mut Attempt,
 ) -> Result<Vec<RawFile>> {
@@ -40,8 +40,8 @@ pub async fn add_deletes(
             writer.write(&older, raw::deleted(&older).clone()).await?;
         }
     }
-    let mut deletes =
-        changes.raw(|position, is_tombstone| (is_tombstone || filtered.contains(position)) && !lost.contains(position));
+    let mut deletes = changes
+        .raw(|position, is_tombstone| (is_tombstone || filtered.contains(position)) && !outranked.contains(position));
     while let Some((deletes, _)) = deletes.try_next().await? {
         writer.write(&deletes, BooleanBuffer::new_set(deletes.num_rows())).await?;
     }

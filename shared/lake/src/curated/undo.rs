@@ -5,12 +5,11 @@ use tidemark_core::batch::Batch;
 use tidemark_core::receipt::BatchOutcome;
 use tidemark_core::{Error, Result};
 
-use super::apply::publish;
+use super::attempt::Attempt;
 use super::commit::Prepared;
 use super::request::ApplyRequest;
-use super::snapshot::{BATCH, ERASURE, FIRST_BATCH, Purpose, STAGED, SnapshotDraft};
+use super::snapshot::{BATCH, ERASURE, FIRST_BATCH, STAGED, SnapshotDraft};
 use super::{Curated, Version};
-use crate::curated::attempt::Attempt;
 use crate::error::explain;
 
 impl Version {
@@ -70,12 +69,9 @@ impl Curated {
             _ if request.batch.sequence < checkpoint.hidden_until => {}
             _ if request.batch.sequence == checkpoint.hidden_until => {
                 let layout = &current.head_schema()?;
-                let base = current.head();
-                let (added, removed) = Default::default();
-                let draft =
-                    SnapshotDraft { metadata: &metadata, layout, base, purpose: Purpose::Batch, added, removed };
+                let draft = SnapshotDraft::empty(&metadata, layout, current.head());
                 checkpoint.staged = false;
-                builder = publish(draft.add_to(builder, &mut checkpoint, current.objects(), attempt).await?, layout)?;
+                builder = layout.publish(draft.add_to(builder, &mut checkpoint, current.objects(), attempt).await?)?;
             }
             Some(earlier) => {
                 let (snapshot, _) = current.snapshot_after(earlier).ok_or_else(|| {

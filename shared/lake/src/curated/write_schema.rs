@@ -10,6 +10,7 @@ use tidemark_core::{Error, Result};
 
 use super::checkpoint::Aliases;
 use super::{Version, partition};
+use crate::catalog::STAGING_BRANCH;
 use crate::error::explain;
 
 pub struct WriteSchema {
@@ -27,7 +28,7 @@ pub fn renamed(fields: &[NestedFieldRef], name: impl Fn(&NestedField) -> Option<
     Schema::builder().with_fields(fields.iter().map(rename)).build().map_err(explain)
 }
 
-pub fn inner(schema: &Schema, aliases: &Aliases) -> Result<Schema> {
+fn inner(schema: &Schema, aliases: &Aliases) -> Result<Schema> {
     renamed(schema.as_struct().fields(), |field| aliases.get(&field.id.to_string()).cloned())
 }
 
@@ -70,6 +71,12 @@ impl WriteSchema {
         }
         let spec = find_spec(&metadata).ok_or_else(lost)?;
         Ok((metadata, Self { schema, inner, spec }))
+    }
+
+    /// Makes both current, and ends the staging branch.
+    pub fn publish(&self, builder: TableMetadataBuilder) -> Result<TableMetadataBuilder> {
+        let builder = builder.remove_ref(STAGING_BRANCH).set_current_schema(self.schema.schema_id());
+        builder.and_then(|builder| builder.set_default_partition_spec(self.spec.spec_id())).map_err(explain)
     }
 
     /// For rows that are to be written again, by their inner names.

@@ -12,6 +12,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::ColumnDescPtr;
 use tidemark_core::Result;
+use tidemark_core::batch::RawFile;
 use tidemark_core::ports::Upload;
 use tidemark_core::stored::FORMAT_VERSION;
 use xxhash_rust::xxh3::Xxh3;
@@ -40,6 +41,10 @@ pub struct Written {
 impl Written {
     pub fn rows(&self) -> u64 {
         self.metadata.file_metadata().num_rows() as u64
+    }
+
+    pub fn into_raw_file(self, deletes: u64) -> RawFile {
+        RawFile { rows: self.rows(), deletes, bytes: self.bytes, key: self.key, checksum: self.checksum }
     }
 }
 

@@ -49,8 +49,7 @@ pub fn is_merged_by_key(batch: &Batch) -> bool {
     batch.row_match.merges() && !batch.key.is_empty()
 }
 
-/// Whether applying the batch depends on what the table has.
-pub fn meets_the_table(batch: &Batch) -> bool {
+pub fn depends_on_table(batch: &Batch) -> bool {
     let removes_rows = is_merged_by_key(batch) || batch.deletes() > 0 || !batch.overwritten_partitions().is_empty();
     batch.rows() > 0 && (removes_rows || batch.is_redelivery)
 }
@@ -60,7 +59,7 @@ pub fn matched_by(batch: &Batch, table: &Schema) -> Option<MatchedBy> {
     let needs_other_rows =
         !batch.overwritten_partitions().is_empty() || (batch.is_redelivery && batch.row_match.appends());
     match Removal::of(batch) {
-        _ if needs_other_rows || !meets_the_table(batch) => None,
+        _ if needs_other_rows || !depends_on_table(batch) => None,
         Removal::None | Removal::ByFile => None,
         Removal::ByKey | Removal::ByOrdering => Some(MatchedBy::Key(batch.key.clone())),
         Removal::ByRowHash => Some(MatchedBy::row_hash(batch, table)),
@@ -71,7 +70,7 @@ pub async fn locate(changes: &Changes<'_>, held: &Held<'_>) -> Result<Located> {
     let Changes { objects, batch, .. } = changes;
     let mut located = Located { skipped: changes.ignored.clone(), ..Located::default() };
     let may_repeat_keys = is_merged_by_key(batch) && !batch.unique_keys;
-    if !meets_the_table(batch) || (held.files.is_empty() && held.tombstone_index.is_empty() && !may_repeat_keys) {
+    if !depends_on_table(batch) || (held.files.is_empty() && held.tombstone_index.is_empty() && !may_repeat_keys) {
         return Ok(located);
     }
     let removal = Removal::of(batch);

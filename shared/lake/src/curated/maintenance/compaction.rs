@@ -53,7 +53,7 @@ pub async fn compact(
             continue;
         }
         rewritten.extend(chosen.iter().map(|live| live.path().to_owned()));
-        added.extend(rewrite(objects, layout, chosen.into_iter().cloned().collect(), attempt).await?);
+        added.extend(rewrite(objects, objects, layout, chosen.into_iter().cloned().collect(), attempt).await?);
     }
 
     // A file that stays gets all its deletes in one. Another engine's can name several, and are left to it.
@@ -76,15 +76,6 @@ pub async fn compact(
 }
 
 pub async fn rewrite(
-    objects: &Objects,
-    layout: &WriteSchema,
-    files: Vec<LiveFile>,
-    attempt: &mut Attempt,
-) -> Result<Vec<File>> {
-    rewrite_from(objects, objects, layout, files, attempt).await
-}
-
-pub async fn rewrite_from(
     from: &Objects,
     to: &Objects,
     layout: &WriteSchema,

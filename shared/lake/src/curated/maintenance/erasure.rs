@@ -27,12 +27,12 @@ impl Curated {
         listed.extend(self.deletable(current).await?);
         let mut attempt = self.attempt(Some(current));
         let mut rows = 0;
-        let prepared = self.without(current, erased, &mut rows, &mut attempt).await;
+        let prepared = self.prepare_erasure(current, erased, &mut rows, &mut attempt).await;
         let (Some(version), true) = self.commit(Some(current), prepared, attempt).await? else { return Ok(None) };
         self.collect(&version, &listed).await.map(|_| Some(rows))
     }
 
-    async fn without(
+    async fn prepare_erasure(
         &self,
         current: &Version,
         erased: &Erased,
@@ -58,7 +58,7 @@ impl Curated {
             tainted.extend((!found.is_empty()).then(|| LiveFile { deleted: found | &live.deleted, ..whole }));
         }
         let removed = held_files.with_their_deletes(tainted.iter().map(|live| live.path().to_owned()).collect());
-        let added = compaction::rewrite(objects, layout, tainted, attempt).await?;
+        let added = compaction::rewrite(objects, objects, layout, tainted, attempt).await?;
 
         let mut checkpoint = current.checkpoint.clone();
         let mut tombstone_index: Vec<RawFile> = Vec::new();

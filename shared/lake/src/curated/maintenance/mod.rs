@@ -8,7 +8,6 @@ mod expiry;
 mod relocation;
 mod settings;
 
-use crate::error::explain;
 use compaction::Compaction;
 use serde::Serialize;
 pub use settings::MaintenanceSettings;
@@ -19,6 +18,7 @@ use super::snapshot::{Purpose, SnapshotDraft};
 use super::{Curated, Version, files};
 use crate::catalog::CatalogKind;
 use crate::curated::attempt::Attempt;
+use crate::error::explain;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Serialize)]
 pub struct MaintenanceCounts {

@@ -8,7 +8,7 @@ use super::compaction;
 use crate::curated::attempt::Attempt;
 use crate::curated::commit::Prepared;
 use crate::curated::files::{self, LiveFile};
-use crate::curated::snapshot::{Purpose, SnapshotDraft};
+use crate::curated::snapshot::SnapshotDraft;
 use crate::curated::{Curated, Version};
 
 impl Curated {
@@ -34,21 +34,20 @@ impl Curated {
         }
         let mut added = Vec::new();
         for files in partitions.into_values() {
-            added.extend(compaction::rewrite_from(version.objects(), &self.objects, layout, files, attempt).await?);
+            added.extend(compaction::rewrite(version.objects(), &self.objects, layout, files, attempt).await?);
         }
-        let metadata = &self.emptied(&version.writable_metadata()?)?;
+        let metadata = &self.relocated_metadata(&version.writable_metadata()?)?;
         let mut checkpoint = version.checkpoint.clone();
         checkpoint.maintenance_debt = 0;
         checkpoint.expired = 0;
-        let draft =
-            SnapshotDraft { metadata, layout, base: None, purpose: Purpose::Batch, added, removed: Default::default() };
+        let draft = SnapshotDraft { added, ..SnapshotDraft::empty(metadata, layout, None) };
         let builder =
             draft.add_to(metadata.clone().into_builder(None), &mut checkpoint, &self.objects, attempt).await?;
         Ok((builder, checkpoint))
     }
 
     /// With this lake's location, and nothing that names a file. The crate's builder cannot drop the logs.
-    fn emptied(&self, metadata: &TableMetadata) -> Result<TableMetadata> {
+    fn relocated_metadata(&self, metadata: &TableMetadata) -> Result<TableMetadata> {
         const NAMING_FILES: [&str; 7] = [
             "current-snapshot-id",
             "metadata-log",

@@ -78,10 +78,10 @@ impl<'a> Validator<'a> {
         self.failed = self.failures(changes, &unjudged).await?;
         let mut earlier_failures = Vec::new();
         loop {
-            let mut has_rejected_more = self.act(changes)?;
+            let mut has_rejected_more = self.enforce(changes)?;
             if !has_rejected_more {
                 self.check_uniqueness(changes, held, &located).await?;
-                has_rejected_more = self.act(changes)?;
+                has_rejected_more = self.enforce(changes)?;
             }
             if !has_rejected_more {
                 return Ok(located);
@@ -271,7 +271,7 @@ impl<'a> Validator<'a> {
     }
 
     /// Blocks the batch, or returns whether more rows are rejected.
-    fn act(&self, changes: &mut Changes<'_>) -> Result<bool> {
+    fn enforce(&self, changes: &mut Changes<'_>) -> Result<bool> {
         let table = &self.curated.table;
         let batch = self.request.batch.sequence;
         let blocking = self.findings().into_iter().find(|finding| finding.action == OnFailure::Block);

@@ -6,7 +6,7 @@ use tidemark_core::names::quote;
 use tidemark_core::schema::{Column, ColumnType};
 use tidemark_core::{Error, Result};
 
-use super::super::transformer::place_of;
+use crate::curated::transformer::place_of;
 
 /// SQL that is false for a row that breaks the rule, if the row alone decides that.
 pub(super) fn condition(rule: &Rule, columns: &[Column]) -> Result<Option<String>> {
