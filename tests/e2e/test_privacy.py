@@ -71,6 +71,33 @@ def test_nor_does_one_from_a_file_even_in_a_bad_row(inbox):
     watched.assert_gone(*SECRETS)
 
 
+@pytest.mark.parametrize("mask", ["nullify", "drop"])
+@pytest.mark.parametrize("pattern", ["email*", "e?ail", "{email,phone}"])
+def test_a_pattern_that_would_miss_a_column_of_a_file_stops_the_table(inbox, pattern, mask):
+    inbox.define(t={"mask": {pattern: mask}})
+    inbox.drop("a.csv", "id,Email\n1,p1@private\n")
+    for command in ["check", "run"]:
+        assert "would leave the column `email` unmasked" in inbox.failure(command)
+    assert not inbox.files("raw", "curated", "quarantine")
+    inbox.define(t={"mask": {"email": "drop"}})
+    inbox.load()
+    assert inbox.rows() == [(1,)]
+
+
+def test_so_does_one_that_is_added_after_the_column_was_loaded(inbox):
+    inbox.load({"a.csv": "id,Email\n1,p1@private\n"})
+    inbox.define(t={"mask": {"email*": "drop"}})
+    for command in [["run"], ["mask", "t", "--yes"]]:
+        assert "would leave the column `email` unmasked" in "".join(inbox.text(*command, code=1))
+
+
+def test_a_header_that_looks_like_a_pattern_is_masked_by_its_name(inbox):
+    inbox.define(t={"mask": {"Email*": "drop"}})
+    for id in [1, 2]:
+        inbox.load({f"{id}.csv": f"id,Email*,Email checked\n{id},p{id}@private,twice\n"})
+    assert inbox.rows() == [(1, "twice"), (2, "twice")]
+
+
 @pytest.mark.parametrize(
     "entry",
     [

@@ -120,8 +120,11 @@ impl Table {
 
     /// Whether a key of `masks` is of a database's column.
     pub fn is_masked_by(&self, key: &str, column: &str) -> bool {
-        key == column
-            || (column != MEMBER && self.mask_patterns.iter().any(|it| it.text() == key && it.matches(column)))
+        key == column || (column != MEMBER && self.is_mask_pattern_for(key, column))
+    }
+
+    pub fn is_mask_pattern_for(&self, key: &str, column: &str) -> bool {
+        self.mask_patterns.iter().any(|it| it.text() == key && it.matches(column))
     }
 
     /// For a database's column. Its own name comes before the patterns, and those go in their order.

@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use arrow_select::filter::filter_record_batch;
 use futures::{StreamExt, TryStreamExt};
 use tidemark_core::batch::Batch;
-use tidemark_core::definition::{Engine, IngestSpec, Mask, OnChange, Table};
+use tidemark_core::definition::{Engine, IngestSpec, OnChange, Table};
 use tidemark_core::ports::{FileInfo, Inbox};
 use tidemark_core::schema::TableSchema;
 use tidemark_core::state::SyncState;
@@ -20,8 +20,9 @@ use crate::read::files::load::effect;
 use crate::read::files::table_format::TableFormats;
 use crate::read::files::trial::{inherit_contract, try_file};
 use crate::run::identity;
-use crate::run::ingest::delivery::{expected, mask_of};
+use crate::run::ingest::delivery::expected;
 use crate::run::ingest::ledger::{Entry, Ledger};
+use crate::run::redaction::ingested::{apply_masks, mask_of};
 use crate::run::redaction::redactor::Redactor;
 
 const FILES_TRIED: usize = 5;
@@ -103,7 +104,7 @@ pub async fn check_files(
     }
     // With the stored names, by which an erased key is known.
     let mut schema = typing.typed(&state.schema, true)?.schema;
-    schema.columns.retain(|column| mask_of(&redactor, column) != Some(Mask::Drop));
+    apply_masks(table, &redactor, &state.schema, &mut schema)?;
     let columns: Vec<String> =
         schema.columns.iter().map(|column| format!("{} {}", column.name, column.column_type)).collect();
     checkup.advice.extend(

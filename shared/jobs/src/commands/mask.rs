@@ -28,6 +28,7 @@ use crate::run::identity::is_same_column;
 use crate::run::ingest::ledger::Ledger;
 use crate::run::ingest::quarantine::without_records;
 use crate::run::outcome::ReadOutcome;
+use crate::run::redaction::ingested::check_no_new_pattern;
 use crate::run::redaction::message::unquoted;
 use crate::run::redaction::redactor::{MASKED, Redactor};
 use crate::run::transition::transition;
@@ -126,6 +127,9 @@ impl Masker<'_> {
             return Err(
                 Error::stopped("a load is under way").remedy("Remove the new mask, and finish it with `tidemark run`.")
             );
+        }
+        if let Some(loaded) = state.identity() {
+            check_no_new_pattern(self.table, loaded, &state.schema)?;
         }
         let is_masked = |name: &&str| self.table.masks.keys().any(|masked| is_same_column(self.table, masked, name));
         match state.identity().and_then(|identity| identity.needed_columns().find(is_masked)) {

@@ -10,6 +10,7 @@ use tidemark_core::ports::{CursorKind, Description};
 use tidemark_core::state::{SyncIdentity, SyncState};
 use tidemark_core::{Error, Result};
 
+use super::redaction::ingested::check_no_new_pattern;
 use super::redaction::redactor::Redactor;
 
 pub fn of_database(table: &Table, description: &Description) -> Result<SyncIdentity> {
@@ -87,11 +88,13 @@ pub fn check_fits(table: &Table, state: &SyncState, last_batch: Option<&Batch>, 
     let Some(stored) = state.identity() else {
         // A reload replaces the curated table, and leaves the raw zone and the earlier snapshots as they are.
         let Some(before) = last_batch.and_then(|batch| batch.sync_state.identity()) else { return Ok(()) };
+        check_no_new_pattern(table, before, &state.schema)?;
         let is_loaded = |name: &str| state.schema.columns.iter().any(|it| is_same_column(table, &it.source_name, name));
         return check_no_new_mask(table, before, now, is_loaded);
     };
     check_strategy(table, stored)?;
 
+    check_no_new_pattern(table, stored, &state.schema)?;
     check_no_new_mask(table, stored, now, |_| true)?;
     let needing_reload = [
         (stored.key != now.key, "key"),

@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicro
 use arrow_buffer::BooleanBuffer;
 use arrow_select::filter::filter_record_batch;
 use tidemark_core::batch::RawFile;
-use tidemark_core::definition::{IngestSpec, Mask, Table};
+use tidemark_core::definition::{IngestSpec, Table};
 use tidemark_core::ingest::{FILE, FILE_NUMBER, FILE_TIME, IngestState, PROVENANCE, Problem};
 use tidemark_core::names::identity as column_identity;
 use tidemark_core::policy::Reader;
@@ -26,6 +26,7 @@ use crate::run::begin::RunParts;
 use crate::run::delete_marker::marked_rows;
 use crate::run::draft::Draft;
 use crate::run::identity;
+use crate::run::redaction::ingested::{apply_masks, mask_of};
 use crate::run::redaction::redactor::Redactor;
 
 const MOST_WARNINGS: usize = 20;
@@ -131,8 +132,7 @@ impl<'a> Delivery<'a> {
             before.columns.extract_if(.., |column| PROVENANCE.contains(&column.name.as_str())).collect();
         let typed = typing.typed(&before, self.is_afresh()).map_err(|error| error.or_reload())?;
         Typed { schema: self.schema, retyped: self.retyped } = typed;
-        let redactor = &self.redactor;
-        self.schema.columns.retain(|column| mask_of(redactor, column) != Some(Mask::Drop));
+        apply_masks(self.table, &self.redactor, &before, &mut self.schema)?;
         let types = [ColumnType::String, ColumnType::Timestamptz, ColumnType::Long];
         for (name, column_type) in
             PROVENANCE.into_iter().zip(types).filter(|_| self.table.strategy.reader() == Reader::Files)
@@ -288,14 +288,6 @@ impl<'a> Delivery<'a> {
         self.warn(format!("{name} is in quarantine: {problem}"));
         self.quarantine.add(name, [(problem, None)]).await
     }
-}
-
-pub fn mask_of(redactor: &Redactor, column: &Column) -> Option<Mask> {
-    redactor
-        .masks()
-        .iter()
-        .find(|(name, _)| column_identity(name) == column_identity(&column.source_name))
-        .map(|(_, mask)| *mask)
 }
 
 fn provenance(name: &str, stamp: Stamp, rows: usize) -> [(&'static str, ArrayRef); 3] {
