@@ -268,6 +268,17 @@ def test_doubt_that_keeps_arising_stops_the_table_until_its_cause_is_gone(projec
     project.assert_equal()
 
 
+@pytest.mark.parametrize("entry", [{}, {"write": "history"}], ids=str)
+def test_a_key_in_the_log_that_the_lake_cannot_hold_stops_the_table_until_the_row_is_gone(project_on, entry):
+    table = "CREATE TABLE t (d date PRIMARY KEY, v int); INSERT INTO t VALUES ('2025-01-01', 1)"
+    project = loaded(project_on, "postgres", sql=table, **entry)
+    project.database.sql("INSERT INTO t VALUES ('2025-01-02', 2), ('infinity', 3), ('2025-01-03', 4)")
+    assert "column `d` holds a value that its type in the lake cannot hold" in project.failure()
+    assert "does not fit the key's type" in mended(project, "DELETE FROM t WHERE v = 3")[0]
+    assert [row[1] for row in project.rows()] == [1, 2, 4]
+    assert_harmless(project, "SELECT 1")
+
+
 def test_a_new_filter_is_reconciled(project_on):
     project = loaded(project_on, "postgres", "cursor", filter="id < 3")
     project.define(t={"cursor": "u", "filter": "id > 1"})

@@ -152,8 +152,10 @@ impl Changes {
     }
 
     fn forget_changes(&mut self) {
-        let _ = self.rows.take_rest();
-        let _ = self.tombstones.take_rest();
+        for buffer in [&mut self.rows, &mut self.tombstones] {
+            buffer.chunk.clear_failure();
+            let _ = buffer.take_rest();
+        }
         self.stale_keys.clear();
         self.commits.clear();
         self.stale_commits.clear();
