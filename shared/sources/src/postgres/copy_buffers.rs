@@ -145,8 +145,13 @@ impl Buffered {
         while let Some((_, after)) = split_message(rest).filter(|_| (rest[0] == COPY_DATA) == has_rows) {
             rest = after;
         }
-        let messages = self.received.split_to(self.received.len() - rest.len()).freeze();
-        if !has_rows || messages.is_empty() {
+        let length = self.received.len() - rest.len();
+        if length == 0 {
+            // Even an empty share of the buffer would have it copied at each read of a large message, and not doubled.
+            return Bytes::new();
+        }
+        let messages = self.received.split_to(length).freeze();
+        if !has_rows {
             return messages;
         }
         lock(&self.buffers.0).push_back(messages);
@@ -198,6 +203,9 @@ impl TlsStream for Buffered {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use futures::FutureExt;
     use tokio::io::{AsyncWriteExt, DuplexStream, duplex};
 
     use super::*;
@@ -206,6 +214,22 @@ mod tests {
         fn stream(&mut self) -> &mut dyn Duplex {
             self
         }
+    }
+
+    #[tokio::test]
+    async fn the_buffer_grows_only_a_few_times_for_a_large_message() {
+        let length = BUFFER_BYTES * 64;
+        let (mut server, client) = duplex(length);
+        server.write_all(&[COPY_DATA]).await.unwrap();
+        server.write_u32(length as u32 + 4).await.unwrap();
+        let mut buffered = Buffered::new(Box::new(client), CopyBuffers::default());
+        let mut capacities = BTreeSet::new();
+        for _ in 0..63 {
+            server.write_all(&vec![0; BUFFER_BYTES]).await.unwrap();
+            assert!(tokio::task::unconstrained(buffered.read_u8()).now_or_never().is_none());
+            capacities.insert(buffered.received.capacity());
+        }
+        assert!(buffered.received.len() > length / 2 && capacities.len() < 10, "{capacities:?}");
     }
 
     #[tokio::test]
