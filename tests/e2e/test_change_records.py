@@ -154,6 +154,11 @@ CASES = {
     "truncate": Case(
         [{"a": lines(*captured("truncate.jsonl"))}], entry=DEBEZIUM | {"table": "users"}, refusal="was truncated"
     ),
+    "dms_record_with_its_own_column_op": Case(
+        [{"a": lines(dms("t", "insert", id=1, op="D"), dms("t", "insert", id=2, op="add"))}],
+        [(1, "D"), (2, "add")],
+        DMS,
+    ),
     "dms_changed_key": Case(
         [
             {"a": lines(dms("t", "load", id=1, v="a"), dms("t", "load", id=3, v="c"))},

@@ -48,7 +48,9 @@ pub fn rows<'a>(record: &Members<'a>, expected: &Expected) -> Result<Vec<Row<'a>
 impl Cells {
     /// Turns the column of operations into deletes, and adds a delete for each key that has changed.
     pub(crate) fn apply_dms_operations(&mut self, expected: &Expected) {
-        if let Some(index) = self.columns.iter().position(|column| column.identity == DMS_OPERATION) {
+        // A JSON record has its operation apart from its row, so a column that it names is the source's own.
+        let is_operation = |column: &Column| column.identity == DMS_OPERATION && column.named_by.is_none();
+        if let Some(index) = self.columns.iter().position(is_operation) {
             for cell in self.columns.remove(index).cells {
                 let row = cell.row as usize;
                 match self.value(&cell).trim() {
