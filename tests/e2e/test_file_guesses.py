@@ -169,6 +169,7 @@ CASES = {
         "a.csv", "id,v\n1,日本語の表示です\n".encode("shift_jis"), (1, "日本語の表示です"), warning="read as Shift_JIS"
     ),
     "damaged_utf8": one("a.csv", "id,v\n1,é\n2,".encode() + b"\xff\n", refusal="offset 12 is not UTF-8"),
+    "separator_line_that_names_none": one("a.csv", "sep=\r\n\r\nx,y\r\n1,2\r\n", (1, 2), warning="is skipped"),
     "bzip2": one("a.csv.bz2", bz2.compress(b"id\n1\n") + bz2.compress(b"2\n"), (1,), (2,)),
     # JSON
     "objects_on_one_line": one("a", '{"id":1}\n{"id":2}{"id":3} {"id":4}\n', (1,), (2,), (3,), (4,)),
@@ -205,6 +206,19 @@ CASES = {
         ('{"at":"9999-12-31T23:59:59"}', '["9999-12-31T23:59:59"]'),
     ),
     "unmarked_text": one("a.parquet", parquet({"v": ["é".encode()]}), ("é",), entry={"types": {"v": "text"}}),
+    "unmarked_text_declared_a_number": one("a.parquet", parquet({"v": [b"12"]}), (12,), entry={"types": {"v": "long"}}),
+    "unmarked_text_after_numbers": Case(
+        [{"a.parquet": parquet({"v": [1]})}, {"b.parquet": parquet({"v": [b"12"]})}], [(1,), (12,)]
+    ),
+    "unmarked_text_beside_numbers": Case(
+        [{"a.parquet": parquet({"v": [1]}), "b.parquet": parquet({"v": [b"12"]})}], [("1",), ("12",)]
+    ),
+    "unmarked_text_beside_text": Case(
+        [{"a.parquet": parquet({"v": [b"ab"]}), "b.parquet": parquet({"v": ["cd"]})}], [("ab",), ("cd",)]
+    ),
+    "bytes_declared_a_number": one(
+        "a.parquet", parquet({"v": [b"\x12"]}), entry={"types": {"v": "long"}}, refusal="cannot keep"
+    ),
     "bytes_declared_text": one(
         "a.parquet", parquet({"v": [b"\xff"]}), entry={"types": {"v": "text"}}, refusal="not UTF-8"
     ),

@@ -187,7 +187,7 @@ impl Builder<'_> {
                 values.extend(self.texts().map(|text| text.map(bytes)));
                 Arc::new(values.finish())
             }
-            ColumnType::String if self.expected.reads_as_text(self.column) => {
+            ColumnType::String if self.expected.decodes_bytes(self.column) => {
                 let decode = |(hexadecimal, row): (Option<&str>, u32)| {
                     let text = text_of_bytes(hexadecimal?);
                     if text.is_none() {

@@ -152,12 +152,15 @@ impl Expected {
         self.is_selected(identity) || (is_dms && (identity == DMS_OPERATION || identity.starts_with("bi")))
     }
 
-    /// Whether a file's column of bytes is to be decoded as text. A mask takes them as hexadecimal, whatever they are.
-    pub(crate) fn reads_as_text(&self, column: &crate::cells::Column) -> bool {
-        let is_text = |target: &Target| target.column_type == ColumnType::String;
-        column.hint == Some(ColumnType::Binary)
-            && self.targets.get(&column.identity).is_some_and(is_text)
-            && !self.is_masked(&column.identity)
+    /// Whether a column of text takes a file's bytes decoded. A mask takes them as hexadecimal, whatever they are.
+    pub(crate) fn decodes_bytes(&self, column: &crate::cells::Column) -> bool {
+        column.hint == Some(ColumnType::Binary) && !self.is_masked(&column.identity)
+    }
+
+    /// Whether a file has bytes where the table has numbers, times or booleans.
+    pub(crate) fn parses_bytes(&self, column: &crate::cells::Column) -> bool {
+        let is_parsed = |target: &Target| !matches!(target.column_type, ColumnType::String | ColumnType::Binary);
+        self.decodes_bytes(column) && self.targets.get(&column.identity).is_some_and(is_parsed)
     }
 
     pub(crate) fn is_optional(&self, column: &str) -> bool {

@@ -24,7 +24,11 @@ pub fn sniff(sample: &[u8], start: Place, expected: &Expected) -> Result<Option<
     let parsing = &expected.parsing;
     // Excel's way of naming the delimiter.
     let (named, skipped) = match sample {
-        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter @ ..=0x7f, b'\r' | b'\n', ..] => (Some(*delimiter), 1),
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter @ ..=0x7f, b'\r' | b'\n', ..]
+            if !b"\r\n".contains(delimiter) =>
+        {
+            (Some(*delimiter), 1)
+        }
         _ => (None, 0),
     };
     let sampler = Sampler { sample, start, expected, first_line: 1 + parsing.skip_rows.unwrap_or(0).max(skipped) };

@@ -39,10 +39,12 @@ impl ColumnProfile {
         let target = expected.targets.get(&column.identity);
         let is_text = match target.map(|target| &target.column_type) {
             Some(column_type) => matches!(column_type, ColumnType::String | ColumnType::Binary),
+            // Hexadecimal digits must not pass for numbers.
+            None if column.hint == Some(ColumnType::Binary) => !column.cells.is_empty(),
             None => expected.parsing.all_text && column.hint.is_none(),
         };
         if is_text {
-            if expected.reads_as_text(column) {
+            if target.is_some_and(|it| it.column_type == ColumnType::String) && expected.decodes_bytes(column) {
                 for cell in column.cells.iter().filter(|cell| text_of_bytes(cells.value(cell)).is_none()) {
                     problems.note(cell.row, || not_text(cells.rows[cell.row as usize].line, &column.name));
                 }
