@@ -45,7 +45,7 @@ pub async fn backfill(
 ) -> Result<bool> {
     let range = Backfill { from: from.as_deref().map(Value::typed), to: to.as_deref().map(Value::typed) };
     let (table, _) = execute_on(session, target, &Command::Backfill(range), output).await?;
-    Ok(run::run_one(session, table, Request { action: Action::Backfill, ..run::SYNC }, output).await)
+    Ok(run::run_one(session, table, Request { action: Action::Backfill, ..Request::SYNC }, output).await)
 }
 
 async fn execute_on<'a>(

@@ -2,6 +2,7 @@ use serde_json::json;
 use tidemark_core::Result;
 use tidemark_core::policy::Command;
 use tidemark_jobs::commands::control::execute;
+use tidemark_jobs::commands::drive::Request;
 use tidemark_jobs::commands::quarantine::{Item, list};
 
 use super::run;
@@ -17,7 +18,7 @@ pub async fn quarantine(session: &Session, command: QuarantineCommand, output: O
             execute(&session.context, table, &Command::Retry(files), false)
                 .await
                 .map_err(|error| error.at(&table.name))?;
-            Ok(run::run_one(session, table, run::SYNC, output).await)
+            Ok(run::run_one(session, table, Request::SYNC, output).await)
         }
     }
 }

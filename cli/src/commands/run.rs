@@ -4,7 +4,6 @@ use std::time::Instant;
 use futures::{StreamExt, stream};
 use tidemark_core::definition::{Rule, Table, in_waves};
 use tidemark_core::policy::Command;
-use tidemark_core::run::Action;
 use tidemark_core::{Result, TableId};
 use tidemark_jobs::commands::control::execute;
 use tidemark_jobs::commands::drive::{Request, Start};
@@ -18,7 +17,6 @@ use crate::session::Session;
 
 /// With more tables than this, those to which nothing happened are only counted.
 const MOST_LISTED: usize = 20;
-pub const SYNC: Request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
 
 pub async fn run(session: &mut Session, arguments: &RunArguments, output: Output) -> Result<bool> {
     Ok(finish(&reports(session, arguments, output).await?, output))
@@ -32,7 +30,7 @@ pub async fn reports(session: &mut Session, arguments: &RunArguments, output: Ou
         execute(&session.context, table, &Command::AllowDeletes, false).await.map_err(|error| error.at(&table.name))?;
     }
     let request =
-        Request { stop_after_raw: arguments.stop_after.is_some(), max_batches: arguments.max_batches, ..SYNC };
+        Request { stop_after_raw: arguments.stop_after.is_some(), max_batches: arguments.max_batches, ..Request::SYNC };
     let progress = Progress::new(&tables, &session.context.meter, output);
     let mut reports = drive_all(session, &tables, request, session.jobs(arguments.jobs), progress).await;
     reports.iter_mut().for_each(|report| report.is_new = found.new.contains(&report.name));

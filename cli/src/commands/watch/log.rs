@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use tidemark_core::definition::{Connection, Table};
 use tidemark_core::{Result, TableId};
-use tidemark_jobs::commands::drive::Start;
+use tidemark_jobs::commands::drive::{Request, Start};
 use tidemark_jobs::commands::follow::LogFollower;
 
 use super::watcher::{Watcher, needs_retry, retry_pause};
-use crate::commands::run::{SYNC, drive_wave, starts};
+use crate::commands::run::{drive_wave, starts};
 use crate::progress::Progress;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
@@ -67,7 +67,8 @@ impl Reader<'_> {
         };
         let (due, starts): (Vec<&Table>, Vec<_>) =
             tables.into_iter().zip(starts).filter(|(table, start)| is_due(table, start)).unzip();
-        let reports = drive_wave(session, &due, &starts, SYNC, watcher.jobs, &mut Progress::hidden(&context.meter));
+        let reports =
+            drive_wave(session, &due, &starts, Request::SYNC, watcher.jobs, &mut Progress::hidden(&context.meter));
         for (table, report) in due.iter().zip(&reports) {
             if needs_retry(report) {
                 failed_at.insert(table.id.clone(), Instant::now());

@@ -5,11 +5,12 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use tidemark_core::definition::Table;
+use tidemark_jobs::commands::drive::Request;
 use tidemark_jobs::commands::report::{Report, Status};
 use tokio::time::{sleep, timeout};
 
 use super::journal::Journal;
-use crate::commands::run::{SYNC, drive_all};
+use crate::commands::run::drive_all;
 use crate::output::Output;
 use crate::progress::Progress;
 use crate::session::Session;
@@ -51,7 +52,8 @@ impl Watcher {
     }
 
     pub async fn run(&self, session: &Session, tables: &[&Table]) -> Vec<Report> {
-        let reports = drive_all(session, tables, SYNC, self.jobs, Progress::hidden(&session.context.meter)).await;
+        let reports =
+            drive_all(session, tables, Request::SYNC, self.jobs, Progress::hidden(&session.context.meter)).await;
         self.journal.note_reports(&reports);
         reports
     }

@@ -40,6 +40,10 @@ pub struct Request {
     pub max_batches: Option<u64>,
 }
 
+impl Request {
+    pub const SYNC: Self = Self { action: Action::Extract, stop_after_raw: false, max_batches: None };
+}
+
 /// Where a table stood when a request was made.
 #[derive(Clone)]
 pub struct Start {

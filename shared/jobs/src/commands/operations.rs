@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use tidemark_core::comparison::Comparison;
 use tidemark_core::policy::Command;
 use tidemark_core::ports::{Job, Task};
-use tidemark_core::run::{Action, Run};
+use tidemark_core::run::Run;
 use tidemark_core::{Error, Result};
 use tidemark_lake::erased::Erased;
 use tidemark_runtime::lease::Claim;
@@ -23,7 +23,6 @@ use crate::run::curated::CuratedTables;
 use crate::run::transition::advised;
 use crate::sync::audit::Verification;
 
-const SYNC: Request = Request { action: Action::Extract, stop_after_raw: false, max_batches: None };
 /// New doubt starts a comparison again, so a source that never stops giving cause would hold a command for ever.
 const MOST_RESTARTS: u32 = 10;
 
@@ -81,7 +80,7 @@ impl Driver<'_> {
             plan = rest;
             if !repair && self.venue == Venue::Stack && self.table.schedule.is_some() && found.pending > 0 {
                 // The schedule's own runs would find the table busy, and the changes on their way would outgrow an invocation.
-                self.run(self.start().await, SYNC).await;
+                self.run(self.start().await, Request::SYNC).await;
             }
         }
         Err(Error::stopped("the comparison makes no progress, since the source keeps changing in ways that restart it, or each sync fills an invocation")
@@ -102,7 +101,7 @@ impl Driver<'_> {
         let masking = advised(context, table, mask::mask_raw_zone(context, table, is_confirmed).await).await?;
         self.apply_now().await?;
         if masking.needs_sync {
-            self.drive(self.start().await?, SYNC, &mut Report::default()).await?;
+            self.drive(self.start().await?, Request::SYNC, &mut Report::default()).await?;
         }
         erase_curated(context, table, &Erased::default()).await?;
         Ok(Masking { warnings: erasure_warnings(context, table).await?, ..masking })
