@@ -21,6 +21,7 @@ MODES = {
     "append": {"cursor": "seq", "write": "append"},
     "replace_partitions": {"cursor": "seq", "write": "replace_partitions", "partition_by": "part"},
 }
+IN_EVERY_RUN = ["merge", "history", "append"]
 rest_only = pytest.mark.parametrize("catalog", ["rest"], indirect=True)
 s3_tables_only = pytest.mark.parametrize("catalog", ["s3_tables"], indirect=True)
 
@@ -58,7 +59,9 @@ def test_its_adapter_passes_the_contract_suite(inbox, catalog):
     )
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "mode", [pytest.param(it, marks=[] if it in IN_EVERY_RUN else pytest.mark.full) for it in MODES]
+)
 def test_each_write_mode_is_right_after_each_thing_that_befalls_a_table(project_on, catalog, mode):
     project = project_on("postgres", captures=True)
     catalog.serve(project)

@@ -253,7 +253,8 @@ def test_eight_writers_and_killed_runs_leave_every_row_exactly_once(project, ent
     assert project.one("status")["open_rows"] == 1
 
 
-@pytest.mark.parametrize("cursor", [pytest.param("id", marks=pytest.mark.full), ["ts", "id"]])
+@pytest.mark.full
+@pytest.mark.parametrize("cursor", ["id", ["ts", "id"]])
 def test_the_same_storm_loses_rows_with_a_strict_bookmark(project, cursor):
     project.create(EVENTS, write="append", batch_rows=60, cursor=cursor, overlap="none")
     storm(project)

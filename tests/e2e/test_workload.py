@@ -22,7 +22,8 @@ STRATEGIES = {
     "xmin": {"strategy": "xmin"},
 }
 CASES = [("postgres", name) for name in STRATEGIES]
-CASES += [(flavour, name) for flavour in ["mysql", "mariadb"] for name in STRATEGIES if name != "xmin"]
+CASES += [("mysql", name) for name in STRATEGIES if name != "xmin"]
+CASES += [pytest.param("mariadb", name, marks=pytest.mark.full) for name in STRATEGIES if name != "xmin"]
 CASES += [("redshift", name) for name in ["hash", "full", "cursor"]]
 
 
