@@ -55,7 +55,11 @@ impl Curated {
             Some(current) => self.pass_over(current, request, &mut attempt).await,
             None => {
                 let objects = ReadCache::over(base.map_or(&self.objects, Version::objects));
-                Self { objects, ..self.clone() }.prepare(current, reserved.as_ref(), request, &mut attempt).await
+                let cached = Self { objects, ..self.clone() };
+                match cached.prepare(current, reserved.as_ref(), request, &mut attempt).await {
+                    Err(error) => Err(self.unless_excerpts_are_gone(request, error).await),
+                    prepared => prepared,
+                }
             }
         };
         if let Ok((_, Checkpoint { receipt, joined, snapshot_id, staged, .. })) = &mut prepared {

@@ -39,12 +39,16 @@ impl Excerpts {
     pub(super) async fn load(objects: &Objects, folder: &str, subject: String) -> Result<Self> {
         if let Some(bytes) = objects.get(&key(folder)).await? {
             let found: Self = stored::decode(&bytes, key(folder), "Delete it, and the merge starts again.")?;
-            let listed = objects.list(folder).await?;
-            if found.subject == subject && found.files.iter().all(|file| listed.contains(&file.key)) {
+            if found.are_all_in(objects, folder).await? && found.subject == subject {
                 return Ok(found);
             }
         }
         Ok(Self { subject, ..Self::default() })
+    }
+
+    pub(super) async fn are_all_in(&self, objects: &Objects, folder: &str) -> Result<bool> {
+        let listed = objects.list(folder).await?;
+        Ok(self.files.iter().all(|file| listed.contains(&file.key)))
     }
 
     pub(super) async fn save(&self, objects: &Objects, folder: &str) -> Result<()> {

@@ -14,7 +14,7 @@ use parquet::bloom_filter::Sbbf;
 use tidemark_core::batch::Batch;
 use tidemark_core::ports::unique_id;
 use tidemark_core::schema::FIELD_ID;
-use tidemark_core::{Result, layout};
+use tidemark_core::{Error, ErrorKind, Result, layout};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::excerpts::{Excerpts, origin_schema};
@@ -91,6 +91,16 @@ impl Curated {
             return Err(moved_on());
         }
         Ok(Step::Advanced { complete: is_complete.then_some(excerpts) })
+    }
+
+    /// The error of an apply, unless another processor or an expiry has deleted its excerpts. The search then starts again.
+    pub(super) async fn unless_excerpts_are_gone(&self, request: &ApplyRequest<'_>, error: Error) -> Error {
+        let Some(excerpts) = request.excerpts.filter(|_| error.kind() == ErrorKind::Stopped) else { return error };
+        match excerpts.are_all_in(&self.objects, &layout::excerpts_for(&self.table, request.batch.sequence)).await {
+            Ok(true) => error,
+            Ok(false) => moved_on(),
+            Err(unsure) => unsure,
+        }
     }
 
     pub async fn delete_excerpts(&self) -> Result<()> {
