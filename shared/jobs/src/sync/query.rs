@@ -11,7 +11,7 @@ use tidemark_core::comparison::ComparisonPlan;
 use tidemark_core::definition::{Definition, Table};
 use tidemark_core::ports::{Connector, Task, TaskKind};
 use tidemark_core::run::{Action, Outcome, Run};
-use tidemark_core::state::{Resume, Unload, VerifyState};
+use tidemark_core::state::{Resume, SyncState, Unload, VerifyState};
 use tidemark_core::{Error, ErrorKind, Result};
 use tidemark_runtime::lease::{Claim, when_free};
 use tidemark_runtime::lock::AdvisoryLock;
@@ -100,6 +100,7 @@ impl<'a> Extractor<'a> {
             let reading = fan_out::read_range(self.source(), &stored, range, budget).boxed();
             let split_result = match budget.until_percent(85, reading).await {
                 Err(error) if error.kind() == ErrorKind::Transient => return Err(error),
+                Err(_) if self.is_superseded(&stored.sync_state).await? => return Err(taken()),
                 read => read.and_then(|split_result| split_result.ok_or_else(source_too_slow)),
             };
             let begin = || async {
@@ -114,6 +115,13 @@ impl<'a> Extractor<'a> {
             lock.release().await;
         }
         outcome
+    }
+
+    /// Whether the sync that `earlier` had is over, or its row-hash index replaced. A read from it may fail for that alone.
+    async fn is_superseded(self, earlier: &SyncState) -> Result<bool> {
+        let now = Claim::read(self.context, &self.table.id).await?.state.sync_state;
+        let sync_of = |state: &SyncState| state.resume().map(|resume| resume.begun_by);
+        Ok(sync_of(&now) != sync_of(earlier) || now.reader.hash_index != earlier.reader.hash_index)
     }
 
     fn source(self) -> QuerySource<'a> {
