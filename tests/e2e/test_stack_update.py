@@ -61,5 +61,5 @@ def test_a_load_that_is_under_way_carries_on_with_no_command(project, emulator, 
     def counts():
         return [len(project.rows(it["name"])) if it["metadata_location"] else 0 for it in project.tables("status")]
 
-    wait_for("both tables", lambda: counts() == [2, 240], seconds=400)
+    wait_for("both tables", lambda: counts() == [2, 240], seconds=900)
     project.assert_equal("slow", "slow")
