@@ -52,6 +52,24 @@ def test_a_rollback_undoes_a_reload_by_its_snapshot_when_the_raw_zone_has_expire
     assert ids(project) == list(range(1, 101))
 
 
+@pytest.mark.parametrize("has_expired", [False, True])
+def test_a_rollback_to_a_batch_that_a_reload_overtook_is_never_given_an_earlier_snapshot(project, has_expired):
+    project.create(TABLE, cursor="id", retain={"raw": "0s" if has_expired else "forever"})
+    project.sync()
+    project.text("maintain")
+    project.database.sql("INSERT INTO t VALUES (101, 0), (102, 0), (103, 0)")
+    project.text("run", "--stop-after", "raw")
+    overtaken = last_run(project)
+    project.text("bookmark", "reset", "t", "--reload")
+    project.sync()
+    if has_expired:
+        assert "have expired" in project.text("rollback", "t", overtaken, code=1)[1]
+    else:
+        project.text("rollback", "t", overtaken)
+    project.sync()
+    assert ids(project) == list(range(1, 104))
+
+
 def test_a_rollback_calls_off_a_reload_that_has_not_begun(project):
     project.create(TABLE, **ARCHIVES[0])
     project.sync()

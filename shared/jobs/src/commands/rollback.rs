@@ -101,8 +101,7 @@ pub async fn roll_back(
         recover_ledger_if_lost(context, table, &mut state, kept.sequence, draft).await?;
     }
 
-    let version = context.curated(table).load().await?;
-    let has_snapshot = !brings_batches_back && version.is_some_and(|version| version.can_restore(&kept));
+    let has_snapshot = !brings_batches_back && has_snapshot_of(context, table, &kept).await?;
     // A reload or a new type may have changed how the table is laid out, which going back to a snapshot does not undo.
     let crosses_reload =
         has_other_identity && (state.base_sequence != current.base_sequence || later.built_on_by.is_some());
@@ -118,6 +117,19 @@ pub async fn roll_back(
         }
     }
     Ok(RolledBack { state, batch: kept.sequence, bookmark })
+}
+
+/// Whether a snapshot shows the table as this batch left it.
+async fn has_snapshot_of(context: &Context, table: &Table, batch: &Batch) -> Result<bool> {
+    let Some(version) = context.curated(table).load().await? else { return Ok(false) };
+    let Some(held) = version.restore_point(batch) else { return Ok(false) };
+    // A batch with no snapshot has changed nothing, or was never applied because a reload had overtaken it.
+    for sequence in (held + 1..=batch.sequence).filter(|sequence| *sequence != version.checkpoint.sequence) {
+        if context.records(&table.id).receipt(sequence).await?.is_none() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 async fn find_run(context: &Context, table: &Table, number: u64) -> Result<Run> {

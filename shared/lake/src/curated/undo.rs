@@ -13,15 +13,15 @@ use super::{Curated, Version};
 use crate::error::explain;
 
 impl Version {
-    /// Whether the table can go back to how this batch left it without a rebuild.
-    pub fn can_restore(&self, batch: &Batch) -> bool {
-        let is_there =
-            self.snapshot_after(batch.sequence).is_some_and(|(_, held)| held >= batch.sync_state.base_sequence);
+    /// The last batch of the snapshot that a rollback to this one would restore. None if that needs a rebuild.
+    pub fn restore_point(&self, batch: &Batch) -> Option<u64> {
+        let (_, held) = self.snapshot_after(batch.sequence)?;
         // The tombstone index is not kept by snapshot.
-        is_there
+        let can_restore = held >= batch.sync_state.base_sequence
             && !self.checkpoint.staged
             && self.checkpoint.tombstone_index.is_empty()
-            && batch.sequence <= self.checkpoint.sequence
+            && batch.sequence <= self.checkpoint.sequence;
+        can_restore.then_some(held)
     }
 
     /// Whether the batch is a rollback's, and the snapshot that it goes back to is gone.
