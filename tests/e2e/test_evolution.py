@@ -111,3 +111,14 @@ def test_a_dropped_table_is_rebuilt_from_the_raw_zone_until_that_has_expired(pro
     project.text("bookmark", "rebuild", "t")
     project.sync("INSERT INTO t VALUES (3)")
     project.assert_equal()
+
+
+@pytest.mark.parametrize("write", ["history", "changes"])
+def test_a_full_load_never_gives_a_new_column_the_name_of_one_in_the_past(project, write):
+    table = "CREATE TABLE t (id int PRIMARY KEY, a int); INSERT INTO t VALUES (1, 1)"
+    project.create(table, strategy="full", write=write)
+    project.sync()
+    project.sync("ALTER TABLE t DROP a")
+    project.sync("ALTER TABLE t ADD a text DEFAULT 'new'")
+    rows = project.arrow()
+    assert set(rows["a"].to_pylist()) == {None, "new"} and 1 in rows["a_dropped"].to_pylist()

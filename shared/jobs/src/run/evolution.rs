@@ -136,8 +136,9 @@ impl SchemaChange {
                 };
         let mut schema = follow(replaces).map_err(|error| error.or_reload())?;
         if replaces && table.curation.recipe.keeps.has_history() {
-            // The table keeps them through a replacement, so their names stay taken.
-            schema.dropped = follow(false).map_or_else(|_| state.schema.dropped.clone(), |kept| kept.dropped);
+            // The table keeps its dropped columns through a replacement, so their names stay taken.
+            schema = follow(false).unwrap_or(TableSchema { dropped: state.schema.dropped.clone(), ..schema });
+            schema.columns.iter_mut().for_each(|column| column.added_later = false);
         }
         let has_gained = schema.columns.iter().any(|column| state.schema.by_source_name(&column.source_name).is_none());
         let has_lost = schema.dropped.len() > state.schema.dropped.len();
