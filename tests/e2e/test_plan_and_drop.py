@@ -1,5 +1,7 @@
 """`tidemark plan` and `tidemark drop`. The generated histories hold each plan against the run after it."""
 
+import pytest
+
 TABLES = """
     CREATE TABLE a (id int PRIMARY KEY, v int); INSERT INTO a VALUES (1, 1);
     CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (1);
@@ -97,3 +99,14 @@ def test_a_drop_that_was_cut_short_stops_runs_until_it_is_given_again(project):
     assert "tidemark drop" in project.failure()
     project.text("drop", "t", "--yes")
     assert project.sync() == 1
+
+
+@pytest.mark.parametrize("change", ["DROP v", "ALTER v TYPE text"])
+def test_plan_foretells_that_an_archive_whose_hashes_are_void_matches_its_rows(project, change):
+    table = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1), (2, 2)"
+    project.create(table, strategy="hash", write="append")
+    project.sync()
+    project.database.sql(f"ALTER TABLE t {change}")
+    assert project.one("plan")["action"] == "reread"
+    project.sync()
+    assert len(project.rows()) == 2 and project.one("plan")["action"] == "none"

@@ -11,6 +11,7 @@ use tidemark_core::ports::{Connector, Description, Following};
 use tidemark_core::run::{Action, Run};
 use tidemark_core::state::{DoubtCause, SyncState};
 use tidemark_core::{Error, Result, TableId, layout};
+use tidemark_lake::hash_index::HashIndex;
 use tidemark_runtime::Context;
 use tidemark_runtime::lease::Claim;
 
@@ -18,6 +19,7 @@ use super::check::try_reading;
 use super::discover::preview_definition;
 use crate::curate::migration::{self, Migration};
 use crate::curate::position::ApplyPosition;
+use crate::read::query::overlap::needs_redelivery;
 use crate::read::query::start::cursor;
 use crate::run::evolution::{SchemaChange, follow_source};
 use crate::run::log::{give_up_position, open_log};
@@ -220,7 +222,15 @@ impl Planner<'_> {
                 "the source's columns have changed, and the table has `schema_changes: freeze`",
             ));
         }
-        Ok(forecast(table.stored_mode(Some(&identity)), &state, change.replaces))
+        let forecast = forecast(table.stored_mode(Some(&identity)), &state, change.replaces);
+        if forecast.action == PlannedAction::None && !change.replaces {
+            let index = HashIndex::load(&context.objects, state.reader.hash_index.as_ref()).await?;
+            if needs_redelivery(&index, &change.schema, &identity) {
+                let reason = "its columns have changed, so the source's rows are matched with those that it has";
+                return Ok(Forecast::new(PlannedAction::Reread, reason));
+            }
+        }
+        Ok(forecast)
     }
 
     /// None if the curated table only takes its batches.

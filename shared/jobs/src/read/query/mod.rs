@@ -5,7 +5,7 @@ mod bulk;
 mod dense_keys;
 pub mod fan_out;
 mod member_watermarks;
-mod overlap;
+pub mod overlap;
 mod partitions;
 pub mod reader;
 pub mod snapshot;

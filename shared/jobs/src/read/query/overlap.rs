@@ -9,10 +9,11 @@ use futures::TryStreamExt;
 use tidemark_core::bookmark::Position;
 use tidemark_core::ports::Read;
 use tidemark_core::query::Predicate;
-use tidemark_core::state::Stage;
+use tidemark_core::schema::TableSchema;
+use tidemark_core::state::{Stage, SyncIdentity};
 use tidemark_core::{Error, Result};
 use tidemark_lake::hash::{Hash, hash_columns};
-use tidemark_lake::hash_index::Part;
+use tidemark_lake::hash_index::{HashIndex, Part};
 use tidemark_lake::known::{KnownRows, Met, describe_key, entries, entry_schema, identities, stored_hashes};
 use tidemark_lake::raw::RawWriter;
 
@@ -22,8 +23,8 @@ use crate::run::draft::Draft;
 
 /// Returns whether the stage, and with it the sync, is complete.
 pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<bool> {
-    let has_void_part = reader.hash_index.parts.iter().any(|part| !hashes_hold(&reader.snapshot, part));
-    reader.resume.is_redelivery |= has_void_part && reader.snapshot.identity.row_match.appends();
+    let Snapshot { schema, identity, .. } = &*reader.snapshot;
+    reader.resume.is_redelivery |= needs_redelivery(&reader.hash_index, schema, identity);
     let mut arrived = HashSet::new();
     while let Stage::Overlap { past_candidate, parts_done } = reader.resume.stage {
         if reader.is_batch_full(draft) {
@@ -50,6 +51,11 @@ pub async fn read(reader: &mut QueryReader<'_>, draft: &mut Draft) -> Result<boo
     Ok(false)
 }
 
+/// Whether a table that appends must match the rows with those that it has, because their hashes no longer tell.
+pub fn needs_redelivery(index: &HashIndex, schema: &TableSchema, identity: &SyncIdentity) -> bool {
+    identity.row_match.appends() && index.parts.iter().any(|part| !hashes_hold(part, schema, identity))
+}
+
 fn split_rows(reader: &QueryReader) -> u64 {
     (reader.resume.split_rows.min(reader.context.limits.split_rows) * part_factor(reader)).min(reader.table.batch_rows)
 }
@@ -74,10 +80,10 @@ fn next_parts(reader: &QueryReader, parts_done: usize) -> Vec<Part> {
 
 /// An added column must not make an `append` table take its window again, so the old columns are compared.
 /// A merged table gains by taking it: those rows get the new column's values.
-fn hashes_hold(snapshot: &Snapshot, part: &Part) -> bool {
-    let columns = snapshot.schema.names();
+fn hashes_hold(part: &Part, schema: &TableSchema, identity: &SyncIdentity) -> bool {
+    let columns = schema.names();
     let has_them_all = !part.columns.is_empty() && part.columns.iter().all(|name| columns.contains(name));
-    part.columns == columns || (snapshot.identity.row_match.appends() && has_them_all)
+    part.columns == columns || (identity.row_match.appends() && has_them_all)
 }
 
 /// The rows that some old parts cover, or those past the last part.
@@ -120,7 +126,10 @@ impl Range {
         for old in &old {
             old.read_into(&reader.context.objects, entry_schema(&snapshot.schema.arrow(), &key)?, &mut known).await?;
         }
-        let old_columns = old.first().filter(|old| hashes_hold(snapshot, old)).map(|old| old.columns.clone());
+        let old_columns = old
+            .first()
+            .filter(|old| hashes_hold(old, &snapshot.schema, &snapshot.identity))
+            .map(|old| old.columns.clone());
         let end = old.last().and_then(|old| old.until.clone());
         // A run that stopped past the last part has seen that range go on, and may have much of it left.
         let goes_on = reader.resume.resume_at.is_some() && !reader.has_advanced;
