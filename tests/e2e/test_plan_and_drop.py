@@ -110,3 +110,12 @@ def test_plan_foretells_that_an_archive_whose_hashes_are_void_matches_its_rows(p
     assert project.one("plan")["action"] == "reread"
     project.sync()
     assert len(project.rows()) == 2 and project.one("plan")["action"] == "none"
+
+
+def test_plan_reads_the_log_of_mysql_past_a_truncate(project_on):
+    project = project_on("mysql", captures=True)
+    project.create("CREATE TABLE t (id int PRIMARY KEY)", strategy="cdc", write="changes")
+    project.sync()
+    project.database.sql("INSERT INTO t VALUES (1); TRUNCATE t; ALTER TABLE t RENAME TO old; CREATE TABLE t LIKE old")
+    assert project.one("plan")["action"] == "reread"
+    assert project.one("run")["reconciled"]

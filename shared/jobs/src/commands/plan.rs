@@ -140,7 +140,7 @@ impl Planner<'_> {
                 None => log.inspect(table).await.map(|_| LogFinding::Doubts(Vec::new())),
                 // Its run reads no log.
                 Some(_) if state.is_loading() || state.requests.paused => continue,
-                Some(from) => match log.follow(table, from).await {
+                Some(from) => match log.follow(&without_past(table), from).await {
                     Ok(Following::Continues(its)) => {
                         followed.push(&table.id);
                         let failure = its.failed_members.into_iter().next();
@@ -260,6 +260,13 @@ impl Planner<'_> {
             _ => Ok(None),
         }
     }
+}
+
+/// A table that keeps every change ends its reading at a TRUNCATE, and a plan must also see what comes after that.
+fn without_past(table: &Table) -> Table {
+    let mut table = table.clone();
+    table.curation.recipe.keeps = Default::default();
+    table
 }
 
 /// A run that leaves a member out ends as failed.
