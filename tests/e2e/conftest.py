@@ -30,14 +30,19 @@ def group_of(item):
     return next((flavour for flavour in ["mariadb", "mysql"] if flavour in item.nodeid), None)
 
 
+def mostly_waits(item):
+    """A stack's tests wait for its schedule, and the long watch takes half an hour on any machine."""
+    return item.path.name.startswith("test_stack") or "long_watch" in item.name
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The stack's tests mostly wait for its schedule, so they start first. Single tests fill the gaps."""
+    """Tests that mostly wait start first. Single tests fill the gaps."""
     groups = {item: group_of(item) for item in items}
     for item, group in groups.items():
         if group:
             item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(key=lambda item: (not item.path.name.startswith("test_stack"), not groups[item]))
+    items.sort(key=lambda item: (not mostly_waits(item), not groups[item]))
 
 
 def pytest_runtest_setup(item):
