@@ -16,6 +16,7 @@ def in_order(table):
     return sorted(map(repr, table.scan().to_arrow().to_pylist()))
 
 
+@pytest.mark.parametrize("catalog", ["rest", pytest.param("s3_tables", marks=pytest.mark.full)], indirect=True)
 def test_tables_move_from_the_raw_zone_with_their_history_and_move_back(project_on, catalog):
     project = project_on("postgres", captures=True)
     tables = {name: {"table": "t", "strategy": "cdc", "write": name} for name in ["merge", "history", "changes"]}

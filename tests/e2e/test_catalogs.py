@@ -21,7 +21,7 @@ MODES = {
     "append": {"cursor": "seq", "write": "append"},
     "replace_partitions": {"cursor": "seq", "write": "replace_partitions", "partition_by": "part"},
 }
-IN_EVERY_RUN = ["merge", "history", "append"]
+IN_EVERY_RUN = ["history"]
 rest_only = pytest.mark.parametrize("catalog", ["rest"], indirect=True)
 s3_tables_only = pytest.mark.parametrize("catalog", ["s3_tables"], indirect=True)
 
@@ -176,6 +176,7 @@ def test_tidemark_compacts_and_expires_in_a_rest_catalog_and_deletes_only_what_h
 
 
 @s3_tables_only
+@pytest.mark.full
 def test_s3_tables_is_left_to_compact_and_expire_but_for_a_long_load(project, catalog):
     catalog.serve(project)
     project.create(f"{TABLE}; INSERT INTO t SELECT generate_series(7, 40)", cursor="id", batch_rows=1)

@@ -155,7 +155,9 @@ def test_a_system_versioned_table_is_listed_and_followed_in_mariadb(project_on, 
     assert_follows(project, "UPDATE t SET v = 'x' WHERE id = 1; DELETE FROM t WHERE id = 2; DELETE HISTORY FROM t")
 
 
-@pytest.mark.parametrize("engine", ["postgres", "mariadb", pytest.param("mysql", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "engine", ["postgres", *(pytest.param(it, marks=pytest.mark.full) for it in ["mariadb", "mysql"])]
+)
 def test_a_read_gives_way_to_a_waiting_alter_table_and_then_goes_on(project_on, engine):
     project = project_on(engine)
     project.source |= {"rows_per_second": 5, "connections": 1}

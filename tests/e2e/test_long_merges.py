@@ -7,6 +7,8 @@ import pytest
 from harness.functions import Functions
 from harness.runtime import meddling
 
+pytestmark = pytest.mark.full
+
 FILES = 60
 
 
@@ -15,7 +17,6 @@ def functions(emulator, project):
     return Functions(emulator, project)
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("write", ["merge", "history"])
 def test_a_merge_of_over_five_invocations_finishes_and_is_never_seen_in_part(functions, write):
     def read_slowly(request):

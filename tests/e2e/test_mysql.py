@@ -168,6 +168,7 @@ def test_pieces_of_one_row_end_exactly_at_any_kind_of_key(project, key_type, val
     project.assert_equal()
 
 
+@pytest.mark.parametrize("project", ["mariadb", pytest.param("mysql", marks=pytest.mark.full)], indirect=True)
 def test_a_large_table_is_read_in_ranges_on_several_connections(project):
     digits = "(" + " UNION ALL ".join(f"SELECT {digit} AS n" for digit in range(75)) + ")"
     project.create(

@@ -190,6 +190,7 @@ def test_apply_warns_of_a_stream_that_the_stack_does_not_have(deployed):
     assert "web has `stream: clikcs`, and neither" in deployed.text("apply")[1]
 
 
+@pytest.mark.full
 def test_a_second_stack_shares_the_account_and_its_data_outlives_it(emulator, built, outputs):
     second = emulator.deploy(built, "Second-Stack")
     assert all(

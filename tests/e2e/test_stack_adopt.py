@@ -11,6 +11,8 @@ from harness.machine import wait_for
 from harness.runtime import meddling
 from harness.servers import PASSWORD
 
+pytestmark = pytest.mark.full
+
 
 def test_the_stack_carries_on_from_the_same_bookmarks_with_the_whole_history(project_on, emulator, tmp_path_factory):
     outputs = emulator.deploy(stage_debug_build(tmp_path_factory.mktemp("built")), "tidemark")
@@ -70,7 +72,6 @@ def test_the_stack_carries_on_from_the_same_bookmarks_with_the_whole_history(pro
     assert "has a definition already" in project.text("adopt", code=1)[1]
 
 
-@pytest.mark.full
 def test_a_new_stack_takes_over_the_lake_that_a_deleted_one_has_left(project, tmp_path_factory, request):
     emulator = Emulator(tmp_path_factory.mktemp("emulator"))
     request.addfinalizer(emulator.stop)

@@ -9,6 +9,8 @@ from harness.emulator import stage_debug_build
 from harness.machine import wait_for
 from harness.servers import PASSWORD
 
+pytestmark = pytest.mark.full
+
 
 def allow_files(emulator, outputs):
     """On AWS, GetTableData and PutTableData do. The emulator keeps a table's files in an ordinary bucket."""
@@ -61,7 +63,6 @@ def test_the_schedule_alone_keeps_a_table_in_s3_tables_current(project, emulator
     assert f"TableBucket={arn}2" in project.text("apply")[1]
 
 
-@pytest.mark.full
 def test_a_stack_adopts_the_tables_where_they_are_and_the_old_lake_leaves_them_alone(
     project, emulator, tmp_path_factory
 ):

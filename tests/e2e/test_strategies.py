@@ -74,7 +74,9 @@ def test_values_that_would_join_to_the_same_text_stay_apart(project):
     project.assert_equal()
 
 
-@pytest.mark.parametrize("entry", [{}, {"key": []}, {"strategy": "full", "key": []}])
+@pytest.mark.parametrize(
+    "entry", [{}, *(pytest.param(it, marks=pytest.mark.full) for it in [{"key": []}, {"strategy": "full", "key": []}])]
+)
 def test_a_digest_of_many_parts_follows_random_changes(project, entry):
     """`batch_rows` also caps a part, so only a part of this digest is ever in memory."""
     chance = random.Random(3)

@@ -96,9 +96,10 @@ def test_200_tenants_stay_equal_as_they_are_added_altered_and_removed(project_on
     ("engine", "strategy"),
     [
         *(("postgres", strategy) for strategy in ENTRIES),
-        *(("mysql", strategy) for strategy in ["cursor", "cdc"]),
-        ("mariadb", "cdc"),
-        ("redshift", "hash"),
+        ("mysql", "cdc"),
+        pytest.param("mysql", "cursor", marks=pytest.mark.full),
+        pytest.param("mariadb", "cdc", marks=pytest.mark.full),
+        pytest.param("redshift", "hash", marks=pytest.mark.full),
     ],
 )
 def test_a_few_tenants_do_so_under_each_strategy_and_source(project_on, engine, strategy):

@@ -80,6 +80,7 @@ def test_a_lake_at_rest_loads_only_what_changes_and_rolls_back_to_a_released_run
     assert_equal(lake, ["Oslo", "Porto", "Lyon"])
 
 
+@pytest.mark.parametrize("released", ["local", pytest.param("stack", marks=pytest.mark.full)], indirect=True)
 def test_a_first_load_goes_on_where_the_release_left_it(released):
     lake = released("mid-load", FIRST)
     done = {name: sum(run["rows_extracted"] for run in runs) for name, runs in lake.history().items()}

@@ -22,9 +22,11 @@ STRATEGIES = {
     "xmin": {"strategy": "xmin"},
 }
 CASES = [("postgres", name) for name in STRATEGIES]
-CASES += [("mysql", name) for name in STRATEGIES if name != "xmin"]
+CASES += [("mysql", "cdc"), ("mysql", "cursor"), ("redshift", "cursor")]
+CASES += [
+    pytest.param(engine, name, marks=pytest.mark.full) for engine in ["mysql", "redshift"] for name in ["hash", "full"]
+]
 CASES += [pytest.param("mariadb", name, marks=pytest.mark.full) for name in STRATEGIES if name != "xmin"]
-CASES += [("redshift", name) for name in ["hash", "full", "cursor"]]
 
 
 def write(connection, writer, now, pace):
